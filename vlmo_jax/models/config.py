@@ -1,0 +1,97 @@
+"""What a model is. ViT, BERT, SigLIP and MoME differ only by the values of these fields."""
+
+from dataclasses import dataclass
+
+FUSED_HEADS = frozenset({"itm", "vqa", "nlvr2"})  # these read the pooled output of the fused pass
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    width: int
+    layers: int
+    heads: int
+    mlp_width: int
+    experts: bool = True  # if not, one feed-forward serves every modality
+    vl_layers: int = 0  # top layers that also have a vision-language expert
+    post_norm: bool = False
+    final_norm: bool = True
+    norm_eps: float = 1e-6
+    activation: str = "gelu"
+    layer_scale: float = 0.0  # the initial value; 0 is none
+    causal: bool = False
+    drop_path: float = 0.0  # the last layer's rate; it rises linearly from 0
+
+
+@dataclass(frozen=True)
+class VisionConfig:
+    stack: StackConfig
+    image_size: int
+    patch_size: int
+    absolute_positions: bool = True
+    relative_bias: bool = False
+    class_token: bool = True
+    patch_bias: bool = True
+    embedding_norm: bool = False
+    pooling: str = "first"  # or "attention", or "mean" (of the patches, then a norm)
+    projection: int = 0  # width of the retrieval space; 0 is no projection
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    resampling: str = "bicubic"
+    crop: float = 0.0  # share of the short side that evaluation keeps; 0 squashes the picture
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // self.patch_size
+
+    @property
+    def tokens(self) -> int:
+        return self.grid**2 + self.class_token
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    stack: StackConfig | None  # None shares the vision stack, which makes the model a MoME
+    vocab_size: int
+    length: int
+    absolute_positions: bool = True
+    relative_span: int = 196  # the longest text that the relative bias is laid out for
+    segment: bool = True  # BERT's segment-0 vector
+    embedding_norm_eps: float = 1e-12  # 0 is no norm
+    dropout: float = 0.0
+    mask_padding: bool = True
+    pooling: str = "first"  # or "last", "mean"
+    projection: int = 0
+    projection_bias: bool = False
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    vision: VisionConfig | None
+    text: TextConfig | None
+    heads: tuple[str, ...] = ()  # of itc, vl_itc, itm, mlm, mim, vqa, nlvr2
+    answers: tuple[str, ...] = ()  # the classes of the VQA head
+    codebook_size: int = 0  # the classes of the MIM head
+
+    @property
+    def is_mome(self) -> bool:
+        return self.text is not None and self.text.stack is None
+
+    @property
+    def vision_side(self) -> VisionConfig:
+        assert self.vision, "this model reads no pictures"
+        return self.vision
+
+    @property
+    def text_side(self) -> TextConfig:
+        assert self.text, "this model reads no text"
+        return self.text
+
+    @property
+    def text_stack(self) -> StackConfig:
+        return self.text_side.stack or self.vision_side.stack
+
+    @property
+    def embedding_width(self) -> int:
+        if self.vision:
+            return self.vision.projection or self.vision.stack.width
+        return self.text_side.projection or self.text_stack.width

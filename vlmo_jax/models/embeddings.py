@@ -1,0 +1,65 @@
+"""Pixels and token ids to the first layer's input."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import rearrange, repeat
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from vlmo_jax.models.config import TextConfig, VisionConfig
+from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm
+
+Images = UInt8[Array, "batch height width 3"]
+TokenIds = Int[Array, "batch length"]
+PatchMask = Bool[Array, "batch patches"]
+
+normal = nn.initializers.normal(0.02)
+
+
+def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patches pixels"]:
+    """Normalised patches in row-major order."""
+    pixels = (images.astype(jnp.float32) / 255 - jnp.array(config.mean)) / jnp.array(config.std)
+    side = config.patch_size
+    return rearrange(pixels, "b (y p) (x q) c -> b (y x) (p q c)", p=side, q=side)
+
+
+class PatchEmbedding(nn.Module):
+    config: VisionConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, images: Images, masked: PatchMask | None = None) -> Hidden:
+        config, width = self.config, self.config.stack.width
+        x = nn.Dense(
+            width,
+            use_bias=config.patch_bias,
+            dtype=self.compute.dtype,
+            kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+            name="patch",
+        )(patchify(images, config)).astype(jnp.float32)
+        if masked is not None:
+            x = jnp.where(masked[..., None], self.param("mask_token", normal, (width,)), x)
+        if config.class_token:
+            token = self.param("class_token", normal, (width,))
+            x = jnp.concatenate([repeat(token, "d -> b 1 d", b=len(x)), x], axis=1)
+        if config.absolute_positions:
+            x += self.param("positions", normal, (config.tokens, width))
+        return layer_norm(config.stack.norm_eps, "norm")(x) if config.embedding_norm else x
+
+
+class WordEmbedding(nn.Module):
+    config: TextConfig
+    width: int
+
+    @nn.compact
+    def __call__(self, tokens: TokenIds, keys: RowKeys = None) -> Hidden:
+        config = self.config
+        x = jnp.take(self.param("words", normal, (config.vocab_size, self.width)), tokens, axis=0)
+        if config.segment:
+            x += self.param("segment", normal, (self.width,))
+        if config.absolute_positions:
+            x += self.param("positions", normal, (config.length, self.width))[: tokens.shape[1]]
+        if config.embedding_norm_eps:
+            x = layer_norm(config.embedding_norm_eps, "norm")(x)
+        if keys is not None and config.dropout:
+            x *= dropout_scale(keys, config.dropout, x.shape[1:])
+        return x

@@ -1,0 +1,55 @@
+"""What every module shares: how to compute, linear layers, norms and row-wise randomness."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Key
+
+Params = dict[str, Any]
+Hidden = Float[Array, "batch tokens width"]
+# One key per row, so that a row's noise is the same however the batch is split. None: no noise.
+RowKeys = Key[Array, "batch"] | None
+
+ACTIVATIONS = {
+    # Exact, and cheaper than jax.nn.gelu, which goes through erfc.
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+}
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Choices that belong to the machine and not to the checkpoint."""
+
+    dtype: str = "float32"  # of matrix products; all else is float32
+    cudnn: bool = False
+
+
+def dense(features: int, compute: Compute, name: str | None = None, bias: bool = True) -> nn.Dense:
+    init = nn.initializers.normal(0.02)
+    return nn.Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
+
+
+def layer_norm(eps: float, name: str) -> nn.LayerNorm:
+    return nn.LayerNorm(eps, dtype=jnp.float32, use_fast_variance=False, name=name)
+
+
+def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))
+
+
+def fold(keys: RowKeys, purpose: int) -> RowKeys:
+    return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, purpose)
+
+
+def dropout_scale(
+    keys: Key[Array, "batch"], rate: float | Float[Array, "..."], shape: tuple[int, ...]
+) -> Float[Array, "batch *shape"]:
+    """Zero with probability `rate`, else the factor that keeps the mean."""
+    return jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, shape))(keys) / (1 - rate)

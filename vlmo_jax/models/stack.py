@@ -1,0 +1,144 @@
+"""The one Transformer block, which is VLMo's Mixture-of-Modality-Experts, and a stack of them."""
+
+from itertools import groupby
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from vlmo_jax.models.attention import Attention, Bias, Lengths
+from vlmo_jax.models.config import StackConfig
+from vlmo_jax.models.layers import (
+    ACTIVATIONS,
+    Compute,
+    Hidden,
+    RowKeys,
+    dense,
+    dropout_scale,
+    layer_norm,
+)
+
+VISION, LANGUAGE, VL = "vision", "language", "vl"
+Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
+EVERY_TOKEN = slice(None)
+
+
+class Expert(nn.Module):
+    """A feed-forward with its own norm and its residual connection."""
+
+    config: StackConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Hidden, gain: Float[Array, "..."] | float = 1.0) -> Hidden:
+        config = self.config
+        norm = layer_norm(config.norm_eps, "norm")
+        y = dense(config.mlp_width, self.compute, "up")(x if config.post_norm else norm(x))
+        y = dense(config.width, self.compute, "down")(ACTIVATIONS[config.activation](y))
+        x = x + gain * y
+        return norm(x) if config.post_norm else x
+
+
+class Block(nn.Module):
+    """Attention shared by all tokens, then each segment through its own expert."""
+
+    config: StackConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Hidden,
+        segments: Segments,
+        bias: Bias,
+        lengths: Lengths,
+        survival: Float[Array, "batch branches"] | None,
+        outputs: slice = EVERY_TOKEN,
+    ) -> Hidden:
+        config = self.config
+        norm = layer_norm(config.norm_eps, "attention_norm")
+        attention = Attention(config.heads, self.compute, config.causal, name="attention")
+        attention_scale, expert_scale = self._scale("attention_scale"), self._scale("expert_scale")
+
+        def stochastic_depth(branch: int) -> Float[Array, "batch 1 1"] | float:
+            return 1.0 if survival is None else survival[:, branch, None, None]
+
+        y = x if config.post_norm else norm(x)
+        y = attention(y[:, outputs], y, None if bias is None else bias[:, outputs], lengths)
+        x = x[:, outputs] + attention_scale * stochastic_depth(0) * y
+        x = norm(x) if config.post_norm else x
+
+        expert_of_token = [expert for expert, length in segments for _ in range(length)][outputs]
+        parts, start = [], 0
+        for branch, (name, run) in enumerate(groupby(expert_of_token), start=1):
+            stop = start + len(list(run))
+            expert = Expert(config, self.compute, name=name)
+            parts.append(expert(x[:, start:stop], expert_scale * stochastic_depth(branch)))
+            start = stop
+        return jnp.concatenate(parts, axis=1)
+
+    def _scale(self, name: str) -> Float[Array, "width"] | float:
+        if not self.config.layer_scale:
+            return 1.0
+        init = nn.initializers.constant(self.config.layer_scale)
+        return self.param(name, init, (self.config.width,))
+
+
+class Stack(nn.Module):
+    config: StackConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Hidden,
+        segments: Segments,
+        bias: Float[Array, "layers heads tokens tokens"] | None = None,
+        lengths: Lengths = None,
+        keys: RowKeys = None,
+        layers: slice = slice(None),
+        joint: bool = False,
+        outputs: slice = EVERY_TOKEN,
+    ) -> Hidden:
+        """Runs `layers`, and the final norm if they reach the top.
+
+        `joint` sends every token through the VL expert in the layers that have one. The last
+        layer computes only the tokens in `outputs`, since most heads read a single one.
+        """
+        config = self.config
+        batch, tokens, _ = x.shape
+        outputs = slice(*outputs.indices(tokens))
+        if self.compute.cudnn and tokens % 2:  # cuDNN trains on even lengths only
+            x = jnp.pad(x, ((0, 0), (0, 1), (0, 0)))
+            bias = None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1)))
+            lengths = jnp.full(batch, tokens) if lengths is None else lengths
+            segments = (*segments[:-1], (segments[-1][0], segments[-1][1] + 1))
+
+        survival = None
+        if keys is not None and config.drop_path:
+            rates = jnp.linspace(0, config.drop_path, config.layers)[:, None]
+            survival = dropout_scale(keys, rates, (config.layers, 1 + len(segments)))
+
+        for layer in range(config.layers)[layers]:
+            last = layer == config.layers - 1
+            x = Block(config, self.compute, name=f"layer_{layer}")(
+                x,
+                self._route(segments, layer, joint),
+                None if bias is None else bias[layer],
+                lengths,
+                None if survival is None else survival[:, layer],
+                outputs if last and not config.causal else EVERY_TOKEN,
+            )
+            if last:
+                x = x[:, outputs] if config.causal else x
+                return layer_norm(config.norm_eps, "norm")(x) if config.final_norm else x
+        return x[:, :tokens]
+
+    def _route(self, segments: Segments, layer: int, joint: bool) -> Segments:
+        """Modality and depth pick the expert. There is no learned router."""
+        tokens = sum(length for _, length in segments)
+        if not self.config.experts:
+            return ((VISION, tokens),)
+        if joint and layer >= self.config.layers - self.config.vl_layers:
+            return ((VL, tokens),)
+        return segments

@@ -1,0 +1,163 @@
+"""A run's loss: a weighted sum of terms, in three phases.
+
+`embed` and `fuse` work row by row and `contrast` sees the whole batch. All are written on global
+arrays with one random key per row, so value and gradient do not depend on how rows are split.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from vlmo_jax.models.layers import Params, fold
+from vlmo_jax.models.model import Embeddings, Model
+from vlmo_jax.objectives.contrastive import (
+    contrastive_loss,
+    distinct_rows,
+    draw_negatives,
+    masked_mean,
+)
+
+Batch = dict[str, Array]
+Terms = dict[str, Float[Array, ""]]
+Keys = Key[Array, "batch"]
+
+# The entries of a batch that each term reads. A batch that lacks one leaves that term out.
+NEEDS = {
+    "itc": {"frames", "tokens"},
+    "itm": {"frames", "tokens"},
+    "mlm": {"masked_tokens"},
+    "mim": {"masked_patches"},
+    "vqa": {"answer_scores"},
+    "nlvr2": {"label"},
+}
+VISUAL_PASS, TEXT_PASS, IMAGE_DRAW, TEXT_DRAW, MLM_PASS, MIM_PASS, TASK_PASS, ITM_PASS = range(8)
+
+cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    weights: tuple[tuple[str, float], ...]
+    hard_negatives: bool = True  # if not, ITM draws them uniformly
+    negative_group: int = 0  # ITM draws within groups of this many rows; 0 is the whole batch
+    mask_duplicates: bool = True
+
+
+class Negatives(NamedTuple):
+    image: Int[Array, "batch"]  # the row whose picture is drawn against each row's text
+    text: Int[Array, "batch"]
+    valid: Bool[Array, "batch"]  # false where no row could be drawn
+
+
+def total_loss(
+    params: Params,
+    model: Model,
+    config: LossConfig,
+    batch: Batch,
+    key: Key[Array, ""],
+    negatives: Negatives | None = None,
+) -> tuple[Float[Array, ""], Terms]:
+    """The loss, and each term before its weight. Given `negatives` replace ITM's own draw."""
+    model = model.bind({"params": params})
+    weights = {name: weight for name, weight in config.weights if NEEDS[name] <= batch.keys()}
+    rows = jnp.arange(len(next(iter(batch.values()))))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+
+    terms = {}
+    if "itc" in weights:
+        terms["itc"], drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
+        negatives = negatives or drawn
+    for name, (losses, valid) in fuse(model, set(weights), batch, keys, negatives).items():
+        terms[name] = masked_mean(losses, valid)
+    return jnp.sum(jnp.stack([weights[name] * terms[name] for name in terms])), terms
+
+
+def embed(model: Model, batch: Batch, keys: Keys) -> tuple[Embeddings, Embeddings]:
+    vl = "vl_itc" in model.config.heads
+    return (
+        model.encode_visual(batch["frames"], fold(keys, VISUAL_PASS), vl),
+        model.encode_text(batch["tokens"], batch["lengths"], fold(keys, TEXT_PASS), vl),
+    )
+
+
+def contrast(
+    model: Model, config: LossConfig, batch: Batch, keys: Keys, visual: Embeddings, text: Embeddings
+) -> tuple[Float[Array, ""], Negatives]:
+    """Image-text contrast, and the hard negatives that its similarities pick for ITM."""
+    rows = jnp.arange(len(keys))
+    ids = (batch["picture_id"], batch["text_id"]) if config.mask_duplicates else (rows,)
+    allowed = distinct_rows(*ids)
+    logits = {
+        head: model.inverse_temperature(head)
+        * jnp.matmul(visual[head], text[head].T, precision=jax.lax.Precision.HIGHEST)
+        for head in visual
+    }
+    itc = jnp.mean(jnp.stack([contrastive_loss(each, allowed) for each in logits.values()]))
+
+    if config.negative_group:
+        allowed &= ~distinct_rows(rows // config.negative_group)
+    hardness = logits["itc"] if config.hard_negatives else jnp.zeros_like(logits["itc"])
+    return itc, Negatives(
+        draw_negatives(fold(keys, IMAGE_DRAW), hardness.T, allowed),
+        draw_negatives(fold(keys, TEXT_DRAW), hardness, allowed),
+        allowed.any(axis=1),
+    )
+
+
+def fuse(
+    model: Model, terms: set[str], batch: Batch, keys: Keys, negatives: Negatives | None
+) -> dict[str, tuple[Float[Array, "batch ..."], Bool[Array, "batch ..."]]]:
+    """Each remaining term's losses, and which of them count."""
+    losses = {}
+    every_row = jnp.ones(len(keys), bool)
+    if "itm" in terms and negatives:
+        logits = itm_logits(model, batch, keys, negatives)
+        matched = jnp.broadcast_to(jnp.array([1, 0, 0]), logits.shape[:2])
+        valid = jnp.stack([every_row, negatives.valid, negatives.valid], axis=1)
+        losses["itm"] = cross_entropy(logits, matched), valid
+    if "mlm" in terms:
+        text = batch["masked_tokens"], batch["lengths"], batch["masked_positions"]
+        logits = model.mlm(batch.get("frames"), *text, fold(keys, MLM_PASS))
+        labels = batch["masked_labels"]
+        losses["mlm"] = cross_entropy(logits, jnp.maximum(labels, 0)), labels >= 0
+    if "mim" in terms:
+        logits, codes = model.mim(batch["frames"], batch["masked_patches"], fold(keys, MIM_PASS))
+        losses["mim"] = cross_entropy(logits, codes), batch["masked_patches"]
+    if "vqa" in terms:
+        logits = model.vqa(*_pair(batch), fold(keys, TASK_PASS))
+        per_answer = optax.sigmoid_binary_cross_entropy(logits, batch["answer_scores"])
+        losses["vqa"] = per_answer.sum(axis=1), every_row
+    if "nlvr2" in terms:
+        logits = model.nlvr2(*_pair(batch), fold(keys, TASK_PASS))
+        losses["nlvr2"] = cross_entropy(logits, batch["label"]), every_row
+    return losses
+
+
+def itm_logits(
+    model: Model, batch: Batch, keys: Keys, negatives: Negatives
+) -> Float[Array, "batch 3 2"]:
+    """For each row: its own pair, (drawn image, own text) and (own image, drawn text)."""
+    frames, tokens, lengths = _pair(batch)
+    passes = [
+        (frames, tokens, lengths),
+        (fetch_rows(frames, negatives.image), tokens, lengths),
+        (frames, fetch_rows(tokens, negatives.text), fetch_rows(lengths, negatives.text)),
+    ]
+    keyed = [(*inputs, fold(keys, ITM_PASS + number)) for number, inputs in enumerate(passes)]
+    # A row's passes lie side by side, which keeps them on the row's device.
+    inputs = [jax.lax.collapse(jnp.stack(each, axis=1), 0, 2) for each in zip(*keyed, strict=True)]
+    return rearrange(model.itm(*inputs), "(b passes) c -> b passes c", passes=len(passes))
+
+
+def fetch_rows(array: Array, rows: Int[Array, "batch"]) -> Array:
+    """The one place where a row's inputs cross to another row, and so to another device."""
+    return array[rows]
+
+
+def _pair(batch: Batch) -> tuple[Array, Array, Array]:
+    return batch["frames"], batch["tokens"], batch["lengths"]

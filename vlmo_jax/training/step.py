@@ -1,0 +1,65 @@
+"""The training state and the one jitted step."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from vlmo_jax.models.layers import Params
+from vlmo_jax.models.model import Model, initial_params
+from vlmo_jax.objectives.loss import Batch, LossConfig, Terms, total_loss
+from vlmo_jax.training.optimizer import FlatParams, OptimizerConfig, make_optimizer, trainable
+from vlmo_jax.training.sharding import by_row, replicated
+
+INITIALISATION, NOISE = range(2)  # what the seed's key is folded with
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    params: Params
+    optimizer: optax.OptState  # of the trainable parameters only
+
+
+def make_init(model: Model, optimizer: OptimizerConfig, mesh: Mesh) -> jax.stages.Wrapped:
+    """`init(seed, imported)` gives a state. What is not imported is created on the devices."""
+
+    def init(seed: int, imported: FlatParams) -> State:
+        key = jax.random.fold_in(jax.random.key(seed), INITIALISATION)
+        params = flatten_dict(initial_params(model.config, key), sep="/") | imported
+        moments = make_optimizer(optimizer).init(trainable(params, optimizer))
+        return State(jnp.zeros((), jnp.int32), unflatten_dict(params, sep="/"), moments)
+
+    return jax.jit(init, out_shardings=replicated(mesh))
+
+
+def make_step(
+    model: Model, loss: LossConfig, optimizer: OptimizerConfig, mesh: Mesh
+) -> jax.stages.Wrapped:
+    """`step(state, batch, seed)` gives the next state and the metrics. It donates the state."""
+
+    def step(state: State, batch: Batch, seed: int) -> tuple[State, Terms]:
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), NOISE), state.step)
+        params = flatten_dict(state.params, sep="/")
+
+        # Frozen parameters are constants here, so no gradient is computed for them.
+        def objective(learned: FlatParams) -> tuple[Float[Array, ""], Terms]:
+            return total_loss(unflatten_dict(params | learned, sep="/"), model, loss, batch, key)
+
+        learned = trainable(params, optimizer)
+        (value, terms), gradients = jax.value_and_grad(objective, has_aux=True)(learned)
+        updates, moments = make_optimizer(optimizer).update(gradients, state.optimizer, learned)
+        params = unflatten_dict(params | optax.apply_updates(learned, updates), sep="/")
+        metrics = {"loss": value, **terms, "gradient_norm": optax.tree.norm(gradients)}
+        return State(state.step + 1, params, moments), metrics
+
+    everywhere = replicated(mesh)
+    return jax.jit(
+        step,
+        in_shardings=(everywhere, by_row(mesh), everywhere),
+        out_shardings=everywhere,
+        donate_argnums=0,
+    )
