@@ -1,0 +1,175 @@
+"""Checks examples and writes them as a TFDS dataset, whole or not at all."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.datasets import FORMAT_VERSION, MANIFEST, data_root, dataset_folder
+from vlmo_jax.pipeline.pictures import open_picture
+from vlmo_jax.pipeline.record import Record
+
+from .example import Example
+from .writer import DatasetWriter
+
+NAME = re.compile(r"[a-z][a-z0-9_]*")
+MAX_FILE_BYTES = 256 * 2**20
+REPORT = "skipped.jsonl"
+
+
+def build(
+    read: Callable[[], Iterable[Example]],
+    name: str,
+    data_dir: str = "",
+    holdout: Mapping[str, float] | None = None,
+    max_side: int = 0,
+    skip_broken: bool = False,
+    overwrite: bool = False,
+) -> tuple[Path, dict[str, dict[str, int]]]:
+    """Returns the folder and each split's sizes. `read` is called twice, to hold no list."""
+    target = dataset_folder(name, data_dir)
+    _check_name("dataset", name)
+    if target.exists() and not (target / MANIFEST).exists():
+        raise UserError(f"{target} exists and was not made by vlmo. Choose another --name.")
+    if target.exists() and not overwrite:
+        raise UserError(f"Dataset {name!r} exists. Choose another --name, or pass --overwrite.")
+    total, ranks = _survey(read(), holdout or {}, skip_broken)
+    split_of = _holdout_rule(ranks, holdout or {})
+
+    data_root(data_dir).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=data_root(data_dir)) as scratch:
+        writer = DatasetWriter(Path(scratch) / "new", name)
+        skipped = []
+        loaded = _in_parallel(partial(_load, max_side=max_side), read())
+        for example, result in tqdm(loaded, f"Preparing {name}", total, disable=None, leave=False):
+            if isinstance(result, Record):
+                writer.add(split_of(example), result)
+                continue
+            problem = f"{example.origin or example.id}: {result}"
+            if example.split != "train" and not skip_broken:
+                raise UserError(
+                    f"{problem} Scores on a smaller {example.split} split would not be "
+                    "comparable. Mend the file, or pass --skip_broken."
+                )
+            skipped.append({"split": split_of(example), "id": example.id, "problem": problem})
+
+        lost = Counter(each["split"] for each in skipped)
+        if emptied := [each for each in skipped if each["split"] not in writer.splits]:
+            raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
+        splits = {s: sizes | {"skipped": lost[s]} for s, sizes in writer.finish().items()}
+        manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": splits}
+        (writer.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        (writer.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
+        _move_into_place(writer.folder, target, Path(scratch) / "old")
+    return target, splits
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not NAME.fullmatch(name) or name == "all":  # TFDS reserves "all"
+        raise UserError(
+            f"{name!r} cannot name a {kind}. Use lower-case letters, digits and _, "
+            "starting with a letter, and not 'all'."
+        )
+
+
+def _survey(
+    examples: Iterable[Example], holdout: Mapping[str, float], skip_broken: bool
+) -> tuple[int, list[int]]:
+    """Finds the quick mistakes before any picture is read. Gives the count and the train ranks."""
+    sizes: Counter[str] = Counter()
+    ranks, missing = set(), []
+    for example in examples:
+        sizes[example.split] += 1
+        if holdout and example.split == "train":
+            ranks.add(_rank(example))
+        absent = [p for p in example.pictures if isinstance(p, Path) and not p.is_file()]
+        missing += [f"{path} ({example.origin or example.id})" for path in absent]
+    if not sizes:
+        raise UserError("The source holds no examples. Check the path and the format.")
+    for split in (*sizes, *holdout):
+        _check_name("split", split)
+    if taken := sorted(sizes.keys() & holdout.keys()):
+        raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
+    if missing and not skip_broken:
+        raise UserError(
+            f"Missing pictures: {len(missing):,}, the first being {missing[0]}. Point --media at "
+            "the folder that the paths start from, or pass --skip_broken to go on without them."
+        )
+    return sizes.total(), sorted(ranks)
+
+
+def _rank(example: Example) -> int:
+    """A place in a shuffled order that depends on nothing but the example's picture."""
+    name = (example.group or example.id).encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+
+
+def _holdout_rule(ranks: list[int], holdout: Mapping[str, float]) -> Callable[[Example], str]:
+    sizes = [max(1, round(share * len(ranks))) for share in holdout.values()]
+    if holdout and sum(sizes) >= len(ranks):
+        raise UserError(f"--holdout would leave none of the {len(ranks)} training examples.")
+    bounds = {split: ranks[end] for split, end in zip(holdout, np.cumsum(sizes), strict=True)}
+
+    def split_of(example: Example) -> str:
+        held = (split for split, bound in bounds.items() if _rank(example) < bound)
+        return next(held, "train") if example.split == "train" else example.split
+
+    return split_of
+
+
+def _in_parallel(
+    load: Callable[[Example], Record | str], examples: Iterable[Example]
+) -> Iterator[tuple[Example, Record | str]]:
+    """Threads are enough, since Pillow decodes without the interpreter lock."""
+    workers, examples = os.cpu_count() or 1, iter(examples)
+    with ThreadPoolExecutor(workers) as pool:
+        while chunk := list(islice(examples, 16 * workers)):
+            yield from zip(chunk, pool.map(load, chunk), strict=True)
+
+
+def _load(example: Example, max_side: int) -> Record | str:
+    """The record, or what is wrong with it."""
+    frames = []
+    for picture in example.pictures:
+        try:
+            if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
+                raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+            content = picture.read_bytes() if isinstance(picture, Path) else picture()
+            frames.append(_checked(content, max_side))
+        except (OSError, UserError) as error:
+            return f"{picture}: {error}" if isinstance(picture, Path) else str(error)
+    captions = tuple(text for caption in example.captions if (text := caption.strip()))
+    return Record(example.id, tuple(frames), captions, tuple(example.questions), example.label)
+
+
+def _checked(content: bytes, max_side: int) -> bytes:
+    """The original bytes once they are known to decode, unless they have to shrink."""
+    image = open_picture(content)
+    if not max_side or max(image.size) <= max_side:
+        return content
+    image.thumbnail((max_side, max_side))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=95)
+    return buffer.getvalue()
+
+
+def _move_into_place(new: Path, target: Path, old: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    try:
+        if target.exists():
+            target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)

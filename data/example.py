@@ -1,0 +1,94 @@
+"""What a reader is given and what it yields, with the few things that readers share."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.pipeline.record import NO_LABEL, Question
+
+SPLIT_ALIASES = {
+    "training": "train",
+    "restval": "train",
+    "validation": "val",
+    "valid": "val",
+    "dev": "val",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    media: Path | None = None
+    split: str = "train"  # for examples that name none
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name to a table's
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def files(self, *patterns: str) -> list[Path]:
+        """The source itself if it is a file, else the files under it that match."""
+        if not self.path.is_dir():
+            return [self.path]
+        found = {file for pattern in patterns for file in self.path.glob(pattern)}
+        # Hidden files include the "._" twins that macOS leaves in archives.
+        if files := sorted(file for file in found if not file.name.startswith(".")):
+            return files
+        raise UserError(f"{self.path} holds no {' or '.join(patterns)}. Check the path and format.")
+
+    def picture(self, name: str, subfolders: Sequence[str] = ()) -> Path:
+        """Where a picture is, or else where it was first looked for."""
+        root, name = self.media or self.folder, name.replace("\\", "/")
+        places = [root / subfolder / name for subfolder in (*subfolders, "")]
+        suffixes = [""] if Path(name).suffix.lower() in SUFFIXES else ["", *SUFFIXES]
+        candidates = (Path(f"{place}{suffix}") for place in places for suffix in suffixes)
+        return next((path for path in candidates if path.is_file()), places[0])
+
+
+@dataclass(frozen=True)
+class Example:
+    """A light description of a record: its pictures are not yet read."""
+
+    id: str
+    split: str
+    pictures: Sequence[Path | Callable[[], bytes]] = ()
+    captions: Sequence[str] = ()
+    questions: Sequence[Question] = ()
+    label: int = NO_LABEL
+    group: str = ""  # examples of one group share pictures, so --holdout keeps them together
+    origin: str = ""  # the file and row, for messages
+
+
+def split_name(name: str) -> str:
+    name = name.strip().lower().replace("-", "_")
+    return SPLIT_ALIASES.get(name, name)
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """Turns a file that is not what a reader expects into a message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        cause = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{path} is not {expected}: {cause}. Check the file and format.") from error
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    with path.open(encoding="utf-8-sig") as lines:
+        yield from ((n, line.strip()) for n, line in enumerate(lines, start=1) if line.strip())

@@ -1,0 +1,55 @@
+"""The user's own data: a table of files with captions, or of files with questions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.record import Question
+
+from .example import Example, Source, split_name
+from .tabular import PATTERNS, read_rows
+
+
+def read_captions(source: Source) -> Iterator[Example]:
+    for picture, rows in _by_picture(source, {"file": ["file"], "caption": ["caption"]}):
+        captions = [caption for _, row in rows for caption in _texts(row["caption"])]
+        yield Example(**picture, captions=captions)
+
+
+def read_questions(source: Source) -> Iterator[Example]:
+    columns = {"file": ["file", "image_id"], "question": ["question"], "answer": ["answer"]}
+    for picture, rows in _by_picture(source, columns):
+        questions = []
+        for place, row in rows:
+            texts, answers = _texts(row["question"]), _texts(row["answer"])
+            if len(texts) != 1:
+                raise UserError(f"{place} must hold one question. Mend or remove the row.")
+            questions.append(Question(place, texts[0], mode(answers or [""]), tuple(answers)))
+        yield Example(**picture, questions=questions)
+
+
+def _by_picture(
+    source: Source, defaults: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[dict[str, Any], list[tuple[str, dict]]]]:
+    """A picture may stand on several rows. In a folder, a table's name is its split."""
+    required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
+    grouped: dict[tuple[str, str], list[tuple[str, dict]]] = {}
+    for path in source.files(*PATTERNS):
+        default = path.stem if source.path.is_dir() else source.split
+        for place, row in read_rows(path, required, {"split": ["split"]} | required):
+            if len(files := _texts(row["file"])) != 1:
+                raise UserError(f"{place} must name one file. Mend or remove the row.")
+            file = Path(files[0].replace("\\", "/")).as_posix()
+            split = split_name(next(iter(_texts(row["split"])), default))
+            grouped.setdefault((split, file), []).append((place, row))
+    for (split, file), rows in grouped.items():
+        pictures = [source.picture(file, ["", "images"])]
+        yield {"id": file, "split": split, "pictures": pictures, "origin": rows[0][0]}, rows
+
+
+def _texts(cell: Any) -> list[str]:
+    """A cell of JSON or Parquet may hold a list, a number or nothing."""
+    values = cell if isinstance(cell, list) else [cell]
+    return [text for value in values if value is not None and (text := str(value).strip())]

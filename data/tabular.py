@@ -1,0 +1,125 @@
+"""The rows of a CSV, TSV, JSON Lines or Parquet file, as people really save them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vlmo_jax.errors import UserError
+
+from .example import read_lines, reading
+
+PATTERNS = ("*.csv", "*.tsv", "*.jsonl", "*.parquet")
+SEPARATORS = ",\t;|"
+HEADER_WITHIN = 20  # lines
+
+Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
+Rows = Iterator[tuple[int, Mapping[str, Any]]]
+
+
+def read_rows(path: Path, required: Columns, optional: Columns) -> Iterator[tuple[str, dict]]:
+    """Each row's place and its values under our names. Text is never read as a number."""
+    suffix = path.suffix.lower()
+    with reading(path, "a table"):
+        if suffix == ".parquet":
+            rows = _parquet(path)
+        elif suffix in (".jsonl", ".ndjson", ".json"):
+            rows = _json_lines(path)
+        else:
+            rows = _separated(path, required)
+        for number, row in rows:
+            row = {_tidy(header): value for header, value in row.items()}
+            if absent := _absent(row, required):
+                raise _no_column(f"{path}, row {number}", absent[0], required, list(row))
+            values = {
+                name: next((row[_tidy(h)] for h in headers if _tidy(h) in row), None)
+                for name, headers in {**required, **optional}.items()
+            }
+            yield f"{path.name}, row {number}", values
+
+
+def _tidy(header: str) -> str:
+    return re.sub(r"[\s_]+", "_", header.strip().lower())
+
+
+def _absent(headers: Sequence[str] | Mapping[str, Any], required: Columns) -> list[str]:
+    return [name for name, names in required.items() if not any(_tidy(n) in headers for n in names)]
+
+
+def _no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
+    return UserError(
+        f"{place} has no column {required[name][0]!r}; it has {list(found)}. "
+        f"Name the right one with --{name}_column."
+    )
+
+
+def _parquet(path: Path) -> Rows:
+    import pyarrow.parquet
+
+    batches = pyarrow.parquet.ParquetFile(path).iter_batches()
+    return enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
+
+
+def _json_lines(path: Path) -> Rows:
+    for number, line in read_lines(path):
+        try:
+            row = json.loads(line)
+        except ValueError:
+            row = None
+        if not isinstance(row, dict):
+            raise UserError(f"{path}, row {number} is not a JSON object. Put one on each line.")
+        yield number, row
+
+
+def _separated(path: Path, required: Columns) -> Rows:
+    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    start, separator, header = _find_header(path, lines, required)
+    for number, cells in _cells(path, lines, start, separator):
+        cells = [cell.strip() for cell in cells]
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{path}, row {number} has {len(cells)} cells under {len(header)} headers. "
+                f"Put quotes around text that holds {separator!r}."
+            )
+        if any(cells) and [_tidy(cell) for cell in cells] != header:
+            yield number, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _find_header(path: Path, lines: list[str], required: Columns) -> tuple[int, str, list[str]]:
+    """The header is the first line that some separator cuts into the required columns."""
+    candidates = [
+        (number, separator, [_tidy(cell) for cell in next(_reader([line], separator), [])])
+        for number, line in enumerate(lines[:HEADER_WITHIN] or [""], start=1)
+        for separator in SEPARATORS
+    ]
+    best = min(candidates, key=lambda each: (len(_absent(each[2], required)), len(each[2]) < 2))
+    header = best[2]
+    if absent := _absent(header, required):
+        raise _no_column(str(path), absent[0], required, header)
+    if twice := [h for names in required.values() for h in names if header.count(_tidy(h)) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]!r}. Rename or remove one.")
+    return best
+
+
+def _reader(lines: list[str], separator: str, **options: Any) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
+
+
+def _cells(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
+    reader = _reader(lines[start:], separator, strict=True)
+    rows, number = [], start + 1
+    try:
+        for cells in reader:
+            if any("\n" in cell and "\t" in cell for cell in cells) and separator == "\t":
+                raise csv.Error("a quote swallowed other rows")
+            rows.append((number, cells))
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        if separator != "\t":
+            raise UserError(f"{path}, row {number}: {error}. Check its quotes.") from error
+        # Most programs write tab-separated text with no quoting, where a quote is only a character.
+        return list(enumerate(_reader(lines[start:], "\t", quoting=csv.QUOTE_NONE), start + 1))
+    return rows

@@ -1,0 +1,52 @@
+"""WebDataset tars as img2dataset writes them: KEY.jpg beside KEY.txt. CC3M and SBU come so."""
+
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.pictures import SUFFIXES
+
+from .example import Example, Source, reading
+
+
+def read(source: Source) -> Iterator[Example]:
+    for path in source.files("*.tar"):
+        with reading(path, "a WebDataset tar"):
+            for key, members in _samples(path).items():
+                pictures = [members[suffix] for suffix in SUFFIXES if suffix in members]
+                if not pictures:
+                    raise UserError(f"{path} has no picture for {key!r}. Download it again.")
+                texts = [members[".txt"]] if ".txt" in members else []
+                yield Example(
+                    f"{path.stem}/{key}",
+                    source.split,
+                    [partial(_content, path, pictures[0])],
+                    [_content(path, text).decode() for text in texts],
+                )
+
+
+def _samples(path: Path) -> dict[str, dict[str, tarfile.TarInfo]]:
+    samples: dict[str, dict[str, tarfile.TarInfo]] = defaultdict(dict)
+    try:
+        with tarfile.open(path, "r:") as archive:
+            for member in archive:
+                name = Path(member.name)
+                if member.isfile() and not name.name.startswith("."):
+                    key, dot, suffix = name.name.partition(".")
+                    samples[str(name.with_name(key))][dot + suffix.lower()] = member
+            # tarfile takes a file that is cut at a header for a whole one.
+            whole = path.stat().st_size >= archive.offset + tarfile.BLOCKSIZE
+    except tarfile.TarError:
+        whole = False
+    if not whole:
+        raise UserError(f"{path} is not a whole, uncompressed tar. Download it again or remove it.")
+    return samples
+
+
+def _content(path: Path, member: tarfile.TarInfo) -> bytes:
+    with path.open("rb") as file:
+        file.seek(member.offset_data)
+        return file.read(member.size)

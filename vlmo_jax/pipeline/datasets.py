@@ -1,0 +1,83 @@
+"""Prepared datasets: where they are, and random access to a split's records."""
+
+import importlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import grain
+import numpy as np
+import tensorflow_datasets as tfds
+
+from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.pipeline.record import Record
+
+FORMAT_VERSION = 1
+TFDS_VERSION = "1.0.0"
+MANIFEST = "vlmo.json"
+COUNTED = ("frames", "captions", "questions")  # the columns of each split's counts file
+
+T = TypeVar("T")
+
+
+def data_root(data_dir: str = "") -> Path:
+    return Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+
+def dataset_folder(name: str, data_dir: str = "") -> Path:
+    return data_root(data_dir) / name / TFDS_VERSION
+
+
+def counts_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}.counts.npy"
+
+
+class Dataset:
+    def __init__(self, name: str, data_dir: str = "") -> None:
+        """Opens a prepared dataset. A rendered one is prepared on first use."""
+        self.name, self.folder = name, dataset_folder(name, data_dir)
+        if not (self.folder / MANIFEST).exists():
+            rendered = importlib.import_module("vlmo_jax.data").prepare_rendered(name, data_dir)
+            if not rendered:
+                root = data_root(data_dir)
+                found = sorted(path.parts[-3] for path in root.glob(f"*/*/{MANIFEST}"))
+                raise UserError(
+                    f"No dataset {name!r} in {root} (it holds: {', '.join(found) or 'none'}). "
+                    f"Make it with `vlmo prepare FORMAT SOURCE --name={name}`, or set data_dir."
+                )
+        self.manifest = json.loads((self.folder / MANIFEST).read_text(encoding="utf-8"))
+        if self.manifest["format_version"] > FORMAT_VERSION:
+            raise UserError(f"Dataset {name!r} was made by a newer vlmo-jax. Upgrade to read it.")
+
+    def __contains__(self, split: str) -> bool:
+        return split in self.manifest["splits"]
+
+    def __getitem__(self, split: str) -> "Split":
+        if split not in self:
+            raise unknown(f"split of {self.name}:", split, self.manifest["splits"])
+        return Split(self, split)
+
+
+class Split:
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        self.name = f"{dataset.name}/{split}"
+        self.skipped: int = dataset.manifest["splits"][split]["skipped"]
+        self.counts = dict(zip(COUNTED, np.load(counts_file(dataset.folder, split)).T, strict=True))
+        self._source = tfds.builder_from_directory(dataset.folder).as_data_source(split)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Record:
+        return Record.from_features(self._source[index])
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[index] for index in range(len(self)))
+
+
+def read_ahead(work: Callable[[int], T], count: int) -> Iterator[T]:
+    """`work(0)`, `work(1)` and so on in order, computed a little ahead on other threads."""
+    options = grain.ReadOptions(min(os.cpu_count() or 1, 16), prefetch_buffer_size=64)
+    return iter(grain.MapDataset.range(count).map(work).to_iter_dataset(options) if count else ())

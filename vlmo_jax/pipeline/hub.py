@@ -1,0 +1,24 @@
+"""A name that a user gives to a folder on this machine."""
+
+from pathlib import Path
+
+import huggingface_hub
+
+from vlmo_jax.errors import UserError
+
+
+def local_or_hub(name: str, *patterns: str) -> Path:
+    """The path `name` if it exists, else a download of the hub repository's matching files."""
+    path = Path(name).expanduser()
+    if name and path.exists():
+        return path
+    advice = "Give the path of an existing file or folder, or a Hugging Face id such as owner/name."
+    if path.is_absolute() or len(path.parts) != 2 or name.startswith("."):
+        raise UserError(f"{name!r} does not exist. {advice}")
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+    except Exception as error:  # the client raises its own errors, its HTTP library's and OSError
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(
+            f"{name!r} does not exist here, and the hub did not give it ({cause}). {advice}"
+        ) from error

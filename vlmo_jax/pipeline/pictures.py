@@ -1,0 +1,68 @@
+"""The one way from a file to pixels, shared by preparation, training and inference."""
+
+import io
+import os
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageOps
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import VisionConfig
+
+Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
+Pixels = UInt8[np.ndarray, "height width 3"]
+
+MAX_PIXELS = 120_000_000
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+
+
+def open_picture(source: Picture) -> Image.Image:
+    """Upright RGB, with anything transparent laid on white."""
+    try:
+        image = _open(source)
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip and not scale
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        name = f" {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else ""
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        cause = "it is in no known picture format" if unknown else error
+        raise UserError(f"Cannot read the picture{name}: {cause}.") from error
+
+
+def _open(source: Picture) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.shape[2:] not in [(), (3,), (4,)]:
+            given = f"{source.dtype} {source.shape}"
+            raise ValueError(f"an array must be uint8 [height, width, 3], not {given}")
+        return Image.fromarray(source)
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+
+
+def resampling(config: VisionConfig) -> Image.Resampling:
+    return Image.Resampling[config.resampling.upper()]
+
+
+def fit(image: Image.Image, config: VisionConfig) -> Pixels:
+    """The model's square input, as evaluation makes it: squashed, or cut from the centre."""
+    size = config.image_size
+    if not config.crop:
+        return np.asarray(image.resize((size, size), resampling(config)))
+    short = round(size / config.crop)
+    width, height = (short * side // min(image.size) for side in image.size)
+    left, top = (width - size) // 2, (height - size) // 2
+    if max(width, height) > 8 * short:  # enlarging all of a very thin picture could take gigabytes
+        zoom = min(image.size) / short
+        box = (left * zoom, top * zoom, (left + size) * zoom, (top + size) * zoom)
+        return np.asarray(image.resize((size, size), resampling(config), box))
+    resized = image.resize((width, height), resampling(config))
+    return np.asarray(resized.crop((left, top, left + size, top + size)))

@@ -1,0 +1,74 @@
+"""The one record that every format becomes."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+_TEXT = tfds.features.Text()
+_BOX = tfds.features.Tensor(shape=(4,), dtype=np.float32)  # x0, y0, x1, y1 in 0..1
+
+FEATURES = tfds.features.FeaturesDict(
+    {
+        "id": _TEXT,
+        # Plain bytes: TFDS's own picture features need TensorFlow and ignore EXIF rotation.
+        "frames": tfds.features.Sequence(tfds.features.Tensor(shape=(), dtype=np.str_)),
+        "captions": tfds.features.Sequence(_TEXT),
+        "scene_text": tfds.features.Sequence({"word": _TEXT, "box": _BOX}),
+        "objects": tfds.features.Sequence(
+            {"frame": np.int32, "tag": _TEXT, "box": _BOX, "score": np.float32}
+        ),
+        # `answers` is a JSON list, because a list in a list needs TensorFlow too.
+        "questions": tfds.features.Sequence(
+            {"id": _TEXT, "text": _TEXT, "answer": _TEXT, "answers": _TEXT}
+        ),
+        "label": np.int32,
+    }
+)
+NO_LABEL = -1
+
+
+class Question(NamedTuple):
+    id: str
+    text: str
+    answer: str = ""  # the agreed one; empty in a test set
+    answers: tuple[str, ...] = ()  # one per person asked
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    frames: tuple[bytes, ...] = ()
+    captions: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+    label: int = NO_LABEL
+
+    def serialize(self) -> bytes:
+        questions = [q._asdict() | {"answers": json.dumps(q.answers)} for q in self.questions]
+        return FEATURES.serialize_example(
+            {
+                "id": self.id,
+                "frames": list(self.frames),
+                "captions": list(self.captions),
+                "scene_text": [],
+                "objects": [],
+                "questions": questions,
+                "label": self.label,
+            }
+        )
+
+    @staticmethod
+    def from_features(features: dict[str, Any]) -> "Record":
+        columns = [map(bytes.decode, features["questions"][name]) for name in Question._fields]
+        return Record(
+            features["id"].decode(),
+            tuple(features["frames"]),
+            tuple(caption.decode() for caption in features["captions"]),
+            tuple(
+                Question(id, text, answer, tuple(json.loads(answers)))
+                for id, text, answer, answers in zip(*columns, strict=True)
+            ),
+            int(features["label"]),
+        )

@@ -1,0 +1,84 @@
+"""Text to ids of a fixed length, on top of `tokenizers`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from jaxtyping import Int
+from tokenizers.implementations import BertWordPieceTokenizer
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.hub import local_or_hub
+
+BERT = "google-bert/bert-base-uncased"
+SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+class Encoded(NamedTuple):
+    tokens: Int[np.ndarray, "length"]
+    length: np.int32
+    words: list[int | None]  # the word that each token is a piece of; None for special tokens
+
+
+class Tokenizer:
+    """Its JSON is all its state, padding and length included."""
+
+    def __init__(self, json: str, length: int | None = None, pad_token: str | None = None) -> None:
+        inner = self._inner = tokenizers.Tokenizer.from_str(json)
+        inner.encode_special_tokens = True  # "[SEP]" in a caption is only text
+        if length:
+            pad_token = pad_token or (inner.padding or {}).get("pad_token", "[PAD]")
+            pad_id = inner.token_to_id(pad_token)
+            if pad_id is None:
+                raise UserError(f"The tokenizer has no {pad_token} token to pad with.")
+            inner.enable_truncation(length)
+            inner.enable_padding(length=length, pad_id=pad_id, pad_token=pad_token)
+        self.vocab_size: int = inner.get_vocab_size()
+        self.mask_id: int | None = inner.token_to_id("[MASK]")
+
+    def __call__(self, text: str) -> Encoded:
+        encoding = self._inner.encode(text)
+        length = np.int32(sum(encoding.attention_mask))
+        return Encoded(np.array(encoding.ids, np.int32), length, encoding.word_ids)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Tokenizer, (self.to_json(),)
+
+    def to_json(self) -> str:
+        return self._inner.to_str()
+
+    def with_length(self, length: int) -> "Tokenizer":
+        return Tokenizer(self.to_json(), length)
+
+
+def read_tokenizer(folder: Path, length: int, pad_token: str | None = None) -> Tokenizer | None:
+    file = folder if folder.is_file() else folder / "tokenizer.json"
+    try:
+        return Tokenizer(file.read_text("utf-8"), length, pad_token) if file.exists() else None
+    except Exception as error:  # `tokenizers` raises a bare Exception
+        raise UserError(f"Cannot use {file} as a tokenizer: {error}") from error
+
+
+def fetch_tokenizer(name: str, length: int) -> Tokenizer:
+    """From a file, a folder or the hub."""
+    if tokenizer := read_tokenizer(local_or_hub(name, "tokenizer.json"), length):
+        return tokenizer
+    raise UserError(f"{name} has no tokenizer.json. Name a model that has one, such as {BERT}.")
+
+
+def learn_tokenizer(texts: Iterable[str], vocab_size: int, length: int) -> Tokenizer:
+    """A lower-casing WordPiece vocabulary, the same on every run."""
+    learner, texts = BertWordPieceTokenizer(), list(texts)
+    letters = sorted(set(learner.normalize("".join(set("".join(texts))))) - {" "})
+    # The trainer numbers these pieces in hash order, and breaks ties between merges by number.
+    pieces = [f"##{letter}" for letter in letters]
+    learner.train_from_iterator(
+        texts,
+        vocab_size,
+        limit_alphabet=len(letters),
+        special_tokens=SPECIAL_TOKENS + pieces,
+        show_progress=False,
+    )
+    return Tokenizer(BertWordPieceTokenizer(learner.get_vocab()).to_str(), length)
