@@ -1,0 +1,26 @@
+"""Stage 3: pairs, with ITC, ITM and MLM. Presets: base, base_plus, large and tiny."""
+
+from ml_collections import ConfigDict
+
+from vlmo_jax import base_config
+
+LEARNING_RATES = {"base_plus": 1e-4, "large": 5e-5}
+
+
+def get_config(size: str = "base") -> ConfigDict:
+    config = base_config(size)
+    config.dataset = "coco,visual_genome,sbu,cc3m"
+    config.image_size = 224
+    config.model.update(text_length=40, drop_path=0.1)
+    config.loss.update(itc=1.0, itm=1.0, mlm=0.25)
+    config.steps = 200_000
+    config.batch_size = 1024
+    config.learning_rate = LEARNING_RATES.get(size, 2e-4)
+    config.optimizer.warmup = 2500 / 200_000
+    if size == "tiny":  # for a few thousand photos and a CPU
+        config.update(dataset="scenes", tokenizer="learn", image_size=32, steps=1000, batch_size=32)
+        config.model.update(text_length=20, learned_vocab_size=1024, drop_path=0.0)
+        config.augmentation.randaugment = False
+        config.learning_rate = 1e-3
+        config.optimizer.update(warmup=0.1, clip_norm=1.0)
+    return config

@@ -1,0 +1,1 @@
+"""What we store: training runs and exported folders."""

@@ -1,0 +1,78 @@
+"""A whole model, and the two files that describe one in a run and in an export alike."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
+from vlmo_jax.models.model import param_shapes
+from vlmo_jax.pipeline.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+VERSION_KEY = "vlmo_jax_format"
+CONFIG, TOKENIZER = "config.json", "tokenizer.json"
+
+Weights = dict[str, np.ndarray]  # by path, such as "stack/layer_0/attention/query/kernel"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    config: ModelConfig
+    weights: Weights
+    tokenizer: Tokenizer | None = None
+    unused: tuple[str, ...] = ()  # tensors of an imported file that the model has no place for
+
+
+def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
+    return {path: leaf.shape for path, leaf in flatten_dict(param_shapes(config), sep="/").items()}
+
+
+def check_weights(config: ModelConfig, weights: Weights, origin: object) -> None:
+    """They must be exactly the model's parameters: a gap would be a silently random layer."""
+    expected, found = weight_shapes(config), {path: w.shape for path, w in weights.items()}
+    if wrong := sorted(
+        p for p in expected.keys() | found.keys() if expected.get(p) != found.get(p)
+    ):
+        path = wrong[0]
+        raise UserError(
+            f"{origin} does not fit its own architecture in {len(wrong)} tensors: {path} is "
+            f"{found.get(path, 'absent')} and should be {expected.get(path, 'absent')}."
+        )
+
+
+def write_description(folder: Path, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
+    description = {VERSION_KEY: FORMAT_VERSION, **asdict(config)}
+    (folder / CONFIG).write_text(json.dumps(description, indent=2))
+    if tokenizer:
+        (folder / TOKENIZER).write_text(tokenizer.to_json(), encoding="utf-8")
+
+
+def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
+    try:
+        fields = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
+        if fields.pop(VERSION_KEY) > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
+        config = _build(ModelConfig, fields)
+        if not config.text:
+            return config, None
+        return config, Tokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
+    except UserError:
+        raise
+    except Exception as error:  # `tokenizers` raises a bare Exception
+        raise UserError(f"{CONFIG} or {TOKENIZER} in {folder} is damaged: {error}") from error
+
+
+def _build(kind: type, fields: dict[str, Any]) -> Any:
+    nested = {"vision": VisionConfig, "text": TextConfig, "stack": StackConfig}
+
+    def value(name: str, stored: Any) -> Any:
+        if isinstance(stored, dict):
+            return _build(nested[name], stored)
+        return tuple(stored) if isinstance(stored, list) else stored
+
+    return kind(**{name: value(name, stored) for name, stored in fields.items()})

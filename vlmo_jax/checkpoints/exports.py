@@ -1,0 +1,67 @@
+"""A self-contained folder: safetensors, config, tokenizer and model card."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from vlmo_jax.checkpoints.bundle import Bundle, check_weights, read_description, write_description
+from vlmo_jax.errors import UserError
+
+WEIGHTS = "model.safetensors"
+
+
+def write_export(bundle: Bundle, out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
+    if bundle.config.text and not bundle.tokenizer:
+        raise UserError("The model has no tokenizer. Put its tokenizer.json beside the weights.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+        (folder := Path(scratch) / "export").mkdir()
+        # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.
+        weights = {path: np.asarray(w, order="C") for path, w in bundle.weights.items()}
+        safetensors.numpy.save_file(weights, folder / WEIGHTS)
+        write_description(folder, bundle.config, bundle.tokenizer)
+        (folder / "README.md").write_text(model_card(bundle), encoding="utf-8")
+        folder.rename(out)
+
+
+def read_export(folder: Path) -> Bundle:
+    config, tokenizer = read_description(folder)
+    try:
+        weights = safetensors.numpy.load_file(folder / WEIGHTS)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from error
+    check_weights(config, weights, folder)
+    return Bundle(config, weights, tokenizer)
+
+
+def model_card(bundle: Bundle) -> str:
+    config = bundle.config
+    facts = {
+        "Backbone": "one MoME stack" if config.is_mome else "a tower per modality",
+        "Parameters": f"{sum(weight.size for weight in bundle.weights.values()):,}",
+        "Pictures": config.vision and f"{config.vision.image_size} px",
+        "Text": config.text and f"up to {config.text.length} tokens",
+        "Heads": ", ".join(config.heads),
+    }
+    dual = "itc" in config.heads
+    calls = {
+        'model.embed_images(["photo.jpg"])': dual or not config.text,
+        'model.embed_texts(["a dog on a beach"])': dual or not config.vision,
+        'model.match(["photo.jpg"], ["a dog on a beach"])': "itm" in config.heads,
+        'model.answer("photo.jpg", "what animal is this?")': "vqa" in config.heads,
+    }
+    return "\n".join(
+        [
+            "---\nlibrary_name: vlmo-jax\ntags: [jax, vision-language]\n---\n",
+            "# A vlmo-jax model\n\n| | |\n|---|---|",
+            *(f"| {name} | {value or 'none'} |" for name, value in facts.items()),
+            "\n```python\nimport vlmo_jax\n",
+            'model = vlmo_jax.load("this folder, or its hub id")',
+            *(call for call, possible in calls.items() if possible),
+            "```\n\nThe terms of the weights and data that it was trained from apply to it.\n",
+        ]
+    )

@@ -1,0 +1,38 @@
+"""The `vlmo` command: one module per verb, imported only when it is asked for."""
+
+import importlib
+import logging
+import signal
+import sys
+
+from vlmo_jax.errors import UserError, unknown
+
+VERBS = {
+    "prepare": "turn raw files into a dataset",
+    "train": "train a model, or resume",
+    "eval": "score a checkpoint",
+    "export": "write a checkpoint as a self-contained folder",
+}
+USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:9}{text}" for v, text in VERBS.items())
+
+
+def main(argv: list[str] | None = None) -> int:
+    verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if verb in ("-h", "--help"):
+        print(USAGE)
+        return 0
+    logging.getLogger("absl").setLevel(logging.ERROR)  # TFDS and Orbax narrate their insides
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
+    try:
+        if verb not in VERBS:
+            raise unknown("command", verb, VERBS)
+        importlib.import_module(f"{__name__}.{verb}").main(arguments)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0

@@ -1,0 +1,93 @@
+"""usage: vlmo eval --checkpoint=CKPT --dataset=NAME [--split=test] [--task=retrieval] [--output=F]
+
+CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.errors import UserError
+
+RETRIEVAL_ONLY = ("picture", "rerank")
+
+
+def main(arguments: list[str]) -> None:
+    flags = Flags(__doc__)
+    flags.text("checkpoint", "", "The model.")
+    flags.text("dataset", "", "A prepared dataset.")
+    flags.text("split", "test", "The split to score.")
+    flags.choice("task", ["retrieval", "vqa", "nlvr2"], "What to score.")
+    flags.text("output", "", "Write the scores to this JSON file.")
+    flags.text("picture", "", "Retrieval: draw sample queries and their top hits to this PNG file.")
+    flags.choice("positives", ["picture", "caption"], "With `caption`, identical captions match.")
+    flags.number("rerank", "Retrieval: put this many top hits in order again with the ITM head.")
+    flags.text("predictions", "", "VQA and NLVR2: write each prediction to this JSON file.")
+    flags.switch("shuffle_pictures", "A control: give each example another's pictures.")
+    flags.number("image_size", "Resize the model's positions to this many pixels.")
+    flags.number("batch_size", "Rows at a time; else 32 a device.")
+    flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
+    flags.answers()
+    flags.data_dir()
+    flags.parse(arguments, required=["checkpoint", "dataset"])
+    options = flags.values
+    for name in ["predictions"] if options.task == "retrieval" else RETRIEVAL_ONLY:
+        if options[name].value:
+            raise UserError(f"--{name} does not apply to --task={options.task}. Leave it out.")
+    if options.picture and not options.picture.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
+        raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {options.picture}")
+    for file in filter(None, [options.output, options.picture, options.predictions]):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)  # fails now, not after the work
+    evaluate(options)
+
+
+def evaluate(options: Any) -> None:
+    from vlmo_jax.evaluation.figure import draw_hits
+    from vlmo_jax.evaluation.tasks import Evaluator
+    from vlmo_jax.inference.model import open_runner
+    from vlmo_jax.pipeline.datasets import Dataset
+
+    split = Dataset(options.dataset, options.data_dir)[options.split]
+    run, report = open_runner(
+        options.checkpoint, options.answers, options.image_size, options.batch_size, options.dtype
+    )
+    if report.resized or report.dropped:
+        print(f"{options.checkpoint}\n{report}", file=sys.stderr)
+    evaluator = Evaluator(run, split, options.task, options.shuffle_pictures)
+    if options.task == "retrieval":
+        if options.rerank:
+            run.require("itm", "--rerank")
+        gallery = evaluator.embed(by_caption=options.positives == "caption")
+        result = evaluator.retrieval(gallery, options.rerank)
+    else:
+        result = evaluator()
+
+    scores = result.scores | ({"skipped": split.skipped} if split.skipped else {})
+    notes = {
+        f"without {split.skipped} broken examples": split.skipped,
+        f"top {options.rerank} re-ranked by ITM": options.rerank,
+        "identical captions match": options.positives == "caption",
+        "pictures shuffled": options.shuffle_pictures,
+        "no answers to score against; --predictions saves the model's": result.headline is None,
+    }
+    print(", ".join([split.name, *(note for note, applies in notes.items() if applies)]))
+    print(_table(scores) if options.task == "retrieval" else result)
+    if options.output:
+        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
+    if options.predictions:
+        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
+    if options.picture:
+        draw_hits(gallery, split, Path(options.picture))
+
+
+def _table(scores: dict[str, float]) -> str:
+    lines = [f"{'':14}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
+    for name, way, count in [
+        ("text to image", "t2v", "texts"),
+        ("image to text", "v2t", "visuals"),
+    ]:
+        recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in (1, 5, 10))
+        lines.append(f"{name:14}{scores[count]:9,}{recalls}{scores[f'{way}_medr']:13g}")
+    return "\n".join(lines)

@@ -1,0 +1,25 @@
+"""usage: vlmo export CKPT --out=DIR
+
+Writes safetensors, config, tokenizer and a model card: a folder that loads from disk or the hub.
+"""
+
+from pathlib import Path
+
+from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.errors import UserError
+
+
+def main(arguments: list[str]) -> None:
+    flags = Flags(__doc__)
+    flags.text("out", "", "A new or empty folder.")
+    flags.answers()
+    positional = flags.parse(arguments, required=["out"], most=1)
+    if not positional:
+        raise UserError(f"Name the checkpoint to export.\n{flags.usage}")
+    from vlmo_jax.checkpoints.exports import write_export
+    from vlmo_jax.inference.sources import read_checkpoint
+    from vlmo_jax.pretrained.report import Report
+
+    bundle = read_checkpoint(positional[0], flags.values.answers)
+    write_export(bundle, Path(flags.values.out).expanduser().absolute())
+    print(f"Exported to {flags.values.out}\n{Report(tuple(bundle.weights), dropped=bundle.unused)}")

@@ -1,0 +1,43 @@
+"""A picture of sample queries beside their top hits."""
+
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import ImageOps
+
+from vlmo_jax.evaluation.tasks import Gallery
+from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.pictures import open_picture
+
+QUERIES, HITS, THUMBNAIL = 6, 5, 192
+GREEN = "#12a150"
+
+
+def draw_hits(gallery: Gallery, split: Split, path: Path) -> None:
+    """The queries are evenly spaced through the split, not chosen for how they turn out."""
+    texts, visuals = gallery.texts, gallery.visuals
+    queries = np.unique(np.linspace(0, len(gallery.captions) - 1, QUERIES).astype(int))
+    figure = Figure(figsize=(10, 0.4 + 1.6 * len(queries)), layout="constrained")
+    figure.suptitle(f"{split.name}: top hits by similarity, right ones framed in green")
+    grid = figure.subplots(len(queries), 1 + HITS, width_ratios=[2] + [1] * HITS, squeeze=False)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for query, (label, *cells) in zip(queries, grid, strict=True):
+        caption = textwrap.fill(gallery.captions[query], 32, max_lines=6)
+        label.text(0, 0.5, caption, verticalalignment="center", parse_math=False)
+        scores = visuals.vectors @ texts.vectors[query]
+        right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
+        for hit, cell in zip(np.lexsort((right, -scores)), cells, strict=False):
+            picture = open_picture(split[int(hit)].frames[0])
+            cell.imshow(ImageOps.pad(picture, (THUMBNAIL, THUMBNAIL), color="white"))
+            cell.set_title(f"{scores[hit]:.2f}", fontsize=9, color=GREEN if right[hit] else "grey")
+            if right[hit]:
+                style = {"fill": False, "color": GREEN, "linewidth": 4, "clip_on": False}
+                cell.add_patch(Rectangle((0, 0), 1, 1, transform=cell.transAxes, **style))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks shows as boxes
+        figure.savefig(path, dpi=100)

@@ -1,0 +1,119 @@
+"""Scores a split on one of the paper's tasks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls, sides
+from vlmo_jax.inference.runner import Runner
+from vlmo_jax.pipeline.answers import answer_scores, normalise
+from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.pipeline.rows import describe_inputs, supports
+
+HEAD_OF_TASK = {"retrieval": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
+
+
+@dataclass(frozen=True)
+class Result:
+    scores: dict[str, float]
+    headline: float | None  # what checkpoints are compared by
+    predictions: list[dict[str, Any]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {round(score, 2)}" for name, score in self.scores.items())
+
+
+@dataclass(frozen=True)
+class Gallery:
+    captions: list[str]
+    texts: Side
+    visuals: Side
+
+
+class Evaluator:
+    def __init__(
+        self, run: Runner, split: Split, task: str, shuffle_pictures: bool = False
+    ) -> None:
+        """`shuffle_pictures` gives each record another's, to show what text alone achieves."""
+        run.require(HEAD_OF_TASK[task], f"The {task} task")
+        if not supports(split, HEAD_OF_TASK[task]):
+            needs = describe_inputs(HEAD_OF_TASK[task])
+            raise UserError(f"{split.name} does not suit {task}: {needs}. Check --task.")
+        self.run, self.split, self.task = run, split, task
+        self._pictures_of = np.arange(len(split))
+        if shuffle_pictures:
+            order = np.random.default_rng(0).permutation(len(split))
+            self._pictures_of[order] = np.roll(order, 1)
+
+    def __call__(self) -> Result:
+        return getattr(self, self.task)()
+
+    def embed(self, by_caption: bool = False) -> Gallery:
+        split, run = self.split, self.run
+        captions = [caption for record in split for caption in record.captions]
+        owners = np.repeat(np.arange(len(split)), split.counts["captions"])
+        pictures = read_ahead(lambda record: (self._frames(record, 1),), len(split))
+        visuals = run("encode_visual", pictures, len(split))
+        texts = run("encode_text", map(run.text, captions), len(captions))
+        return Gallery(captions, *sides(texts, visuals, owners, captions if by_caption else None))
+
+    def retrieval(self, gallery: Gallery | None = None, rerank: int = 0) -> Result:
+        gallery = gallery or self.embed()
+        texts, visuals = gallery.texts, gallery.visuals
+
+        def matched(text: Indices, visual: Indices) -> np.ndarray:
+            """The ITM head's logit for "matched", which the release adds to the dot product."""
+            captions = [gallery.captions[index] for index in text]
+            return self._fuse("itm", visual, captions).reshape(-1, 2)[:, 1]
+
+        scores = recalls("t2v", ranks(texts, visuals, rerank, matched))
+        scores |= recalls("v2t", ranks(visuals, texts, rerank, lambda v, t: matched(t, v)))
+        mean = np.mean([scores[f"{way}_r{k}"] for way in ("t2v", "v2t") for k in RECALL_AT])
+        counts = {"texts": len(texts.vectors), "visuals": len(visuals.vectors)}
+        return Result(scores | counts, float(mean))
+
+    def vqa(self) -> Result:
+        questions = [question for record in self.split for question in record.questions]
+        owners = np.repeat(np.arange(len(self.split)), self.split.counts["questions"])
+        rows = self._pairs(owners, [question.text for question in questions])
+        blocks = self.run.blocks("vqa", rows, len(questions))  # all logits would take gigabytes
+        answers = [self.run.config.answers[best] for b in blocks for best in b.argmax(axis=1)]
+        predictions = [
+            {"question_id": int(q.id) if q.id.isdecimal() else q.id, "answer": answer}
+            for q, answer in zip(questions, answers, strict=True)
+        ]
+        earned = [
+            answer_scores(question.answers).get(normalise(answer), 0.0)
+            for question, answer in zip(questions, answers, strict=True)
+            if question.answers
+        ]
+        if not earned:
+            return Result({"questions": len(questions)}, None, predictions)
+        accuracy = 100 * float(np.mean(earned))
+        return Result({"accuracy": accuracy, "questions": len(earned)}, accuracy, predictions)
+
+    def nlvr2(self) -> Result:
+        ids, texts, labels = zip(*((r.id, r.captions[0], r.label) for r in self.split), strict=True)
+        guesses = self._fuse("nlvr2", np.arange(len(ids)), texts, frames=2).argmax(axis=1)
+        accuracy = 100 * float(np.mean(guesses == labels))
+        predictions = [
+            {"identifier": id, "label": bool(guess)} for id, guess in zip(ids, guesses, strict=True)
+        ]
+        return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, predictions)
+
+    def _frames(self, record: int, count: int) -> np.ndarray:
+        return self.run.frames(self.split[int(self._pictures_of[record])].frames[:count])
+
+    def _pairs(self, records: Indices, texts: Sequence[str], frames: int = 1) -> Iterator[tuple]:
+        def pair(row: int) -> tuple:
+            return self._frames(records[row], frames), *self.run.text(texts[row])
+
+        return read_ahead(pair, len(texts))
+
+    def _fuse(
+        self, head: str, records: Indices, texts: Sequence[str], frames: int = 1
+    ) -> np.ndarray:
+        return self.run(head, self._pairs(records, texts, frames), len(texts))

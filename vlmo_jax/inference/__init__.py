@@ -1,0 +1,1 @@
+"""`load`, and the model object that users hold."""

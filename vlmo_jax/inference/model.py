@@ -1,0 +1,112 @@
+"""The model object that users hold."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import scipy.special
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Float
+from PIL import Image
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.inference.runner import Runner, use_compile_cache
+from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.model import Model
+from vlmo_jax.pipeline.pictures import Picture
+from vlmo_jax.pipeline.video import sample_frames
+from vlmo_jax.pretrained.report import Report
+from vlmo_jax.pretrained.resize import with_image_size
+
+Vectors = Float[np.ndarray, "items width"]
+PathLike = str | os.PathLike
+
+
+def load(
+    checkpoint: PathLike,
+    *,
+    answers: PathLike = "",
+    image_size: int = 0,
+    batch_size: int = 0,
+    dtype: str = "auto",
+) -> "LoadedModel":
+    """Opens a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
+
+    `answers` is the answer list of a released VQA file. `image_size` resizes the positions.
+    `batch_size` is 32 a device by default, and `dtype` bfloat16 on an accelerator.
+    """
+    return LoadedModel(*open_runner(checkpoint, os.fspath(answers), image_size, batch_size, dtype))
+
+
+def open_runner(
+    checkpoint: PathLike, answers: str, image_size: int, batch_size: int, dtype: str
+) -> tuple[Runner, Report]:
+    use_compile_cache()
+    stored = read_checkpoint(checkpoint, answers)
+    bundle = with_image_size(stored, image_size) if image_size and stored.config.vision else stored
+    resized = tuple(p for p, w in bundle.weights.items() if w.shape != stored.weights[p].shape)
+    model = Model(bundle.config, choose_compute(dtype))
+    runner = Runner(model, unflatten_dict(bundle.weights, sep="/"), bundle.tokenizer, batch_size)
+    return runner, Report(tuple(bundle.weights), resized, dropped=bundle.unused)
+
+
+class LoadedModel:
+    """Made by `load`. A picture is a path, encoded bytes, a Pillow image or a uint8 array."""
+
+    def __init__(self, run: Runner, report: Report) -> None:
+        self._run = run
+        self.report = report  # print it to see what was loaded, resized and dropped
+
+    def embed_images(self, images: Picture | Iterable[Picture]) -> Vectors:
+        """One unit-length float32 row per picture."""
+        return self._embed("encode_visual", images, lambda image: (self._run.frames([image]),))
+
+    def embed_videos(self, videos: PathLike | Iterable[PathLike], frames: int = 4) -> Vectors:
+        """One unit-length row per file: the mean of evenly spaced frames."""
+        if frames < 1:
+            raise UserError(f"frames must be at least 1, not {frames}.")
+        read = self._run.frames
+        return self._embed("encode_visual", videos, lambda v: (read(sample_frames(v, frames)),))
+
+    def embed_texts(self, texts: str | Iterable[str]) -> Vectors:
+        """One unit-length row per text. Its dot product with a picture's is their similarity."""
+        return self._embed("encode_text", texts, self._run.text)
+
+    def match(
+        self, images: Picture | Iterable[Picture], texts: str | Iterable[str]
+    ) -> Float[np.ndarray, "pairs"]:
+        """For each pair, the ITM head's probability that the text describes the picture."""
+        self._run.require("itm", "match")
+        images, texts = _as_list(images), _as_list(texts)
+        if len(images) != len(texts):
+            raise UserError(
+                f"match takes pairs, not {len(images)} pictures and {len(texts)} texts."
+            )
+        logits = self._run("itm", map(self._pair, images, texts), len(texts)).reshape(-1, 2)
+        return scipy.special.expit(logits[:, 1] - logits[:, 0])
+
+    def answer(self, image: Picture, question: str) -> str:
+        """The best of the answers that the model was trained with."""
+        self._run.require("vqa", "answer")
+        logits = self._run("vqa", [self._pair(image, question)], 1)
+        return self._run.config.answers[logits.argmax()]
+
+    def _pair(self, image: Picture, text: str) -> tuple:
+        return self._run.frames([image]), *self._run.text(text)
+
+    def _embed(self, method: str, items: Any, make_row: Callable[[Any], tuple]) -> Vectors:
+        config, items = self._run.config, _as_list(items)
+        if config.vision and config.text:  # a lone tower gives its pooled output
+            self._run.require("itc", "Embedding")
+        if not items:
+            return np.empty((0, config.embedding_width), np.float32)
+        return self._run(method, map(make_row, items), len(items))
+
+
+def _as_list(items: Any) -> list:
+    """One item counts as a list of one, so that a string is never taken letter by letter."""
+    single = isinstance(items, str | os.PathLike | bytes | Image.Image)
+    one_array = isinstance(items, np.ndarray) and items.ndim in (2, 3)
+    return [items] if single or one_array else list(items)

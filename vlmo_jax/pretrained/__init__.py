@@ -1,0 +1,1 @@
+"""Other people's weights as our parameter tree, one file per family."""

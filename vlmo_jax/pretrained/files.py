@@ -1,0 +1,84 @@
+"""Reads tensors from safetensors and PyTorch files, with no torch and without running any code."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+
+from vlmo_jax.errors import UserError
+
+STORAGE_TYPES = {
+    "DoubleStorage": np.float64,
+    "FloatStorage": np.float32,
+    "HalfStorage": np.float16,
+    "BFloat16Storage": jnp.bfloat16,  # importing jax also teaches NumPy this type, for safetensors
+    "LongStorage": np.int64,
+    "IntStorage": np.int32,
+    "ByteStorage": np.uint8,
+    "BoolStorage": np.bool_,
+}
+NESTED_UNDER = ("state_dict", "model", "module")
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.numpy.load_file(path)
+        return _read_torch(path)
+    except Exception as error:  # a damaged pickle can raise anything
+        raise UserError(
+            f"Cannot read {path} as safetensors or as a file of PyTorch 1.6 or later ({error}). "
+            "If it is one, its download may be incomplete."
+        ) from error
+
+
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        content = _TensorUnpickler(archive).load()
+    content = next((content[k] for k in NESTED_UNDER if isinstance(content.get(k), dict)), content)
+    return {k.removeprefix("module."): v for k, v in content.items() if isinstance(v, np.ndarray)}
+
+
+class _Inert:
+    """Stands in for every class and function that a pickle names, such as a trainer's config."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    __call__ = __setstate__ = __setitem__ = append = extend = __init__
+
+
+class _TensorUnpickler(pickle.Unpickler):
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        super().__init__(archive.open(name))
+        self._archive, self._root = archive, name.removesuffix("data.pkl")
+        self._storages: dict[str, bytes] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "torch" and name in STORAGE_TYPES:
+            return name
+        return {
+            ("collections", "OrderedDict"): OrderedDict,
+            ("torch._utils", "_rebuild_tensor_v2"): lambda *args: _view(*args[:4]),
+            ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
+        }.get((module, name), type("Inert", (_Inert,), {}))
+
+    def persistent_load(self, saved: Any) -> tuple[bytes, str]:
+        _, kind, key, *_ = saved
+        if key not in self._storages:
+            self._storages[key] = self._archive.read(f"{self._root}data/{key}")
+        return self._storages[key], kind
+
+
+def _view(
+    storage: tuple[bytes, str], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> np.ndarray:
+    """NumPy checks that the view lies inside the storage."""
+    content, dtype = storage[0], np.dtype(STORAGE_TYPES[storage[1]])
+    size = dtype.itemsize
+    return np.ndarray(shape, dtype, content, offset * size, [step * size for step in strides])

@@ -1,0 +1,129 @@
+"""Everything that a run needs, put together from its config."""
+
+import math
+import os
+from pathlib import Path
+
+import grain
+import jax
+import jax.numpy as jnp
+from clu import parameter_overview
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from vlmo_jax.checkpoints import runs
+from vlmo_jax.checkpoints.bundle import Bundle, read_description, weight_shapes, write_description
+from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.tasks import HEAD_OF_TASK, Evaluator, Result
+from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.model import Model
+from vlmo_jax.pipeline.augment import Augmentation
+from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
+from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.rows import RowMaker, Samples, describe_inputs, supports
+from vlmo_jax.training import settings, workdir
+from vlmo_jax.training.codebook import fit_codebook
+from vlmo_jax.training.logs import Window, say
+from vlmo_jax.training.optimizer import CODEBOOK, trainable
+from vlmo_jax.training.sharding import by_row, make_mesh, replicated
+from vlmo_jax.training.start import starting_point
+from vlmo_jax.training.step import State, make_init, make_step
+
+
+class Run:
+    def __init__(self, config: ConfigDict, folder: Path) -> None:
+        """Raises for a user's mistake before anything is compiled or written."""
+        self.config, self.folder, self.mesh = config, folder, make_mesh()
+        settings.check(config, self.mesh.size)
+        workdir.check_free(folder)
+        loss, mixture = settings.loss_config(config), parse_mixture(config.dataset)
+        datasets = [Dataset(name, config.data_dir) for name in mixture]
+        samples = [Samples(dataset["train"], tuple(dict(loss.weights))) for dataset in datasets]
+        sources = [Source(s, w or len(s)) for s, w in zip(samples, mixture.values(), strict=True)]
+        for term, _ in loss.weights:
+            if not any(term in each.terms for each in samples):
+                raise UserError(f"No dataset feeds loss.{term}: {describe_inputs(term)}.")
+
+        self.start = runs.saved_step(folder) or 0
+        experiment = workdir.describe(config, [len(each) for each in samples])
+        if self.start:
+            workdir.check_same(folder, experiment)
+            model, tokenizer = read_description(folder)
+            bundle = Bundle(model, {}, tokenizer)
+        else:
+            bundle, report = starting_point(config, [each.split for each in samples])
+            if report.loaded:
+                say(f"Starting from {config.init_from} {config.init_text_from}\n{report}")
+        self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
+
+        epoch, paths = sum(map(len, samples)), weight_shapes(bundle.config)
+        self.optimizer = settings.optimizer_config(config, epoch, paths)
+        self.model = Model(bundle.config, choose_compute(config.dtype))
+        self.step = make_step(self.model, loss, self.optimizer, self.mesh)
+        augmentation = Augmentation(**config.augmentation) if config.augment else None
+        make_row = RowMaker(bundle.config, self.tokenizer, augmentation)
+        self._batches = batches(sources, make_row, config.batch_size, config.seed)
+        self.validation = _validation(datasets, bundle.config.heads) if config.eval_every else None
+
+        workdir.record(folder, experiment)
+        if not self.start:
+            write_description(folder, bundle.config, self.tokenizer)
+
+    def first_state(self) -> tuple[State, Window]:
+        """The latest checkpoint's, or a new one."""
+        init, seed = make_init(self.model, self.optimizer, self.mesh), self.config.seed
+        if self.start:
+            everywhere = replicated(self.mesh)
+            target = jax.tree.map(
+                lambda a: a.update(sharding=everywhere), jax.eval_shape(init, seed, {})
+            )
+            trees = {"params": target.params, "optimizer": target.optimizer}
+            window, trees = runs.restore(self.folder, runs.LATEST, self.start, **trees)
+            return State(jax.device_put(jnp.int32(self.start), everywhere), **trees), window
+
+        imported, self._imported = self._imported, {}
+        model = self.model.config
+        if "mim" in model.heads and CODEBOOK not in imported:
+            size = model.codebook_size
+            imported[CODEBOOK] = fit_codebook(self._batches, model.vision_side, size, seed)
+        return init(seed, imported), {}
+
+    def overview(self, state: State) -> str:
+        """One line on the run. The table of parameters goes to a file."""
+        table = parameter_overview.get_parameter_overview(state.params, include_stats=False)
+        (self.folder / "parameters.txt").write_text(table + "\n", encoding="utf-8")
+        params = flatten_dict(state.params, sep="/")
+        total, learned = (
+            sum(math.prod(leaf.shape) for leaf in tree.values())
+            for tree in (params, trainable(params, self.optimizer))
+        )
+        return (
+            f"{total:,} parameters ({learned:,} trainable), steps {self.start + 1} to "
+            f"{self.optimizer.steps} of {self.config.batch_size} samples, on {self.mesh.size} x "
+            f"{jax.devices()[0].device_kind} in {self.model.compute.dtype}"
+        )
+
+    def batches(self) -> grain.DatasetIterator:
+        """The remaining steps' batches, moved to the devices ahead of their use."""
+        workers = self.config.workers
+        if workers is None:  # on a CPU the step itself needs the cores
+            workers = 0 if jax.default_backend() == "cpu" else min((os.cpu_count() or 1) - 1, 32)
+        remaining = stream(self._batches[self.start : self.optimizer.steps], workers)
+        return iter(grain.experimental.device_put(remaining, by_row(self.mesh)))
+
+    def validate(self, state: State) -> Result:
+        assert self.validation
+        return Evaluator(Runner(self.model, state.params, self.tokenizer), *self.validation)()
+
+
+def _validation(datasets: list[Dataset], heads: tuple[str, ...]) -> tuple[Split, str] | None:
+    """The first val split that suits the model's task. A test split is never used here."""
+    tasks = [task for task, head in HEAD_OF_TASK.items() if head in heads]
+    for task in tasks:
+        for split in (dataset["val"] for dataset in datasets if "val" in dataset):
+            if supports(split, HEAD_OF_TASK[task]):
+                return split, task
+    if tasks:
+        say("No val split, so no evaluation while training. `vlmo prepare --holdout` makes one.")
+    return None
