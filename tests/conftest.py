@@ -1,0 +1,43 @@
+import os
+import tempfile
+
+import pytest
+
+# Compiling takes far longer than running at these sizes. Child processes inherit both settings.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """Small cuts of the rendered datasets: `toy`, `toy_pairs`, `toy_text` and `toy_images`."""
+    from tests.helpers import build_toys
+
+    return build_toys(tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, data_dir):
+    """The workdir of a few steps with ITC, ITM and MLM."""
+    import vlmo_jax
+    from tests.helpers import toy_config
+
+    workdir = tmp_path_factory.mktemp("trained")
+    vlmo_jax.train(toy_config(data_dir), workdir)
+    return workdir
+
+
+@pytest.fixture
+def vlmo(capsys):
+    """Runs the command, and gives its exit code and all that it printed."""
+    from vlmo_jax.commands import main
+
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return code, captured.out + captured.err
+
+    return run

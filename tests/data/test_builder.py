@@ -1,0 +1,97 @@
+import json
+from functools import partial
+
+import pytest
+import tensorflow_datasets as tfds
+
+from tests.helpers import encoded, noise_picture
+from vlmo_jax import UserError
+from vlmo_jax.data import build, writer
+from vlmo_jax.data.example import Example
+from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.pipeline.pictures import open_picture
+
+PICTURE = encoded(noise_picture())
+
+
+def example(id, split="train", content=PICTURE, **fields):
+    return Example(str(id), split, [partial(bytes, content)], [f"caption {id}"], **fields)
+
+
+def files(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_plain_tfds_opens_it_across_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 4 * len(PICTURE))
+    folder, _ = build(lambda: map(example, range(10)), "mine", str(tmp_path))
+    source = tfds.data_source("mine", split="train", data_dir=tmp_path)
+    assert len(list(folder.glob("*array_record*"))) > 2
+    assert [(row["id"], row["frames"]) for row in source] == [
+        (b"%d" % n, [PICTURE]) for n in range(10)
+    ]
+    assert set(source[0]) == {
+        "id",
+        "frames",
+        "captions",
+        "scene_text",
+        "objects",
+        "questions",
+        "label",
+    }
+
+
+def test_holdout_is_exact_by_picture_and_blind_to_order(tmp_path):
+    examples = [example(n, group=f"pair {n // 2}") for n in range(100)]
+    results = []
+    for name, order in {"a": examples, "b": examples[::-1]}.items():
+        build(order.copy, name, str(tmp_path), {"val": 0.1, "test": 0.2})
+        dataset = Dataset(name, str(tmp_path))
+        results.append({s: {int(r.id) for r in dataset[s]} for s in ("train", "val", "test")})
+    assert results[0] == results[1]
+    assert [len(ids) for ids in results[0].values()] == [70, 10, 20]
+    assert all(id ^ 1 in ids for ids in results[0].values() for id in ids)
+
+
+def test_max_side_shrinks_and_is_recorded(tmp_path):
+    build(lambda: [example(0)], "a", str(tmp_path), max_side=12)
+    dataset = Dataset("a", str(tmp_path))
+    assert open_picture(dataset["train"][0].frames[0]).size == (12, 8)
+    assert dataset.manifest["max_side"] == 12
+
+
+def test_training_skips_broken_pictures_and_evaluation_does_not(tmp_path):
+    good = [example(0), example(1, "test")]
+    folder, sizes = build(lambda: [*good, example(2, content=b"")], "a", str(tmp_path))
+    assert sizes["train"]["skipped"] == 1
+    assert json.loads((folder / "skipped.jsonl").read_text())["id"] == "2"
+
+    broken = [*good, example(3, "test", PICTURE[:99])]
+    with pytest.raises(UserError, match="--skip_broken"):
+        build(broken.copy, "b", str(tmp_path))
+    build(broken.copy, "b", str(tmp_path), skip_broken=True)
+    assert Dataset("b", str(tmp_path))["test"].skipped == 1
+
+
+@pytest.mark.parametrize("name", ["old", "new"])
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, RuntimeError])
+def test_a_failure_leaves_nothing_and_harms_nothing(name, failure, tmp_path):
+    def fail():
+        raise failure
+
+    build(lambda: [example(0)], "old", str(tmp_path))
+    before, examples = files(tmp_path), [*map(example, range(600)), Example("x", "train", [fail])]
+    with pytest.raises(failure):
+        build(examples.copy, name, str(tmp_path), overwrite=True)
+    assert files(tmp_path) == before
+
+
+def test_replacing_needs_a_flag_and_spares_other_peoples_datasets(tmp_path):
+    build(lambda: [example(0)], "a", str(tmp_path))
+    with pytest.raises(UserError, match="--overwrite"):
+        build(lambda: [example(1)], "a", str(tmp_path))
+    build(lambda: [example(1)], "a", str(tmp_path), overwrite=True)
+    assert [record.id for record in Dataset("a", str(tmp_path))["train"]] == ["1"]
+    (tmp_path / "theirs/1.0.0").mkdir(parents=True)
+    with pytest.raises(UserError, match="not made by vlmo"):
+        build(lambda: [example(1)], "theirs", str(tmp_path), overwrite=True)

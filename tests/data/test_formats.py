@@ -1,0 +1,143 @@
+import io
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture
+from vlmo_jax.data import RENDERED
+from vlmo_jax.data.shapes import COLOURS, PLACES
+from vlmo_jax.pipeline.pictures import open_picture
+
+FORMATS = REAL_DATA / "formats"
+
+
+def test_karpathy_folds_restval_into_train(prepare, put, tmp_path):
+    images = [
+        {
+            "filepath": "val2014",
+            "filename": f"{split}.jpg",
+            "split": split,
+            "sentences": [{"raw": split}],
+        }
+        for split in ("train", "restval", "val", "test")
+    ]
+    put(*(f"val2014/{image['filename']}" for image in images))
+    (tmp_path / "karpathy").mkdir()
+    (tmp_path / "karpathy/dataset_coco.json").write_text(json.dumps({"images": images}))
+    found = {
+        name: [r.captions[0] for r in rs] for name, rs in prepare("karpathy", tmp_path).items()
+    }
+    assert found == {"train": ["train", "restval"], "val": ["val"], "test": ["test"]}
+
+
+@pytest.mark.parametrize("format", ["karpathy", "coco", "visual_genome", "nlvr2"])
+@pytest.mark.parametrize("content", ['{"other": 1}', '{"images": [', "[1]"])
+def test_a_file_of_another_format_is_named(format, content, prepare, tmp_path):
+    (tmp_path / "x.json").write_text(content)
+    assert "x.json is not" in prepare(format, tmp_path / "x.json")
+
+
+@needs_real_data
+@pytest.mark.parametrize("name", ["coco", "flickr30k", "flickr8k"])
+def test_real_karpathy(name, prepare, put, tmp_path):
+    path = FORMATS / f"karpathy/dataset_{name}.json"
+    images = json.loads(path.read_text())["images"]
+    put(*(f"{image.get('filepath', '.')}/{image['filename']}" for image in images))
+    splits = prepare("karpathy", path, f"--media={tmp_path}")
+    assert {r.id: len(r.captions) for rs in splits.values() for r in rs} == {
+        image["filename"]: 5 for image in images
+    }
+
+
+@needs_real_data
+def test_real_coco(prepare, put, tmp_path):
+    shutil.copytree(FORMATS / "coco", tmp_path / "annotations")
+    content = json.loads((FORMATS / "coco/captions_val2017.json").read_text())
+    put(*(f"val2017/{image['file_name']}" for image in content["images"]))
+    pairs = {(r.id, c) for r in prepare("coco", tmp_path)["val"] for c in r.captions}
+    assert pairs == {(str(a["image_id"]), a["caption"].strip()) for a in content["annotations"]}
+
+
+@needs_real_data
+def test_real_visual_genome(prepare, put, tmp_path):
+    put("images/VG_100K_2/1.jpg")
+    (record,) = prepare("visual_genome", FORMATS / "visual_genome", f"--media={tmp_path}")["train"]
+    assert (record.id, len(record.captions), len(record.frames)) == ("1", 3, 1)
+
+
+@needs_real_data
+def test_real_vqav2(prepare):
+    records = prepare("vqav2", REAL_DATA / "vqa/vqav2")["train"]
+    questions = [question for record in records for question in record.questions]
+    assert (len(records), len(questions)) == (73, 112)
+    assert all(len(q.answers) == 10 and q.answer in q.answers for q in questions)
+
+
+def test_vqav2_test_sets_have_no_answers(prepare, put, tmp_path):
+    put("test2015/COCO_test2015_000000000042.jpg")
+    questions = {"questions": [{"image_id": 42, "question_id": 42000, "question": "What?"}]}
+    (tmp_path / "v2_OpenEnded_mscoco_test-dev2015_questions.json").write_text(json.dumps(questions))
+    assert prepare("vqav2", tmp_path)["test_dev"][0].questions == (("42000", "What?", "", ()),)
+
+
+@needs_real_data
+def test_real_nlvr2(prepare, put, tmp_path):
+    rows = [json.loads(line) for line in (FORMATS / "nlvr2/dev.json").read_text().splitlines()]
+    names = [[f"dev/{row['identifier'][:-2]}-img{n}.png" for n in (0, 1)] for row in rows]
+    put(*(name for pair in names for name in pair))
+    records = prepare("nlvr2", FORMATS / "nlvr2", f"--media={tmp_path}")["val"]
+    for record, row, pair in zip(records, rows, names, strict=True):
+        assert (record.captions, record.label) == ((row["sentence"],), row["label"] == "True")
+        assert list(record.frames) == [(tmp_path / name).read_bytes() for name in pair]
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            (info := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+
+
+def test_webdataset(prepare, tmp_path):
+    pictures = [encoded(noise_picture(seed), "JPEG") for seed in range(2)]
+    for shard, picture in enumerate(pictures):
+        members = {"0.jpg": picture, "0.json": b"{}", "0.txt": f"café {shard}".encode()}
+        write_tar(tmp_path / f"0000{shard}.tar", members)
+    (tmp_path / "00000_stats.json").write_text("{}")
+    found = [(r.id, r.frames, r.captions) for r in prepare("webdataset", tmp_path)["train"]]
+    assert found == [(f"0000{n}/0", (pictures[n],), (f"café {n}",)) for n in range(2)]
+
+
+@pytest.mark.parametrize("length", [0, 700, 1024, 1100, 2048])
+def test_a_cut_tar_is_refused(length, prepare, tmp_path):
+    write_tar(path := tmp_path / "a.tar", {"0.jpg": b"x" * 500, "0.txt": b"a", "1.jpg": b"x"})
+    path.write_bytes(path.read_bytes()[:length])
+    assert "a.tar is not a whole" in prepare("webdataset", path)
+
+
+def test_an_image_folder_and_plain_text(prepare, put, tmp_path):
+    put("p/a.JPG", "p/deep/b.png", "p/._a.jpg")
+    (tmp_path / "p/notes.txt").write_text("one line\n\n  another \n")
+    found = [(r.id, len(r.frames), r.captions) for r in prepare("images", tmp_path / "p")["train"]]
+    assert found == [("a.JPG", 1, ()), ("deep/b.png", 1, ())]
+    texts = prepare("text", tmp_path / "p", "--overwrite")["train"]
+    assert [(r.frames, r.captions) for r in texts] == [((), ("one line",)), ((), ("another",))]
+
+
+@pytest.mark.parametrize("name", ["scenes", "scenes_hard"])
+def test_scenes_are_seeded_and_no_scene_is_in_two_splits(name):
+    examples = list(RENDERED[name](0))
+    assert len({frozenset(e.captions[0].split(" and ")) for e in examples}) == len(examples) == 6000
+    again, other = next(RENDERED[name](0)), next(RENDERED[name](1))
+    assert examples[0].pictures[0]() == again.pictures[0]() != other.pictures[0]()
+
+
+def test_a_scene_shows_what_its_caption_says():
+    for example, _ in zip(RENDERED["scenes"](0), range(30), strict=False):
+        picture = open_picture(example.pictures[0]())
+        for phrase in example.captions[0].split(" and "):
+            _, colour, form, _, place = phrase.split(" ", 4)
+            assert picture.getpixel([int(64 * c) for c in PLACES[place]]) == COLOURS[colour]
+            assert (f"what shape is at {place}?", form) in [q[1:3] for q in example.questions]

@@ -1,0 +1,95 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from tests.helpers import REAL_DATA, needs_real_data
+from vlmo_jax.pipeline.record import Question
+
+ROWS = [
+    {"file": "in/a.jpg", "caption": 'say "hi", 犬', "split": "train"},
+    {"file": "007.png", "caption": "NA", "split": "val"},
+    {"file": "in/a.jpg", "caption": "007", "split": "train"},
+]
+EXPECTED = {"train": [("in/a.jpg", ('say "hi", 犬', "007"))], "val": [("007.png", ("NA",))]}
+CLEAN = 'file,caption,split\nin/a.jpg,"say ""hi"", 犬",train\n007.png,NA,val\nin/a.jpg,007,train\n'
+FORMS = {
+    "clean.csv": CLEAN,
+    "excel.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "titled.csv": "My photos, 2024\n\n" + CLEAN.replace("007.png", ",,\n\n007.png"),
+    "cased.CSV": CLEAN.replace("file,caption", " File , CAPTION").replace(",val", ",Validation"),
+    "windows.csv": CLEAN.replace("in/", "in\\"),
+    "semicolons.csv": 'n;split;caption;file\n1;;"say ""hi"", 犬";in/a.jpg\n2;val;NA;007.png\n3;;007;./in/a.jpg',
+    "raw.tsv": 'file\tcaption\tsplit\nin/a.jpg\tsay "hi", 犬\n007.png\tNA\tval\nin/a.jpg\t007\t\n',
+    "rows.jsonl": "\n\n".join(map(json.dumps, ROWS)),
+}
+
+
+@pytest.fixture(autouse=True)
+def pictures(put):
+    put("in/a.jpg", "007.png")
+
+
+def captions(splits):
+    return {name: [(r.id, r.captions) for r in records] for name, records in splits.items()}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_table_as_people_save_it(name, prepare, tmp_path):
+    (tmp_path / name).write_bytes(FORMS[name].encode())
+    splits = prepare("table", tmp_path / name)
+    assert captions(splits) == EXPECTED
+    assert splits["val"][0].frames == ((tmp_path / "007.png").read_bytes(),)
+
+
+def test_parquet_with_other_column_names(prepare, tmp_path):
+    table = pa.Table.from_pylist(ROWS).rename_columns(["Image Path", "alt", "fold"])
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    flags = "--file_column=image path", "--caption_column=alt", "--split_column=fold"
+    assert captions(prepare("table", tmp_path / "t.parquet", *flags)) == EXPECTED
+
+
+def test_lone_quotes_in_a_tsv_are_characters(prepare, tmp_path):
+    (tmp_path / "t.tsv").write_text('file\tcaption\n007.png\t"a\n007.png\tb\n007.png\t12"\n')
+    assert prepare("table", tmp_path / "t.tsv")["train"][0].captions == ('"a', "b", '12"')
+
+
+def test_a_caption_may_span_lines(prepare, tmp_path):
+    (tmp_path / "t.csv").write_text('file,caption\n007.png,"a\nb"\n')
+    assert prepare("table", tmp_path / "t.csv")["train"][0].captions == ("a\nb",)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"path,caption\n007.png,a", ["no column 'file'", "'path'", "--file_column"]),
+        (b"file,caption\n007.png,a, b", ["row 2", "3 cells", "quotes"]),
+        (b'file,caption\n007.png,a\n007.png,"b\n', ["row 3", "quotes"]),
+        (b"file,caption\n007.png,caf\xe9", ["not UTF-8"]),
+        (b"file,caption\n007.png,a\nb.png,b", ["b.png", "row 3", "--media"]),
+        (b"file,caption\n,a", ["row 2", "one file"]),
+        (b"file,caption,caption\n007.png,a,b", ["two columns"]),
+        (b"file,caption,split\n007.png,a,../up", ["'../up' cannot name a split"]),
+        (b"file,caption\n", ["no examples"]),
+        (b"", ["no column"]),
+    ],
+)
+def test_a_bad_table_gets_its_cause(content, words, prepare, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content)
+    message = prepare("table", tmp_path / "t.csv")
+    assert all(word in message for word in words), message
+
+
+def test_questions_with_several_answers(prepare, tmp_path):
+    row = {"file": "007", "question": "how many?", "answer": [2, "3", "3"]}
+    (tmp_path / "q.jsonl").write_text(json.dumps(row))
+    (record,) = prepare("questions", tmp_path / "q.jsonl", "--split=test")["test"]
+    assert record.questions == (Question("q.jsonl, row 1", "how many?", "3", ("2", "3", "3")),)
+
+
+@needs_real_data
+def test_daquar(prepare):
+    splits = prepare("questions", REAL_DATA / "vqa/daquar")
+    sizes = {name: (len(rs), sum(len(r.questions) for r in rs)) for name, rs in splits.items()}
+    assert sizes == {"train": (200, 1803), "test": (80, 693)}

@@ -1,0 +1,112 @@
+import io
+import json
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import unflatten_dict
+from PIL import Image
+
+import vlmo_jax
+from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.data import RENDERED, build
+from vlmo_jax.models.sizes import Size, vlmo
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+REAL_DATA = ROOT.parent / "shared" / "data"
+needs_real_data = pytest.mark.skipif(
+    not REAL_DATA.exists(), reason="the real samples in ../shared/data are absent"
+)
+MICRO = Size(width=16, layers=2, heads=2, vl_layers=1, patch_size=8)
+
+
+def micro_model(**options):
+    return vlmo(MICRO, image_size=16, vocab_size=30, text_length=7, **options)
+
+
+def random_weights(config, seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = weight_shapes(config)
+    return {
+        path: np.asarray(rng.normal(0, 0.3, shape), np.float32) for path, shape in shapes.items()
+    }
+
+
+def random_params(config, seed=0):
+    return unflatten_dict(random_weights(config, seed), sep="/")
+
+
+def random_batch(config, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    side, text = config.vision.image_size, config.text
+    tokens = rng.integers(text.vocab_size, size=(rows, text.length), dtype=np.int32)
+    return {
+        "frames": rng.integers(256, size=(rows, 1, side, side, 3), dtype=np.uint8),
+        "tokens": tokens,
+        "lengths": rng.integers(3, text.length + 1, size=rows, dtype=np.int32),
+        "picture_id": np.arange(rows),
+        "text_id": np.arange(rows),
+        "masked_tokens": tokens[::-1].copy(),
+        "masked_positions": np.tile([1, 2], (rows, 1)),
+        "masked_labels": np.where(rng.random((rows, 2)) < 0.6, tokens[:, 1:3], -1),
+    }
+
+
+def run(model, params, method, *inputs):
+    return jax.jit(lambda p, *x: model.apply({"params": p}, *x, method=method))(params, *inputs)
+
+
+def encoded(image, format="PNG", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def noise_picture(seed=0, size=(24, 16)):
+    return Image.fromarray(
+        np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype="u1")
+    )
+
+
+def build_toys(folder):
+    def cut(name):
+        splits = groupby(RENDERED[name](0), lambda example: example.split)
+        return [example for _, examples in splits for example in islice(examples, 24)]
+
+    scenes = cut("scenes")
+    for name, examples in {
+        "toy": scenes,
+        "toy_pairs": cut("scenes_pairs"),
+        "toy_text": [replace(each, pictures=(), questions=()) for each in scenes],
+        "toy_images": [replace(each, captions=(), questions=()) for each in scenes],
+    }.items():
+        build(examples.copy, name, str(folder))
+    return str(folder)
+
+
+TOY_MODEL = {"width": 16, "layers": 2, "heads": 2, "vl_layers": 1}
+
+
+def shrink(config, data_dir):
+    config.update(data_dir=data_dir, image_size=16, steps=6, batch_size=8, log_every=2)
+    config.update(eval_every=0, checkpoint_every=3)
+    config.model.update(TOY_MODEL)
+    return config
+
+
+def toy_config(data_dir):
+    """Every source of randomness is on."""
+    config = shrink(vlmo_jax.base_config("tiny"), data_dir)
+    config.update(dataset="toy", tokenizer="learn", learning_rate=1e-2, eval_every=6)
+    config.model.update(relative_bias=True, layer_scale=0.1, drop_path=0.1, text_length=16)
+    config.loss.update(itc=1.0, itm=1.0, mlm=0.25)
+    return config
+
+
+def logged(workdir):
+    """The lines of metrics.jsonl, without their timing."""
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [{k: v for k, v in line.items() if k != "samples_per_second"} for line in lines]

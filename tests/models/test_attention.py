@@ -1,0 +1,75 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from tests.helpers import MICRO, random_batch, random_params, run
+from vlmo_jax.models.attention import attend, choose_compute, cudnn_works
+from vlmo_jax.models.layers import Compute
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.sizes import vlmo
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_against_numpy(causal):
+    rng = np.random.default_rng(0)
+    q, k, v = rng.normal(size=(3, 2, 5, 3, 4)).astype("f")
+    bias, lengths = rng.normal(size=(3, 5, 5)).astype("f"), np.array([5, 2])
+    ours = np.asarray(attend(q, k, v, bias, lengths, causal))
+    for row, query, head in np.ndindex(2, 5, 3):
+        seen = min(lengths[row], query + 1) if causal else lengths[row]
+        scores = k[row, :seen, head] @ q[row, query, head] / 2 + bias[head, query, :seen]
+        np.testing.assert_allclose(
+            ours[row, query, head], softmax(scores) @ v[row, :seen, head], atol=1e-5
+        )
+
+
+def odd_model():
+    """5 tokens in an image, and 13 when fused."""
+    config = vlmo(MICRO, image_size=16, vocab_size=30, text_length=8)
+    batch = random_batch(config, 4)
+    return config, random_params(config), (batch["frames"], batch["tokens"], batch["lengths"])
+
+
+def passes(model, frames, tokens, lengths):
+    return model.fuse(frames, tokens, lengths), model.encode_visual(frames, vl=True)
+
+
+def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch):
+    original, calls = jax.nn.dot_product_attention, []
+
+    def stand_in(q, k, v, bias, implementation, **options):
+        calls.append((implementation, q.shape[1] % 2, bias.shape[0], "mask" in options))
+        return original(q, k, v, bias, **options)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    config, params, inputs = odd_model()
+    padded, plain = (
+        run(Model(config, Compute(cudnn=c)), params, passes, *inputs) for c in (True, False)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), padded, plain)
+    assert set(calls) == {("cudnn", 0, 1, False)}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without cuDNN")
+def test_a_failed_probe_falls_back_with_a_warning():
+    with pytest.warns(UserWarning, match="Using XLA's attention"):
+        assert not cudnn_works()
+    assert choose_compute() == Compute("float32", cudnn=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_cudnn_in_bfloat16_matches_float32_in_values_and_gradients():
+    config, params, inputs = odd_model()
+    assert choose_compute() == Compute("bfloat16", cudnn=True)
+
+    def measure(compute):
+        def energy(params):
+            outputs = Model(config, compute).apply({"params": params}, *inputs, method=passes)
+            return sum(jax.numpy.sin(leaf).sum() for leaf in jax.tree.leaves(outputs))
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(energy))(params))
+
+    for fast, exact in zip(measure(choose_compute()), measure(Compute()), strict=True):
+        assert np.abs(fast - exact).max() <= 0.1 * np.abs(exact).max() + 1e-3

@@ -1,0 +1,72 @@
+import math
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.helpers import micro_model, random_batch, random_params, run
+from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.models.layers import Compute, dropout_scale
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.sizes import SIZES, vlmo
+
+CONFIG = micro_model(drop_path=0.5)
+PARAMS, BATCH = random_params(CONFIG), random_batch(CONFIG, 4)
+PAIR = BATCH["frames"], BATCH["tokens"], BATCH["lengths"]
+
+
+@pytest.mark.parametrize(
+    ("size", "released"),
+    [("base", 202_445_470), ("base_plus", 184_980_734), ("large", 599_127_102)],
+)
+def test_parameter_counts_are_the_releases_less_its_unused_tensors(size, released):
+    width = SIZES[size].width
+    second_segment, text_positions = width, 40 * width * SIZES[size].relative_bias
+    ours = sum(map(math.prod, weight_shapes(vlmo(SIZES[size])).values()))
+    assert ours == released - second_segment - text_positions
+
+
+def test_padding_changes_nothing():
+    frames, tokens, lengths = PAIR
+    other = np.where(np.arange(tokens.shape[1]) < lengths[:, None], tokens, 11)
+    assert (other != tokens).any()
+    for method in ("itm", lambda model, _, *text: model.encode_text(*text)["itc"]):
+        outputs = [run(Model(CONFIG), PARAMS, method, frames, t, lengths) for t in (tokens, other)]
+        np.testing.assert_array_equal(*outputs)
+
+
+def test_a_rows_noise_depends_only_on_its_key():
+    keys = jax.random.split(jax.random.key(0), 4)
+    whole = run(Model(CONFIG), PARAMS, "itm", *PAIR, keys)
+    part = run(Model(CONFIG), PARAMS, "itm", *(array[2:] for array in PAIR), keys[2:])
+    np.testing.assert_allclose(whole[2:], part, atol=1e-6)
+    assert np.abs(whole - run(Model(CONFIG), PARAMS, "itm", *PAIR)).max() > 1e-3
+
+
+def test_stochastic_depth_drops_at_its_rate_and_keeps_the_mean():
+    keys, rates = jax.random.split(jax.random.key(0), 20_000), jnp.array([[0.0], [0.1], [0.4]])
+    scale = dropout_scale(keys, rates, (3, 2))
+    np.testing.assert_allclose((scale == 0).mean(axis=0), np.tile(rates, 2), atol=0.01)
+    np.testing.assert_allclose(scale.mean(axis=0), 1, atol=0.02)
+
+
+def test_without_experts_there_is_one_feed_forward():
+    stack = replace(CONFIG.vision.stack, experts=False, vl_layers=0)
+    config = replace(CONFIG, vision=replace(CONFIG.vision, stack=stack), heads=("itc", "itm"))
+    assert {path.split("/")[2] for path in weight_shapes(config) if "/up/" in path} == {"vision"}
+
+
+def test_a_clip_is_the_mean_of_its_frames():
+    singles = run(Model(CONFIG), PARAMS, "encode_visual", BATCH["frames"])["itc"]
+    clip = run(Model(CONFIG), PARAMS, "encode_visual", BATCH["frames"].swapaxes(0, 1))["itc"]
+    mean = singles.mean(axis=0)
+    np.testing.assert_allclose(clip[0], mean / np.linalg.norm(mean), atol=1e-6)
+
+
+def test_bfloat16_stays_near_float32_and_gives_float32():
+    exact = run(Model(CONFIG), PARAMS, "fuse", *PAIR)
+    rough = run(Model(CONFIG, Compute("bfloat16")), PARAMS, "fuse", *PAIR)
+    assert rough.dtype == np.float32
+    assert 0 < np.abs(rough - exact).max() < 0.05

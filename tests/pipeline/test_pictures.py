@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.helpers import REAL_DATA, encoded, micro_model, needs_real_data, noise_picture
+from vlmo_jax import UserError
+from vlmo_jax.pipeline.augment import OPERATIONS, Augmentation, augment, random_crop
+from vlmo_jax.pipeline.pictures import fit, open_picture
+from vlmo_jax.pipeline.video import sample_frames
+
+VISION = micro_model().vision
+
+
+def test_a_rotated_photo_is_upright():
+    upright, exif = noise_picture(), Image.Exif()
+    exif[0x0112] = 6
+    stored = encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    np.testing.assert_array_equal(open_picture(stored), upright)
+
+
+@pytest.mark.parametrize(
+    ("image", "format", "colour"),
+    [
+        (Image.new("L", (4, 4), 90), "PNG", (90, 90, 90)),
+        (Image.new("I;16", (4, 4), 90 * 257), "PNG", (90, 90, 90)),
+        (Image.new("RGBA", (4, 4), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
+        (Image.new("RGB", (4, 4), (255, 0, 0)).convert("P"), "GIF", (255, 0, 0)),
+        (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), "TIFF", (255, 0, 0)),
+    ],
+)
+def test_other_modes(image, format, colour):
+    assert open_picture(encoded(image, format)).getpixel((1, 1)) == colour
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>404", encoded(noise_picture(), "JPEG")[:-200]])
+def test_a_broken_picture_is_named(content, tmp_path):
+    (tmp_path / "x.jpg").write_bytes(content)
+    with pytest.raises(UserError, match=r"x\.jpg"):
+        open_picture(tmp_path / "x.jpg")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 9000), (500, 3)])
+def test_any_shape_fits(size):
+    picture, rng = Image.new("RGB", size, (9, 8, 7)), np.random.default_rng(0)
+    plain = Augmentation(randaugment=False)
+    cropping = replace(VISION, crop=0.875)
+    for pixels in (
+        fit(picture, VISION),
+        fit(picture, cropping),
+        augment(picture, VISION, plain, rng),
+    ):
+        np.testing.assert_array_equal(pixels, np.full((16, 16, 3), (9, 8, 7)))
+
+
+def test_crops_keep_to_their_area_and_aspect():
+    rng = np.random.default_rng(0)
+    left, top, right, bottom = np.array([random_crop(100, 90, 0.5, rng) for _ in range(500)]).T
+    area, aspect = (right - left) * (bottom - top) / 9000, (right - left) / (bottom - top)
+    assert left.min() >= 0 and top.min() >= 0 and right.max() <= 100 and bottom.max() <= 90
+    assert 0.5 <= area.min() < 0.52 and area.max() > 0.9
+    assert 0.749 < aspect.min() < 0.8 and 1.25 < aspect.max() < 1.334
+
+
+@pytest.mark.parametrize(("flip", "share"), [(True, 0.5), (False, 0)])
+def test_flips(flip, share):
+    ramp, rng = Image.linear_gradient("L").rotate(90).convert("RGB"), np.random.default_rng(0)
+    rows = [augment(ramp, VISION, Augmentation(0.5, flip, False), rng)[8, :, 0] for _ in range(200)]
+    assert np.mean([row[0] > row[-1] for row in rows]) == pytest.approx(share, abs=share / 5)
+
+
+def test_the_ten_operations_differ():
+    picture = noise_picture(size=(64, 64)).point(lambda value: 40 + value**2 // 400)
+    assert len({operation(picture, 1).tobytes() for operation in OPERATIONS}) == 10
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "mpeg4"), ("a.webm", "libvpx"), ("a.avi", "mpeg4")]
+)
+def test_frames_come_from_the_middles_of_equal_spans(name, codec, tmp_path):
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream(codec, rate=10, width=32, height=32)
+        for number in range(40):
+            frame = av.VideoFrame.from_image(Image.new("RGB", (32, 32), (6 * number,) * 3))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    shown = [np.mean(frame) / 6 for frame in sample_frames(tmp_path / name, 4)]
+    assert shown == pytest.approx([5, 15, 25, 35], abs=0.6)
+
+
+@needs_real_data
+def test_real_containers():
+    for path in (REAL_DATA / "formats/video/containers").iterdir():
+        assert len({frame.tobytes() for frame in sample_frames(path, 4)}) == 4
+
+
+def test_a_broken_video_is_named(tmp_path):
+    (tmp_path / "x.mp4").write_bytes(b"<html>")
+    with pytest.raises(UserError, match=r"x\.mp4"):
+        sample_frames(tmp_path / "x.mp4", 1)

@@ -1,0 +1,216 @@
+"""Each importer against transformers, on small models in which every weight is random."""
+
+import json
+
+import numpy as np
+import pytest
+from flax.traverse_util import unflatten_dict
+from safetensors.numpy import load_file, save_file
+
+import vlmo_jax
+from tests.helpers import noise_picture, run
+from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.models.model import Model
+from vlmo_jax.pipeline.pictures import fit
+from vlmo_jax.pretrained.resize import with_image_size
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+BODY = {
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "intermediate_size": 40,
+}
+VISION = BODY | {"image_size": 24, "patch_size": 8}
+TEXT = BODY | {"vocab_size": 50, "max_position_embeddings": 9}
+LENGTHS = np.array([9, 4, 6])
+MASK = np.arange(9) < LENGTHS[:, None]
+TOKENS = np.where(MASK, np.random.default_rng(0).integers(3, 49, size=(3, 9)), 1)
+TOKENS[np.arange(3), LENGTHS - 1] = 49
+
+
+def randomised(kind, folder, **settings):
+    kind = getattr(transformers, kind)
+    torch.manual_seed(0)
+    model = kind(kind.config_class(**settings)).eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
+        weight.normal_(1 if "norm" in name.lower() and weight.ndim == 1 else 0, 0.2)
+    model.save_pretrained(folder)
+    return model
+
+
+def ours(bundle, method, *inputs):
+    output = run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)
+    return output["itc"] if isinstance(output, dict) else output
+
+
+def pictures(bundle):
+    vision = bundle.config.vision
+    side = vision.image_size
+    images = np.random.default_rng(1).integers(256, size=(3, side, side, 3), dtype=np.uint8)
+    pixels = (images / 255 - vision.mean) / vision.std
+    return images[:, None], torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2)
+
+
+def close(actual, expected, unit=False):
+    expected = torch.nn.functional.normalize(expected) if unit else expected
+    np.testing.assert_allclose(actual, expected.numpy(), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ViTModel", {}),
+        ("ViTForImageClassification", {}),
+        ("Dinov2Model", {"mlp_ratio": 2}),
+        (
+            "BeitForMaskedImageModeling",
+            {"use_shared_relative_position_bias": True, "use_mask_token": True},
+        ),
+        ("BeitModel", {"use_absolute_position_embeddings": True, "use_mean_pooling": False}),
+        ("BeitForImageClassification", {"use_relative_position_bias": True}),
+    ],
+)
+def test_vision_models(kind, settings, tmp_path):
+    model = randomised(kind, tmp_path, **VISION | settings)
+    bundle = read_checkpoint(tmp_path)
+    frames, pixels = pictures(bundle)
+    output = model.base_model(pixels)
+    hidden = output.last_hidden_state
+    hidden = model.layernorm(hidden) if kind == "BeitForMaskedImageModeling" else hidden
+    close(ours(bundle, "visual_tokens", frames), hidden)
+    pooled = output.pooler_output if kind == "BeitForImageClassification" else hidden[:, 0]
+    close(ours(bundle, "encode_visual", frames), pooled, unit=True)
+
+
+@pytest.mark.parametrize("size", [16, 40])
+def test_dinov2_at_another_resolution(size, tmp_path):
+    model = randomised("Dinov2Model", tmp_path, **VISION)
+    bundle = with_image_size(read_checkpoint(tmp_path), size)
+    frames, pixels = pictures(bundle)
+    close(ours(bundle, "visual_tokens", frames), model(pixels).last_hidden_state)
+
+
+@pytest.mark.parametrize("kind", ["BertModel", "BertForPreTraining", "DistilBertForMaskedLM"])
+def test_text_models(kind, tmp_path):
+    settings = TEXT | ({"hidden_dim": 40} if "Distil" in kind else {})
+    model = randomised(kind, tmp_path, **settings).base_model
+    hidden = model(torch.tensor(TOKENS), attention_mask=torch.tensor(MASK)).last_hidden_state
+    bundle = read_checkpoint(tmp_path)
+    close(ours(bundle, "text_tokens", TOKENS, LENGTHS)[MASK], hidden[MASK])
+    close(ours(bundle, "encode_text", TOKENS, LENGTHS), hidden[:, 0], unit=True)
+
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    summed = (hidden * torch.tensor(MASK)[..., None]).sum(1)
+    close(ours(read_checkpoint(tmp_path), "encode_text", TOKENS, LENGTHS), summed, unit=True)
+
+
+@pytest.mark.parametrize("kind", ["CLIPModel", "SiglipModel"])
+def test_two_tower_models(kind, tmp_path):
+    text = TEXT | {"eos_token_id": 49, "bos_token_id": 2, "pad_token_id": 1}
+    model = randomised(kind, tmp_path, vision_config=VISION, text_config=text, projection_dim=12)
+    bundle = read_checkpoint(tmp_path)
+    frames, pixels = pictures(bundle)
+    output = model(input_ids=torch.tensor(TOKENS), pixel_values=pixels)
+    close(ours(bundle, "encode_visual", frames), output.image_embeds)
+    close(ours(bundle, "encode_text", TOKENS, LENGTHS), output.text_embeds)
+    close(bundle.weights["itc_log_scale"], model.logit_scale.squeeze())
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_beit_authors_layout(shared, tmp_path):
+    """The file is written here from a transformers model, with the authors' names."""
+    tables = {"use_shared_relative_position_bias": shared, "use_relative_position_bias": not shared}
+    settings = VISION | tables | {"use_mean_pooling": not shared, "layer_norm_eps": 1e-6}
+    model = randomised("BeitModel", tmp_path, **settings)
+    theirs, tensors = load_file(tmp_path / "model.safetensors"), {}
+    for key, tensor in theirs.items():
+        if key.endswith("query.weight"):
+            parts = [theirs[key.replace("query", part)] for part in ("query", "key", "value")]
+            key, tensor = key.replace("query", "qkv"), np.concatenate(parts)
+        elif key.endswith(("key.weight", "value.weight")):
+            continue
+        for old, new in [
+            ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
+            ("embeddings.", ""),
+            ("encoder.layer", "blocks"),
+            ("encoder.relative_position_bias", "rel_pos_bias"),
+            ("attention.attention.relative_position_bias", "attn"),
+            ("attention.attention", "attn"),
+            ("attention.output.dense", "attn.proj"),
+            ("query.bias", "q_bias"),
+            ("value.bias", "v_bias"),
+            ("intermediate.dense", "mlp.fc1"),
+            ("output.dense", "mlp.fc2"),
+            ("layernorm_before", "norm1"),
+            ("layernorm_after", "norm2"),
+            ("lambda", "gamma"),
+            ("pooler.layernorm", "fc_norm"),
+            ("layernorm", "norm"),
+        ]:
+            key = key.replace(old, new)
+        tensors[key] = torch.tensor(tensor)
+    torch.save({"model": tensors | {"head.bias": torch.zeros(3)}}, tmp_path / "beit.pth")
+
+    bundle = read_checkpoint(tmp_path / "beit.pth")
+    frames, pixels = pictures(bundle)
+    close(ours(bundle, "encode_visual", frames), model(pixels).pooler_output, unit=True)
+    assert bundle.unused == ("head.bias",)
+
+
+@pytest.mark.parametrize("size", [(61, 37), (40, 90), (24, 24)])
+@pytest.mark.parametrize(
+    ("kind", "processor", "options"),
+    [
+        ("ViTModel", "ViT", {"size": {"height": 24, "width": 24}}),
+        ("Dinov2Model", "Bit", {"size": {"shortest_edge": 28}, "crop_size": 24}),
+    ],
+)
+def test_preprocessing(kind, processor, options, size, tmp_path):
+    randomised(kind, tmp_path, **VISION)
+    processor = getattr(transformers, f"{processor}ImageProcessorPil")(**options)
+    processor.save_pretrained(tmp_path)
+    vision, picture = read_checkpoint(tmp_path).config.vision, noise_picture(size=size)
+    pixels = (fit(picture, vision) / 255 - vision.mean) / vision.std
+    close(pixels.transpose(2, 0, 1), processor(picture, return_tensors="pt").pixel_values[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors: tensors.pop("layernorm.bias"), "lacks the tensor layernorm.bias"),
+        (lambda tensors: tensors.pop("encoder.layer.1.output.dense.bias"), "down/bias is absent"),
+        (lambda tensors: tensors.update(registers=np.zeros(3)), "no place for, such as registers"),
+        (lambda tensors: tensors.update({"layernorm.bias": np.zeros(5)}), r"is \(5,\) and should"),
+    ],
+)
+def test_a_mismatch_is_an_error(change, message, tmp_path):
+    randomised("ViTModel", tmp_path, **VISION)
+    tensors = load_file(tmp_path / "model.safetensors")
+    change(tensors)
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(vlmo_jax.UserError, match=message):
+        vlmo_jax.load(tmp_path)
+
+
+def test_bfloat16_shards_and_pickles_load_alike(tmp_path):
+    model = randomised("ViTModel", tmp_path / "float32", **VISION).bfloat16()
+    model.save_pretrained(tmp_path / "shards", max_shard_size="8KB")
+    model.float().save_pretrained(tmp_path / "float32")
+    expected = read_checkpoint(tmp_path / "float32").weights
+    np.testing.assert_equal(read_checkpoint(tmp_path / "shards").weights, expected)
+
+    file = tmp_path / "float32" / "model.safetensors"
+    tensors = {key: torch.tensor(tensor).bfloat16() for key, tensor in load_file(file).items()}
+    torch.save(tensors, file.with_name("pytorch_model.bin"))
+    file.unlink()
+    np.testing.assert_equal(read_checkpoint(file.parent).weights, expected)
+
+
+def test_an_unknown_family_is_named(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    with pytest.raises(vlmo_jax.UserError, match=r"Unknown model_type 'gpt2'.*siglip"):
+        vlmo_jax.load(tmp_path)
