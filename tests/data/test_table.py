@@ -20,7 +20,8 @@ FORMS = {
     "titled.csv": "My photos, 2024\n\n" + CLEAN.replace("007.png", ",,\n\n007.png"),
     "cased.CSV": CLEAN.replace("file,caption", " File , CAPTION").replace(",val", ",Validation"),
     "windows.csv": CLEAN.replace("in/", "in\\"),
-    "semicolons.csv": 'n;split;caption;file\n1;;"say ""hi"", 犬";in/a.jpg\n2;val;NA;007.png\n3;;007;./in/a.jpg',
+    "semicolons.csv": 'n;split;caption;file\n1;;"say ""hi"", 犬";in/a.jpg\n'
+    "2;val;NA;007.png\n3;;007;./in/a.jpg",
     "raw.tsv": 'file\tcaption\tsplit\nin/a.jpg\tsay "hi", 犬\n007.png\tNA\tval\nin/a.jpg\t007\t\n',
     "rows.jsonl": "\n\n".join(map(json.dumps, ROWS)),
 }

@@ -6,13 +6,11 @@ from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from vlmo_jax.models.config import TextConfig, VisionConfig
-from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm, normal
 
 Images = UInt8[Array, "batch height width 3"]
 TokenIds = Int[Array, "batch length"]
 PatchMask = Bool[Array, "batch patches"]
-
-normal = nn.initializers.normal(0.02)
 
 
 def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patches pixels"]:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.attention import Attention
 from vlmo_jax.models.config import VisionConfig
-from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm
+from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm, normal
 from vlmo_jax.models.stack import Expert
 
 
@@ -24,7 +24,7 @@ class VisionPool(nn.Module):
         if self.config.pooling == "mean":
             return layer_norm(stack.norm_eps, "norm")(x[:, 1:].mean(axis=1))
         # SigLIP's: one learned query reads all tokens.
-        probe = self.param("probe", nn.initializers.normal(0.02), (stack.width,))
+        probe = self.param("probe", normal, (stack.width,))
         probes = repeat(probe, "d -> b 1 d", b=len(x))
         pooled = Attention(stack.heads, self.compute, name="attention")(probes, x)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]

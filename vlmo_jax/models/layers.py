@@ -1,5 +1,6 @@
 """What every module shares: how to compute, linear layers, norms and row-wise randomness."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,8 +31,13 @@ class Compute:
     cudnn: bool = False
 
 
+def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int = -1) -> Array:
+    """The release's deviation of 0.02, raised under a width of 400, where it stalls learning."""
+    return max(0.02, 8 / shape[axis]) * jax.random.normal(key, shape, dtype)
+
+
 def dense(features: int, compute: Compute, name: str | None = None, bias: bool = True) -> nn.Dense:
-    init = nn.initializers.normal(0.02)
+    init = partial(normal, axis=0)
     return nn.Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
 
 

@@ -1,0 +1,137 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vlmo_jax
+from tests.helpers import ROOT
+from vlmo_jax.commands.train import parse
+from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.training import settings
+
+
+def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
+    flags = "eval", f"--checkpoint={trained}", "--dataset=toy", f"--data_dir={data_dir}"
+    code, output = vlmo(*flags, f"--output={tmp_path}/s.json", f"--picture={tmp_path}/p.png")
+    assert code == 0 and "text to image" in output
+    assert Image.open(tmp_path / "p.png").size == (1000, 1000)
+
+    model, records = vlmo_jax.load(trained), list(Dataset("toy", data_dir)["test"])
+    texts = model.embed_texts(record.captions[0] for record in records)
+    similarity = texts @ model.embed_images(record.frames[0] for record in records).T
+    expected = {"texts": 24, "visuals": 24}
+    for way, matrix in {"t2v": similarity, "v2t": similarity.T}.items():
+        places = (matrix >= matrix.diagonal()[:, None]).sum(axis=1)
+        expected |= {f"{way}_r{k}": 100 * np.mean(places <= k) for k in (1, 5, 10)}
+        expected[f"{way}_medr"] = np.median(places)
+    assert json.loads((tmp_path / "s.json").read_text()) == expected
+
+    # Re-ranking the top 5 can change R@1 only.
+    assert "re-ranked" in vlmo(*flags, "--rerank=5", f"--output={tmp_path}/s.json")[1]
+    reranked = json.loads((tmp_path / "s.json").read_text())
+    assert all(reranked[key] == expected[key] for key in expected if key.endswith(("r5", "r10")))
+
+
+TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir={data} "
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train --config=demo", "--workdir is required"),
+        ("train --config=dem --workdir=x", "Did you mean 'demo'"),
+        ("train --config=nowhere/x.py --workdir=x", "Unknown config 'nowhere/x.py'"),
+        ("train --config=demo:big --workdir=x", "demo has no presets"),
+        ("train --config=vlmo_pretrain:huge --workdir=x", "Unknown preset 'huge'"),
+        (TRAIN + "--config.batchsize=4", "Did you mean 'batch_size'"),
+        (TRAIN + "--config.model.widht=4", "Did you mean 'model.width'"),
+        (TRAIN + "--config.steps=many", "config.steps=many"),
+        (TRAIN + "--config.log_every=0", "log_every must be at least 1"),
+        (TRAIN + "--config.dataset=nope", "No dataset 'nope'"),
+        (TRAIN + "--config.image_size=30", "Try 24"),
+        (TRAIN + "--config.model.heads=5", "multiple of model.heads"),
+        (TRAIN + "--config.loss.itc=0", "Set loss.itc above 0"),
+        (TRAIN + "--config.dataset=toy_text", "No dataset feeds loss.itc"),
+        (TRAIN + "--config.optimizer.freeze=('typo',)", "'typo' matches no parameter"),
+        (TRAIN + "--config.init_from={tmp}/absent.pt", "absent.pt' does not exist"),
+        ("eval --checkpoint={tmp} --dataset=toy --data_dir={data}", "has no config.json"),
+        ("eval --checkpoint=x --dataset=toy --split=tset --data_dir={data}", "Did you mean 'test'"),
+        ("eval --checkpoint=x --dataset=toy --ouput=x", "Did you mean 'output'"),
+        ("prepare tabel x --name=a", "Did you mean 'table'"),
+        ("prepare table {tmp}/absent.csv --name=a", "absent.csv does not exist"),
+        ("prepare scenes --name=My-Data --data_dir={tmp}", "cannot name a dataset"),
+        ("prepare scenes --holdout=val:10", "shares that sum to under 1"),
+        ("export --out=x", "Name the checkpoint"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(command, words, vlmo, data_dir, tmp_path):
+    code, message = vlmo(*(part.format(tmp=tmp_path, data=data_dir) for part in command.split()))
+    assert code == 1 and words in message, message
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_batch_that_the_devices_cannot_share():
+    config, _ = parse(["--config=demo", "--workdir=x", "--config.batch_size=30"])
+    with pytest.raises(vlmo_jax.UserError, match=r"between 8 devices.*batch_size=32"):
+        settings.check(config, devices=8)
+
+
+def test_overrides():
+    overrides = "--config.epochs=2 --config.model.width 32 --config.augment --config.loss.mlm=0"
+    config, _ = parse([*overrides.split(), "--workdir=x", "--config", f"{ROOT}/configs/demo.py"])
+    assert (config.steps, config.epochs, config.model.width) == (0, 2, 32)
+    assert config.augment and not config.loss.mlm
+
+
+PAPER = {  # pixels, batch, length, then rate and drop path for base, base-plus and large
+    "vlmo_stage2:{}": (None, 1024, 200_000, (2e-4, 2e-4, 2e-4), (0.1, 0.1, 0.1)),
+    "vlmo_pretrain:{}": (224, 1024, 200_000, (2e-4, 1e-4, 5e-5), (0.1, 0.1, 0.1)),
+    "vlmo_vqa:{}": (480, 128, 10, (3e-5, 3e-5, 1.5e-5), (0.15, 0.15, 0.15)),
+    "vlmo_nlvr2:{}": (384, 128, 10, (5e-5, 3e-5, 3e-5), (0.1, 0.2, 0.15)),
+    "vlmo_retrieval:{}": (384, 3072, 3000, (3e-5, 3e-5, 2e-5), (0.2, 0.2, 0.2)),
+    "vlmo_retrieval:{},flickr30k": (384, 3072, 1500, (3e-5, 3e-5, 2e-5), (0.15, 0.2, 0.2)),
+}
+
+
+@pytest.mark.parametrize("name", PAPER)
+def test_paper_configs_hold_the_releases_settings(name):
+    *common, rates, drop_paths = PAPER[name]
+    for size, *own in zip(["base", "base_plus", "large"], rates, drop_paths, strict=True):
+        config, _ = parse([f"--config={name.format(size)}", "--workdir=x"])
+        settings.check(config, devices=8)
+        assert [config.image_size, config.batch_size, config.steps or config.epochs] == common
+        assert [config.learning_rate, config.model.drop_path] == own
+
+
+def test_help_and_importing_need_no_jax():
+    script = """
+import contextlib, sys, vlmo_jax.commands
+for verb in ([], ["prepare"], ["train"], ["eval"], ["export"]):
+    with contextlib.suppress(SystemExit):
+        vlmo_jax.commands.main([*verb, "--help"])
+assert "jax" not in sys.modules
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.count("usage: vlmo") == 5
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [
+        ".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("vlmo_jax/**/__init__.py")
+    ]
+    assert set(listed) == {*found, "vlmo_jax.configs", "vlmo_jax.data"}
+
+
+def test_the_step_benchmark_runs():
+    flags = "--size=tiny", "--image_size=16", "--steps=1"
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "benchmarks/step.py", *flags], text=True
+    )
+    figures = [float(line.split()[-1]) for line in output.splitlines()[2:]]
+    assert len(figures) == 4 and figures[0] > 0
