@@ -47,14 +47,14 @@ def restore(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The notes, and the trees laid out as their `targets` say, whatever devices saved them."""
     items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
-    folder, options = workdir.absolute() / series, ocp.CheckpointManagerOptions(read_only=True)
+    folder = workdir.absolute() / series / str(step)
     try:
-        with ocp.CheckpointManager(folder, options=options) as manager:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
             request = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)
-            restored = dict(manager.restore(step, args=request))
+            restored = dict(reader.restore(folder, args=request))
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise UserError(
-            f"Cannot read {folder / str(step)}: {str(error)[:300]}\n"
+            f"Cannot read {folder}: {str(error)[:300]}\n"
             "If it is damaged, move it away to fall back on the checkpoint before it."
         ) from error
     return restored.pop("notes"), restored

@@ -36,8 +36,8 @@ def draw_hits(gallery: Gallery, split: Split, path: Path) -> None:
             cell.imshow(ImageOps.pad(picture, (THUMBNAIL, THUMBNAIL), color="white"))
             cell.set_title(f"{scores[hit]:.2f}", fontsize=9, color=GREEN if right[hit] else "grey")
             if right[hit]:
-                style = {"fill": False, "color": GREEN, "linewidth": 4, "clip_on": False}
-                cell.add_patch(Rectangle((0, 0), 1, 1, transform=cell.transAxes, **style))
+                frame = Rectangle((0, 0), 1, 1, fill=False, color=GREEN, linewidth=4, clip_on=False)
+                cell.add_patch(frame).set_transform(cell.transAxes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks shows as boxes
         figure.savefig(path, dpi=100)

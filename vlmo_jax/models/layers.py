@@ -1,9 +1,9 @@
 """What every module shares: how to compute, linear layers, norms and row-wise randomness."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -14,8 +14,9 @@ Params = dict[str, Any]
 Hidden = Float[Array, "batch tokens width"]
 # One key per row, so that a row's noise is the same however the batch is split. None: no noise.
 RowKeys = Key[Array, "batch"] | None
+MaybeKeys = TypeVar("MaybeKeys", Array, None, Array | None)
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     # Exact, and cheaper than jax.nn.gelu, which goes through erfc.
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
@@ -50,7 +51,7 @@ def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))
 
 
-def fold(keys: RowKeys, purpose: int) -> RowKeys:
+def fold(keys: MaybeKeys, purpose: int) -> MaybeKeys:
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, purpose)
 
 

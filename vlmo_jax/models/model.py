@@ -59,7 +59,7 @@ class Model(nn.Module):
             name: self.param(f"{name}_type", nn.initializers.zeros, (width,))
             for name in (types if config.is_mome else [])
         }
-        self.log_scales = {
+        self.log_scales: dict[str, Array] = {
             head: self.param(f"{head}_log_scale", nn.initializers.constant(-math.log(0.07)), ())
             for head in ("itc", "vl_itc")
             if head in config.heads

@@ -75,10 +75,10 @@ def learn_tokenizer(texts: Iterable[str], vocab_size: int, length: int) -> Token
     # The trainer numbers these pieces in hash order, and breaks ties between merges by number.
     pieces = [f"##{letter}" for letter in letters]
     learner.train_from_iterator(
-        texts,
+        iter(texts),
         vocab_size,
         limit_alphabet=len(letters),
-        special_tokens=SPECIAL_TOKENS + pieces,
+        special_tokens=[*SPECIAL_TOKENS, *pieces],
         show_progress=False,
     )
     return Tokenizer(BertWordPieceTokenizer(learner.get_vocab()).to_str(), length)

@@ -27,7 +27,8 @@ def fit_codebook(
     rng, wanted = np.random.default_rng(seed), PATCHES_PER_CODE * size
     sample: list[np.ndarray] = []
     for batch in (each for each in batches if "masked_patches" in each):
-        sample.extend(np.concatenate(np.asarray(patchify(batch["frames"][:, 0], vision))))
+        images = jnp.asarray(batch["frames"][:, 0])
+        sample.extend(np.concatenate(np.asarray(patchify(images, vision))))
         if len(sample) >= wanted:
             break
     patches = rng.permutation(np.stack(sample))[:wanted]

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ml_collections import ConfigDict
 
-from vlmo_jax.checkpoints.bundle import Bundle, weight_shapes
+from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import FUSED_HEADS, ModelConfig, StackConfig, TextConfig, VisionConfig
@@ -65,7 +65,8 @@ def _read_sources(config: ConfigDict) -> Bundle:
     text = other.config.text
     if not text or not text.stack:
         raise UserError(f"init_text_from needs a text tower, and {config.init_text_from} has none.")
-    weights, unused = {}, [*source.unused, *other.unused]
+    weights: Weights = {}
+    unused = [*source.unused, *other.unused]
     for bundle, tower in [(source, VISION_TOWER), (other, TEXT_TOWER)]:
         kept = {p: w for p, w in bundle.weights.items() if re.match(tower, p)}
         weights |= kept
