@@ -27,7 +27,7 @@ def get_config(preset: str = "base") -> ConfigDict:
         raise UserError(f"The paper has no preset for {dataset!r}. Use --config.dataset={dataset}.")
     if size == "small":
         config.update(dataset="flickr8k", init_from="facebook/dinov2-small", tokenizer="learn")
-        config.update(image_size=112, steps=240, batch_size=48, learning_rate=1e-3, log_every=10)
+        config.update(image_size=112, steps=400, batch_size=48, learning_rate=1e-3, log_every=10)
         config.model.update(text_length=20, text_pooling="mean", drop_path=0.0)
         config.model.learned_vocab_size = 2048
         config.augmentation.update(min_area=0.7, randaugment=False)

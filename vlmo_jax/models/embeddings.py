@@ -40,7 +40,8 @@ class PatchEmbedding(nn.Module):
             token = self.param("class_token", normal, (width,))
             x = jnp.concatenate([repeat(token, "d -> b 1 d", b=len(x)), x], axis=1)
         if config.absolute_positions:
-            x += self.param("positions", normal, (config.tokens, width))
+            # As large as the patches' own vectors: from 0.02, where things are is learned late.
+            x += self.param("positions", nn.initializers.normal(0.5), (config.tokens, width))
         return layer_norm(config.stack.norm_eps, "norm")(x) if config.embedding_norm else x
 
 

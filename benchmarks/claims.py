@@ -1,0 +1,127 @@
+"""Tests the papers' claims at a small scale, on rendered scenes.
+
+    python benchmarks/claims.py [--claims=experts,negatives] [--seeds=3] [--workdir=runs/claims]
+
+Each claim compares arms that differ in one thing. Finished runs are kept, so it resumes.
+"""
+
+import argparse
+import contextlib
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+import vlmo_jax
+from vlmo_jax.configs import demo, vlmo_stage1, vlmo_stage2
+from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.inference.model import open_runner
+from vlmo_jax.pipeline.datasets import Dataset
+
+Scores = dict[str, float]
+
+
+class Bench:
+    """Trains and scores one arm with one seed."""
+
+    def __init__(self, folder: Path, seed: int, data_dir: str, split: str) -> None:
+        self.folder, self.seed, self.data_dir, self.split = folder, seed, data_dir, split
+
+    def train(self, config: ConfigDict, name: str, settings: dict[str, Any]) -> str:
+        config.update(seed=self.seed, data_dir=self.data_dir, eval_every=0, checkpoint_every=0)
+        config.update_from_flattened_dict(settings)
+        vlmo_jax.train(config, self.folder / name)
+        return str(self.folder / name)
+
+    def evaluator(self, checkpoint: str, dataset: str) -> Evaluator:
+        run, _ = open_runner(checkpoint, "", 0, 0, "auto")
+        return Evaluator(run, Dataset(dataset, self.data_dir)[self.split], "retrieval")
+
+
+HARD = {"dataset": "scenes_hard", "model.text_length": 24}
+
+
+def vlmo(bench: Bench, changes: dict[str, Any]) -> Scores:
+    """The dual encoder's recall, and how well the fusion encoder alone orders its top five."""
+    checkpoint = bench.train(demo.get_config(), "pairs", HARD | {"steps": 500} | changes)
+    evaluator = bench.evaluator(checkpoint, "scenes_hard")
+    gallery = evaluator.embed()
+    similarity = gallery.texts.vectors @ gallery.visuals.vectors.T
+    np.fill_diagonal(similarity, np.inf)  # a scene has one caption, so its own picture comes first
+    candidates = np.argsort(-similarity)[:, :5]
+    pictures = [evaluator.split[int(index)].frames[0] for index in candidates.flat]
+    matches = vlmo_jax.load(checkpoint).match(pictures, np.repeat(gallery.captions, 5).tolist())
+    own, others = np.split(matches.reshape(-1, 5), [1], axis=1)
+    return {
+        "R@1": evaluator.retrieval(gallery).scores["t2v_r1"],
+        "ITM, 1 of 5": 100 * float(np.mean((own > others).all(axis=1))),
+    }
+
+
+def staged(bench: Bench) -> Scores:
+    short = HARD | {"steps": 300}
+    images = bench.train(vlmo_stage1.get_config("tiny"), "images", short)
+    text = bench.train(vlmo_stage2.get_config("tiny"), "text", short | {"init_from": images})
+    return vlmo(bench, {"init_from": text})
+
+
+ARMS: dict[str, Callable[[Bench], Scores]] = {
+    "vlmo": lambda bench: vlmo(bench, {}),
+    "shared_feed_forward": lambda bench: vlmo(bench, {"model.experts": False}),
+    "local_negatives": lambda bench: vlmo(bench, {"negatives.group": 4}),
+    "random_negatives": lambda bench: vlmo(bench, {"negatives.hard": False}),
+    "staged": staged,
+}
+CLAIMS = {
+    "experts": ["vlmo", "shared_feed_forward"],
+    "negatives": ["vlmo", "local_negatives", "random_negatives"],
+    "stages": ["vlmo", "staged"],
+}
+
+
+def measure(arm: str, bench: Bench) -> Scores:
+    result = bench.folder / f"{bench.split}.json"
+    if not result.exists():
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        start = time.perf_counter()
+        with (bench.folder / "log.txt").open("a") as log, contextlib.redirect_stdout(log):
+            scores = ARMS[arm](bench)
+        result.write_text(json.dumps(scores | {"seconds": time.perf_counter() - start}))
+    return json.loads(result.read_text())
+
+
+def spread(values: list[float]) -> str:
+    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.1f}{deviation}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--claims", default=",".join(CLAIMS), help=", ".join(CLAIMS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--split", choices=["test", "val"], default="test", help="tune on val")
+    parser.add_argument("--workdir", type=Path, default="runs/claims")
+    parser.add_argument("--data_dir", default="")
+    flags = parser.parse_args()
+    claims = flags.claims.split(",")
+    if not set(claims) <= CLAIMS.keys() or flags.seeds < 1:
+        parser.error(f"give one seed or more, and claims out of {', '.join(CLAIMS)}")
+
+    for claim in claims:
+        for number, arm in enumerate(CLAIMS[claim]):
+            folders = [flags.workdir / arm / str(seed) for seed in range(flags.seeds)]
+            benches = [Bench(f, s, flags.data_dir, flags.split) for s, f in enumerate(folders)]
+            runs = [measure(arm, bench) for bench in benches]
+            if not number:
+                print(f"\n| {claim} | {' | '.join(runs[0])} |\n|{'---|' * (1 + len(runs[0]))}")
+            cells = (spread([run[name] for run in runs]) for name in runs[0])
+            print(f"| {arm.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
