@@ -13,9 +13,9 @@ def get_config() -> ConfigDict:
     config.augment = False  # a crop or a flip would move the shapes that a caption places
     config.model.text_length = 16
     config.loss.update(itc=1.0, itm=1.0, mlm=0.25)
-    config.steps = 1000
+    config.steps = 800
     config.batch_size = 32
     config.learning_rate = 2e-3
     config.optimizer.clip_norm = 1.0
-    config.eval_every = config.checkpoint_every = 250
+    config.eval_every = config.checkpoint_every = 200
     return config

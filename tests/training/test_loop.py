@@ -59,6 +59,7 @@ def test_another_config_may_not_resume(trained, data_dir):
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(trained, data_dir, tmp_path):
     workdir, config = shutil.copytree(trained, tmp_path / "run"), toy_config(data_dir)
     config.update(learning_rate=1e30, steps=12, checkpoint_every=1)
-    with pytest.raises(vlmo_jax.UserError, match="not finite"):
+    with pytest.raises(vlmo_jax.UserError, match="not finite at step 8"):
         vlmo_jax.train(config, workdir)
-    assert saved_step(workdir) == 6
+    assert saved_step(workdir) == 7  # its loss was finite, though its update was huge
+    assert (workdir / "checkpoints" / "6").exists()
