@@ -28,6 +28,6 @@ lint: .venv/installed-test
 
 # Only the comparisons with transformers need torch. They skip where it cannot be installed.
 .venv/installed-test: .venv/installed
-	$(INSTALL) --editable '.[test]'
+	$(INSTALL) --editable '.[test,ocr]'
 	$(INSTALL) --editable '.[parity]' || echo "Without torch, the comparisons with transformers will skip."
 	touch $@

@@ -18,7 +18,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import vlmo_jax
-from vlmo_jax.configs import demo, vlmo_stage1, vlmo_stage2
+from vlmo_jax.configs import demo, vista, vlmo_stage1, vlmo_stage2
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Dataset
@@ -38,9 +38,9 @@ class Bench:
         vlmo_jax.train(config, self.folder / name)
         return str(self.folder / name)
 
-    def evaluator(self, checkpoint: str, dataset: str) -> Evaluator:
-        run, _ = open_runner(checkpoint, "", 0, 0, "auto")
-        return Evaluator(run, Dataset(dataset, self.data_dir)[self.split], "retrieval")
+    def evaluator(self, checkpoint: str, dataset: str, part: str = "") -> Evaluator:
+        run, _ = open_runner(checkpoint)
+        return Evaluator(run, Dataset(dataset, self.data_dir)[self.split + part], "retrieval")
 
 
 HARD = {"dataset": "scenes_hard", "model.text_length": 24}
@@ -70,17 +70,35 @@ def staged(bench: Bench) -> Scores:
     return vlmo(bench, {"init_from": text})
 
 
+def signs(bench: Bench, changes: dict[str, Any]) -> Scores:
+    checkpoint = bench.train(vista.get_config("tiny"), "pairs", changes)
+    return {
+        f"R@1, {kind}": bench.evaluator(checkpoint, "scenes_signs", f"_{kind}")().scores["t2v_r1"]
+        for kind in ("quoted", "plain")
+    }
+
+
+NO_OCR = {"scene_text.layers": 0, "loss.ftc": 0.0, "loss.itc": 1.0}
+FTC_ALONE = {"loss.itc": 0.0, "loss.ftc": 1.0, "scene_text.ranking": "fusion"}
+# With one layer the image token cannot see OCR, so only the fusion token can rank by it.
+ONE_LAYER = {"scene_text.layers": 1, "scene_text.ranking": "switch"}
+
 ARMS: dict[str, Callable[[Bench], Scores]] = {
     "vlmo": lambda bench: vlmo(bench, {}),
     "shared_feed_forward": lambda bench: vlmo(bench, {"model.experts": False}),
     "local_negatives": lambda bench: vlmo(bench, {"negatives.group": 4}),
     "random_negatives": lambda bench: vlmo(bench, {"negatives.hard": False}),
     "staged": staged,
+    "vista": lambda bench: signs(bench, {}),
+    "no_ocr": lambda bench: signs(bench, NO_OCR),
+    "ftc_alone": lambda bench: signs(bench, FTC_ALONE),
+    "one_layer": lambda bench: signs(bench, ONE_LAYER),
 }
 CLAIMS = {
     "experts": ["vlmo", "shared_feed_forward"],
     "negatives": ["vlmo", "local_negatives", "random_negatives"],
     "stages": ["vlmo", "staged"],
+    "scene_text": ["vista", "no_ocr", "ftc_alone", "one_layer"],
 }
 
 

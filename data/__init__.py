@@ -3,11 +3,40 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from . import coco, folder, karpathy, nlvr2, scenes, table, text, visual_genome, vqav2, webdataset
-from .builder import REPORT, build
+from . import (
+    coco,
+    folder,
+    karpathy,
+    nlvr2,
+    pair_list,
+    scenes,
+    signs,
+    table,
+    text,
+    textcaps,
+    visual_genome,
+    vqav2,
+    webdataset,
+)
+from .annotate import annotate
+from .builder import build
 from .example import Example, Source, split_name
+from .ocr_files import read_index, with_ocr
+from .writer import REPORT, describe
 
-__all__ = ["READERS", "RENDERED", "REPORT", "Source", "build", "prepare_rendered", "split_name"]
+__all__ = [
+    "READERS",
+    "RENDERED",
+    "REPORT",
+    "Source",
+    "annotate",
+    "build",
+    "describe",
+    "prepare_rendered",
+    "read_index",
+    "split_name",
+    "with_ocr",
+]
 
 READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
     "table": table.read_captions,
@@ -18,6 +47,8 @@ READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
     "vqav2": vqav2.read,
     "nlvr2": nlvr2.read,
     "webdataset": webdataset.read,
+    "pair_list": pair_list.read,
+    "textcaps": textcaps.read,
     "images": folder.read,
     "text": text.read,
 }
@@ -25,6 +56,8 @@ RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
     "scenes": scenes.simple,
     "scenes_hard": scenes.hard,
     "scenes_pairs": scenes.pairs,
+    "scenes_signs": signs.signs,
+    "scenes_posters": signs.posters,
 }
 
 

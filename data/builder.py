@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,19 +13,19 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.datasets import FORMAT_VERSION, MANIFEST, data_root, dataset_folder
+from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.pictures import open_picture
-from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.record import Record, Word
 
 from .example import Example
-from .writer import DatasetWriter
+from .writer import REPORT, Sizes, writing
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 MAX_FILE_BYTES = 256 * 2**20
-REPORT = "skipped.jsonl"
 
 
 def build(
@@ -37,7 +36,7 @@ def build(
     max_side: int = 0,
     skip_broken: bool = False,
     overwrite: bool = False,
-) -> tuple[Path, dict[str, dict[str, int]]]:
+) -> tuple[Path, Sizes]:
     """Returns the folder and each split's sizes. `read` is called twice, to hold no list."""
     target = dataset_folder(name, data_dir)
     _check_name("dataset", name)
@@ -48,9 +47,7 @@ def build(
     total, ranks = _survey(read(), holdout or {}, skip_broken)
     split_of = _holdout_rule(ranks, holdout or {})
 
-    data_root(data_dir).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=data_root(data_dir)) as scratch:
-        writer = DatasetWriter(Path(scratch) / "new", name)
+    with writing(name, data_dir) as writer:
         skipped = []
         loaded = _in_parallel(partial(_load, max_side=max_side), read())
         for example, result in tqdm(loaded, f"Preparing {name}", total, disable=None, leave=False):
@@ -68,11 +65,8 @@ def build(
         lost = Counter(each["split"] for each in skipped)
         if emptied := [each for each in skipped if each["split"] not in writer.splits]:
             raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
-        splits = {s: sizes | {"skipped": lost[s]} for s, sizes in writer.finish().items()}
-        manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": splits}
-        (writer.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        splits = writer.finish(max_side, lost)
         (writer.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
-        _move_into_place(writer.folder, target, Path(scratch) / "old")
     return target, splits
 
 
@@ -141,35 +135,27 @@ def _in_parallel(
 
 def _load(example: Example, max_side: int) -> Record | str:
     """The record, or what is wrong with it."""
-    frames = []
+    frames, sizes = [], []
     for picture in example.pictures:
         try:
             if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
                 raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
             content = picture.read_bytes() if isinstance(picture, Path) else picture()
-            frames.append(_checked(content, max_side))
+            image = open_picture(content)
+            sizes.append(image.size)
+            frames.append(_shrunk(image, max_side) if 0 < max_side < max(image.size) else content)
         except (OSError, UserError) as error:
             return f"{picture}: {error}" if isinstance(picture, Path) else str(error)
     captions = tuple(text for caption in example.captions if (text := caption.strip()))
-    return Record(example.id, tuple(frames), captions, tuple(example.questions), example.label)
+    words = tuple(
+        Word(text, tuple(np.divide(box, (size or sizes[0]) * 2).tolist()))
+        for text, box, size in example.scene_text
+    )
+    questions = tuple(example.questions)
+    return Record(example.id, tuple(frames), captions, questions, example.label, words)
 
 
-def _checked(content: bytes, max_side: int) -> bytes:
-    """The original bytes once they are known to decode, unless they have to shrink."""
-    image = open_picture(content)
-    if not max_side or max(image.size) <= max_side:
-        return content
+def _shrunk(image: Image.Image, max_side: int) -> bytes:
     image.thumbnail((max_side, max_side))
     image.save(buffer := io.BytesIO(), "JPEG", quality=95)
     return buffer.getvalue()
-
-
-def _move_into_place(new: Path, target: Path, old: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
-    try:
-        if target.exists():
-            target.rename(old)
-        new.rename(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)

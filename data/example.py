@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
@@ -51,6 +51,14 @@ class Source:
         return next((path for path in candidates if path.is_file()), places[0])
 
 
+class Found(NamedTuple):
+    """A word of scene text, as its source gives it."""
+
+    text: str
+    box: tuple[float, ...]  # x0, y0, x1, y1
+    size: tuple[float, float] | None = None  # of the picture, in the box's unit; None: its pixels
+
+
 @dataclass(frozen=True)
 class Example:
     """A light description of a record: its pictures are not yet read."""
@@ -63,6 +71,7 @@ class Example:
     label: int = NO_LABEL
     group: str = ""  # examples of one group share pictures, so --holdout keeps them together
     origin: str = ""  # the file and row, for messages
+    scene_text: Sequence[Found] = ()
 
 
 def split_name(name: str) -> str:

@@ -5,7 +5,7 @@ test occurs in training.
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from vlmo_jax.pipeline.record import Question
@@ -29,7 +29,7 @@ def hard(seed: int) -> Iterator[Example]:
 def pairs(seed: int) -> Iterator[Example]:
     """Two pictures and a statement about them, as in NLVR2. Each is true half the time."""
     rng = random.Random(seed)
-    for split, scenes in _scenes_by_split(rng, shapes=2).items():
+    for split, scenes in scenes_by_split(rng, shapes=2).items():
         for number in range(len(scenes) * (4 if split == "train" else 1)):
             side, label = rng.randrange(2), rng.randrange(2)
             named = rng.choice(rng.choice([list(COLOURS), list(FORMS)]))
@@ -46,14 +46,18 @@ def pairs(seed: int) -> Iterator[Example]:
 def _captioned(
     rng: random.Random, shapes: int, jitter: float, any_order: bool = False
 ) -> Iterator[Example]:
-    for split, scenes in _scenes_by_split(rng, shapes).items():
+    for split, scenes in scenes_by_split(rng, shapes).items():
         for number, scene in enumerate(scenes):
             id, named = f"{split}-{number}", rng.sample(scene, shapes) if any_order else scene
-            caption = " and ".join(f"{_a(s.colour)} {s.form} at {s.place}" for s in named)
+            caption = describe(named)
             yield Example(id, split, [_picture(scene, jitter, rng)], [caption], _ask(id, scene))
 
 
-def _scenes_by_split(rng: random.Random, shapes: int) -> dict[str, list[Scene]]:
+def describe(shapes: Iterable[Shape]) -> str:
+    return " and ".join(f"{_a(s.colour)} {s.form} at {s.place}" for s in shapes)
+
+
+def scenes_by_split(rng: random.Random, shapes: int) -> dict[str, list[Scene]]:
     distinct: dict[Scene, None] = {}
     while len(distinct) < sum(SIZES.values()):
         places = sorted(rng.sample(list(PLACES), shapes), key=list(PLACES).index)

@@ -37,7 +37,12 @@ Scene = tuple[Shape, ...]
 
 
 def render(scene: Scene, jitter: float, seed: int) -> bytes:
-    """A PNG. `jitter`, a share of the side, varies each shape's position and size."""
+    draw_shapes(scene, jitter, seed).reduce(OVERSAMPLING).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def draw_shapes(scene: Scene, jitter: float, seed: int) -> Image.Image:
+    """`jitter`, a share of the side, varies each shape's position and size."""
     rng, side = random.Random(seed), SIDE * OVERSAMPLING
     image = Image.new("RGB", (side, side), (rng.randint(20, 45),) * 3)
     draw = ImageDraw.Draw(image)
@@ -53,5 +58,4 @@ def render(scene: Scene, jitter: float, seed: int) -> bytes:
         else:
             draw.rectangle((x - r, y - r / 4, x + r, y + r / 4), fill)
             draw.rectangle((x - r / 4, y - r, x + r / 4, y + r), fill)
-    image.reduce(OVERSAMPLING).save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
+    return image

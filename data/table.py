@@ -1,21 +1,26 @@
 """The user's own data: a table of files with captions, or of files with questions."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.record import Question
+from vlmo_jax.pipeline.record import WHOLE_PICTURE, Question
 
-from .example import Example, Source, split_name
+from .example import Example, Found, Source, split_name
 from .tabular import PATTERNS, read_rows
+
+OPTIONAL = {"split": ["split"], "scene_text": ["scene_text"]}
 
 
 def read_captions(source: Source) -> Iterator[Example]:
     for picture, rows in _by_picture(source, {"file": ["file"], "caption": ["caption"]}):
         captions = [caption for _, row in rows for caption in _texts(row["caption"])]
-        yield Example(**picture, captions=captions)
+        words = next(filter(None, (_scene_text(*each) for each in rows)), [])
+        yield Example(**picture, captions=captions, scene_text=words)
 
 
 def read_questions(source: Source) -> Iterator[Example]:
@@ -38,7 +43,7 @@ def _by_picture(
     grouped: dict[tuple[str, str], list[tuple[str, dict]]] = {}
     for path in source.files(*PATTERNS):
         default = path.stem if source.path.is_dir() else source.split
-        for place, row in read_rows(path, required, {"split": ["split"]} | required):
+        for place, row in read_rows(path, required, OPTIONAL | required):
             if len(files := _texts(row["file"])) != 1:
                 raise UserError(f"{place} must name one file. Mend or remove the row.")
             file = Path(files[0].replace("\\", "/")).as_posix()
@@ -47,6 +52,28 @@ def _by_picture(
     for (split, file), rows in grouped.items():
         pictures = [source.picture(file, ["", "images"])]
         yield {"id": file, "split": split, "pictures": pictures, "origin": rows[0][0]}, rows
+
+
+def _scene_text(place: str, row: Mapping[str, Any]) -> list[Found]:
+    """Plain words, or a list of {"text", and "box" in shares or "bbox" in pixels}."""
+    cell = row["scene_text"]
+    try:
+        if isinstance(cell, str) and re.match(r"""\[\s*([{"']|\]$)""", cell):
+            cell = json.loads(cell)
+        words = cell if isinstance(cell, list) else " ".join(_texts(cell)).split()
+        return [_found(word if isinstance(word, dict) else {"text": word}) for word in words]
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{place}: scene text must be plain words, or JSON such as "
+            '[{"text": "STOP", "bbox": [x0, y0, x1, y1]}] in pixels, or with "box" from 0 to 1.'
+        ) from error
+
+
+def _found(word: Mapping[str, Any]) -> Found:
+    x0, y0, x1, y1 = box = tuple(map(float, word.get("bbox") or word.get("box") or WHOLE_PICTURE))
+    if not (x0 <= x1 and y0 <= y1) or (not word.get("bbox") and max(box) > 2):
+        raise ValueError(box)
+    return Found(str(word["text"]), box, None if word.get("bbox") else (1, 1))
 
 
 def _texts(cell: Any) -> list[str]:

@@ -1,17 +1,63 @@
 """Streams records into ArrayRecord shards, with the metadata that TFDS opens them by."""
 
+import json
+import tempfile
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from vlmo_jax.pipeline.datasets import COUNTED, TFDS_VERSION, counts_file
+from vlmo_jax.pipeline.datasets import (
+    COUNTED,
+    FORMAT_VERSION,
+    MANIFEST,
+    TFDS_VERSION,
+    counts_file,
+    data_root,
+    dataset_folder,
+)
 from vlmo_jax.pipeline.record import FEATURES, Record
 
 SHARD_BYTES = 2**31
+REPORT = "skipped.jsonl"
+
+Sizes = dict[str, dict[str, int]]  # what each split holds, and how many examples it lost
+
+
+def describe(splits: Sizes) -> str:
+    lines = []
+    for split, sizes in splits.items():
+        held = (
+            f"{n:,} {what.replace('scene_text', 'OCR words')}" for what, n in sizes.items() if n
+        )
+        lines.append(f"  {split:{max(map(len, splits))}}  {', '.join(held)}")
+    return "\n".join(lines)
+
+
+@contextmanager
+def writing(name: str, data_dir: str) -> Iterator["DatasetWriter"]:
+    """The dataset takes its place, and any older one's, only if the block ends well."""
+    data_root(data_dir).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=data_root(data_dir)) as scratch:
+        new, old, target = (
+            Path(scratch, "new"),
+            Path(scratch, "old"),
+            dataset_folder(name, data_dir),
+        )
+        yield DatasetWriter(new, name)
+        target.parent.mkdir(exist_ok=True)
+        try:
+            if target.exists():
+                target.rename(old)
+            new.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
 
 
 class DatasetWriter:
@@ -39,8 +85,7 @@ class DatasetWriter:
         self._bytes[split] += len(content)
         self._counts[split].extend(len(getattr(record, field)) for field in COUNTED)
 
-    def finish(self) -> dict[str, dict[str, int]]:
-        """Returns how many records, frames, captions and questions each split holds."""
+    def finish(self, max_side: int, skipped: Mapping[str, int]) -> Sizes:
         identity = tfds.core.DatasetIdentity(
             self.name, tfds.core.Version(TFDS_VERSION), str(self.folder), module_name=__name__
         )
@@ -56,9 +101,11 @@ class DatasetWriter:
                 (self.folder / f"{split}.{number}").rename(path)
             infos.append(tfds.core.SplitInfo(split, shards, self._bytes[split], template))
             counts = np.array(self._counts[split]).reshape(-1, len(COUNTED))
-            np.save(counts_file(self.folder, split), counts)
+            np.savez(counts_file(self.folder, split), **dict(zip(COUNTED, counts.T, strict=True)))
             totals = zip(COUNTED, counts.sum(axis=0).tolist(), strict=True)
-            sizes[split] = {"records": len(counts), **dict(totals)}
+            sizes[split] = {"records": len(counts), **dict(totals), "skipped": skipped[split]}
         info.set_splits(tfds.core.SplitDict(infos))
         info.write_to_directory(self.folder)
+        manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": sizes}
+        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
         return sizes

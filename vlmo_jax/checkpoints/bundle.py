@@ -9,7 +9,13 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
+from vlmo_jax.models.config import (
+    ModelConfig,
+    SceneTextConfig,
+    StackConfig,
+    TextConfig,
+    VisionConfig,
+)
 from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
@@ -68,7 +74,13 @@ def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
 
 
 def _build(kind: type, fields: dict[str, Any]) -> Any:
-    nested = {"vision": VisionConfig, "text": TextConfig, "stack": StackConfig}
+    nested = {
+        "vision": VisionConfig,
+        "text": TextConfig,
+        "stack": StackConfig,
+        "scene_text": SceneTextConfig,
+        "encoder": TextConfig,
+    }
 
     def value(name: str, stored: Any) -> Any:
         if isinstance(stored, dict):

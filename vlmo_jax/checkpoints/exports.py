@@ -45,6 +45,7 @@ def model_card(bundle: Bundle) -> str:
         "Parameters": f"{sum(weight.size for weight in bundle.weights.values()):,}",
         "Pictures": config.vision and f"{config.vision.image_size} px",
         "Text": config.text and f"up to {config.text.length} tokens",
+        "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",
         "Heads": ", ".join(config.heads),
     }
     dual = "itc" in config.heads

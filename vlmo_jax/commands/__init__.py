@@ -9,11 +9,12 @@ from vlmo_jax.errors import UserError, unknown
 
 VERBS = {
     "prepare": "turn raw files into a dataset",
+    "annotate": "add OCR to a dataset",
     "train": "train a model, or resume",
     "eval": "score a checkpoint",
     "export": "write a checkpoint as a self-contained folder",
 }
-USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:9}{text}" for v, text in VERBS.items())
+USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:10}{text}" for v, text in VERBS.items())
 
 
 def main(argv: list[str] | None = None) -> int:

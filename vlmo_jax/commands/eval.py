@@ -11,7 +11,7 @@ from typing import Any
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 
-RETRIEVAL_ONLY = ("picture", "rerank")
+RETRIEVAL_ONLY = ("picture", "rerank", "ranking", "shuffle_ocr")
 
 
 def main(arguments: list[str]) -> None:
@@ -26,6 +26,10 @@ def main(arguments: list[str]) -> None:
     flags.number("rerank", "Retrieval: put this many top hits in order again with the ITM head.")
     flags.text("predictions", "", "VQA and NLVR2: write each prediction to this JSON file.")
     flags.switch("shuffle_pictures", "A control: give each example another's pictures.")
+    flags.switch("shuffle_ocr", "A control: give each picture another's scene text.")
+    flags.text(
+        "ranking", "", "With scene text: image, fusion, average or switch; else the model's."
+    )
     flags.number("image_size", "Resize the model's positions to this many pixels.")
     flags.number("batch_size", "Rows at a time; else 32 a device.")
     flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
@@ -51,11 +55,19 @@ def evaluate(options: Any) -> None:
 
     split = Dataset(options.dataset, options.data_dir)[options.split]
     run, report = open_runner(
-        options.checkpoint, options.answers, options.image_size, options.batch_size, options.dtype
+        options.checkpoint,
+        options.answers,
+        options.image_size,
+        options.batch_size,
+        options.dtype,
+        options.ranking,
     )
     if report.resized or report.dropped:
         print(f"{options.checkpoint}\n{report}", file=sys.stderr)
-    evaluator = Evaluator(run, split, options.task, options.shuffle_pictures)
+    reads = run.config.scene_text if options.task == "retrieval" else None
+    if options.shuffle_ocr and not (reads and split.has_scene_text):
+        raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
+    evaluator = Evaluator(run, split, options.task, options.shuffle_pictures, options.shuffle_ocr)
     if options.task == "retrieval":
         if options.rerank:
             run.require("itm", "--rerank")
@@ -64,8 +76,19 @@ def evaluate(options: Any) -> None:
     else:
         result = evaluator()
 
-    scores = result.scores | ({"skipped": split.skipped} if split.skipped else {})
+    scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
+    if reads:
+        scores |= {
+            "ranking": reads.ranking,
+            "with_ocr": int((split.counts["scene_text"] > 0).sum()),
+        }
     notes = {
+        f"ranking: {scores.get('ranking')}": reads,
+        f"OCR in {scores.get('with_ocr')} pictures": reads and split.has_scene_text,
+        f"no OCR, though the model reads it (`vlmo annotate {options.dataset} --ocr` adds it)": (
+            reads and not split.has_scene_text
+        ),
+        "OCR shuffled": options.shuffle_ocr,
         f"without {split.skipped} broken examples": split.skipped,
         f"top {options.rerank} re-ranked by ITM": options.rerank,
         "identical captions match": options.positives == "caption",
@@ -79,7 +102,7 @@ def evaluate(options: Any) -> None:
     if options.predictions:
         Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
     if options.picture:
-        draw_hits(gallery, split, Path(options.picture))
+        draw_hits(gallery, evaluator, Path(options.picture))
 
 
 def _table(scores: dict[str, float]) -> str:

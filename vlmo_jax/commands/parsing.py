@@ -38,7 +38,7 @@ class Flags:
             print(self.usage, end="\n\n")
             for flag in (self.values[name] for name in self.values):
                 default = f" Default: {flag.default}." if flag.default else ""
-                print(f"  --{flag.name:18}{flag.help}{default}")
+                print(f"  --{flag.name:19}{flag.help}{default}")
             raise SystemExit(0)
         try:
             positional = self.values(["vlmo", *arguments])[1:]

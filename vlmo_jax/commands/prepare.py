@@ -1,7 +1,8 @@
 """usage: vlmo prepare FORMAT [SOURCE] --name=NAME [--media=DIR] [--holdout=val:0.1,test:0.1]
 
-FORMAT: table, questions, karpathy, coco, visual_genome, vqav2, nlvr2, webdataset, images, text;
-or, rendered with no SOURCE: scenes, scenes_hard, scenes_pairs.
+FORMAT: table, questions, karpathy, coco, visual_genome, vqav2, nlvr2, webdataset, pair_list,
+textcaps, images, text; or, rendered with no SOURCE: scenes, scenes_hard, scenes_pairs,
+scenes_signs, scenes_posters.
 """
 
 import importlib
@@ -11,7 +12,7 @@ from pathlib import Path
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError, unknown
 
-COLUMNS = ("file", "caption", "question", "answer", "split")
+COLUMNS = ("file", "caption", "question", "answer", "split", "scene_text")
 
 
 def main(arguments: list[str]) -> None:
@@ -22,6 +23,7 @@ def main(arguments: list[str]) -> None:
     flags.text("split", "train", "The split of examples that name none.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
+    flags.text("ocr_from", "", "A file or folder of OCR that you already have.")
     flags.number("max_side", "Shrink pictures to this many pixels; else keep their bytes.")
     flags.number("seed", "The seed of a rendered dataset.")
     flags.switch("skip_broken", "Go on without missing pictures, and broken ones outside train.")
@@ -44,6 +46,8 @@ def main(arguments: list[str]) -> None:
     else:
         raise unknown("format", format, [*data.READERS, *data.RENDERED])
 
+    if options.ocr_from:
+        read = partial(data.with_ocr, read, data.read_index(_existing(options.ocr_from)))
     holdout = {data.split_name(s): share for s, share in _parse_holdout(options.holdout).items()}
     folder, splits = data.build(
         read,
@@ -54,9 +58,7 @@ def main(arguments: list[str]) -> None:
         options.skip_broken,
         options.overwrite,
     )
-    print(f"Prepared {name} in {folder}")
-    for split, sizes in splits.items():
-        print(f"  {split:9}" + ", ".join(f"{n:,} {what}" for what, n in sizes.items() if n))
+    print(f"Prepared {name} in {folder}\n{data.describe(splits)}")
     if any(sizes["skipped"] for sizes in splits.values()):
         print(f"What was skipped, and why, is listed in {folder / data.REPORT}")
 

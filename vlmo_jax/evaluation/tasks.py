@@ -11,6 +11,7 @@ from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.rows import describe_inputs, supports
 
 HEAD_OF_TASK = {"retrieval": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
@@ -35,18 +36,24 @@ class Gallery:
 
 class Evaluator:
     def __init__(
-        self, run: Runner, split: Split, task: str, shuffle_pictures: bool = False
+        self,
+        run: Runner,
+        split: Split,
+        task: str,
+        shuffle_pictures: bool = False,
+        shuffle_ocr: bool = False,
     ) -> None:
-        """`shuffle_pictures` gives each record another's, to show what text alone achieves."""
+        """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
         run.require(HEAD_OF_TASK[task], f"The {task} task")
         if not supports(split, HEAD_OF_TASK[task]):
             needs = describe_inputs(HEAD_OF_TASK[task])
             raise UserError(f"{split.name} does not suit {task}: {needs}. Check --task.")
         self.run, self.split, self.task = run, split, task
-        self._pictures_of = np.arange(len(split))
-        if shuffle_pictures:
-            order = np.random.default_rng(0).permutation(len(split))
-            self._pictures_of[order] = np.roll(order, 1)
+        own, others = np.arange(len(split)), np.arange(len(split))
+        order = np.random.default_rng(0).permutation(len(split))
+        others[order] = np.roll(order, 1)
+        self._pictures_of = others if shuffle_pictures else own
+        self._words_of = others if shuffle_pictures or shuffle_ocr else own
 
     def __call__(self) -> Result:
         return getattr(self, self.task)()
@@ -55,8 +62,8 @@ class Evaluator:
         split, run = self.split, self.run
         captions = [caption for record in split for caption in record.captions]
         owners = np.repeat(np.arange(len(split)), split.counts["captions"])
-        pictures = read_ahead(lambda record: (self._frames(record, 1),), len(split))
-        visuals = run("encode_visual", pictures, len(split))
+        pictures = read_ahead(lambda record: run.visual(*self.shown(record)), len(split))
+        visuals = run("visual_vector", pictures, len(split))
         texts = run("encode_text", map(run.text, captions), len(captions))
         return Gallery(captions, *sides(texts, visuals, owners, captions if by_caption else None))
 
@@ -103,6 +110,12 @@ class Evaluator:
             {"identifier": id, "label": bool(guess)} for id, guess in zip(ids, guesses, strict=True)
         ]
         return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, predictions)
+
+    def shown(self, record: int) -> tuple[tuple[bytes, ...], tuple[Word, ...]]:
+        """The picture and the scene text that retrieval gives the model for a record."""
+        picture, words = int(self._pictures_of[record]), int(self._words_of[record])
+        own = self.split[picture]
+        return own.frames[:1], (own if words == picture else self.split[words]).scene_text
 
     def _frames(self, record: int, count: int) -> np.ndarray:
         return self.run.frames(self.split[int(self._pictures_of[record])].frames[:count])

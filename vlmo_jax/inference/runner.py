@@ -1,8 +1,8 @@
 """Runs a model's methods over any number of rows, in batches of one shape on all local devices."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
+from vlmo_jax.pipeline.record import Word
+from vlmo_jax.pipeline.scene_text import encode_words, recognise
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 ROWS_PER_DEVICE = 32
@@ -63,16 +65,33 @@ class Runner:
             raise UserError("This is a text model: it reads no pictures.")
         return np.stack([fit(open_picture(each), self.config.vision) for each in pictures])
 
-    def text(self, text: str) -> tuple[np.ndarray, np.int32]:
+    def visual(self, pictures: Sequence[Picture], words: Sequence[Word] | None = None) -> tuple:
+        """A row for `visual_vector`. If the model needs `words` and has none, OCR finds them."""
+        frames = self.frames(pictures)
+        if not self.config.scene_text:
+            return (frames,)
+        if words is None:
+            words = recognise(open_picture(pictures[len(pictures) // 2]))
+        return frames, *encode_words(words, self._ocr_tokenizer)
+
+    @cached_property
+    def _ocr_tokenizer(self) -> Tokenizer:
+        assert self.config.scene_text
+        return self._text_tokenizer().with_length(self.config.scene_text.encoder.length)
+
+    def _text_tokenizer(self) -> Tokenizer:
         if not self.config.text:
             raise UserError("This is a vision model: it reads no text.")
         if not self.tokenizer:
             raise UserError(
                 "The model has no tokenizer. Put its tokenizer.json beside the weights."
             )
+        return self.tokenizer
+
+    def text(self, text: str) -> tuple[np.ndarray, np.int32]:
         if not isinstance(text, str):
             raise UserError(f"A text must be a string, not {type(text).__name__}.")
-        return self.tokenizer(text)[:2]
+        return self._text_tokenizer()(text)[:2]
 
     def __call__(
         self, method: str, rows: Iterable[tuple], count: int

@@ -11,7 +11,13 @@ from vlmo_jax.pretrained import families
 from vlmo_jax.pretrained.settings import Settings
 
 BEST = ":best"
-DESCRIPTIONS = ("config.json", "*_config.json", "tokenizer.json", "1_Pooling/config.json")
+DESCRIPTIONS = (
+    "config.json",
+    "*_config.json",
+    "tokenizer.json",
+    "vocab.txt",
+    "1_Pooling/config.json",
+)
 
 
 def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:

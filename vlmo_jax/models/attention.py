@@ -16,6 +16,7 @@ DTYPES = ("auto", "float32", "bfloat16")
 
 Bias = Float[Array, "heads queries keys"] | None
 Lengths = Int[Array, "batch"] | None  # the valid keys are always a prefix
+Gate = Float[Array, "heads"] | None  # at 0 the last valid key has no effect, and at 1 all of it
 
 
 def attend(
@@ -62,6 +63,7 @@ class Attention(nn.Module):
         context: Hidden,
         bias: Bias = None,
         lengths: Lengths = None,
+        gate: Gate = None,
     ) -> Float[Array, "batch queries width"]:
         width = context.shape[-1]
         q = dense(width, self.compute, "query")(queries)
@@ -70,6 +72,10 @@ class Attention(nn.Module):
         v = dense(width, self.compute, "value")(context)
         q, k, v = (rearrange(x, "b t (h d) -> b t h d", h=self.heads) for x in (q, k, v))
         mixed = attend(q, k, v, bias, lengths, self.causal, self.compute.cudnn)
+        if gate is not None:  # any key takes weight from the others, so two softmaxes are blended
+            shorter = jnp.full(len(k), k.shape[1] - 1) if lengths is None else lengths - 1
+            without = attend(q, k, v, bias, shorter, self.causal, self.compute.cudnn)
+            mixed = without + gate[:, None] * (mixed - without)
         return dense(width, self.compute, "out")(rearrange(mixed, "b t h d -> b t (h d)"))
 
 

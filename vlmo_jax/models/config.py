@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 FUSED_HEADS = frozenset({"itm", "vqa", "nlvr2"})  # these read the pooled output of the fused pass
+# The vector that stands for a picture with scene text. The paper's switch is the fusion token
+# where OCR found something, and the image token elsewhere.
+RANKINGS = ("image", "fusion", "average", "switch")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class VisionConfig:
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
     resampling: str = "bicubic"
     crop: float = 0.0  # share of the short side that evaluation keeps; 0 squashes the picture
+    crop_to_even: bool = False  # a crop's offset of n.5 rounds to even, and otherwise down
 
     @property
     def grid(self) -> int:
@@ -65,12 +69,21 @@ class TextConfig:
 
 
 @dataclass(frozen=True)
+class SceneTextConfig:
+    encoder: TextConfig  # it shares the captions' tokenizer
+    layers: int  # the top vision layers that aggregate
+    gated: bool = False  # the vision side's attention to [FUS] starts shut
+    ranking: str = "image"
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     vision: VisionConfig | None
     text: TextConfig | None
-    heads: tuple[str, ...] = ()  # of itc, vl_itc, itm, mlm, mim, vqa, nlvr2
+    heads: tuple[str, ...] = ()  # of itc, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
+    scene_text: SceneTextConfig | None = None
 
     @property
     def is_mome(self) -> bool:

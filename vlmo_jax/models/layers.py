@@ -42,7 +42,7 @@ def dense(features: int, compute: Compute, name: str | None = None, bias: bool =
     return nn.Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
 
 
-def layer_norm(eps: float, name: str) -> nn.LayerNorm:
+def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:
     return nn.LayerNorm(eps, dtype=jnp.float32, use_fast_variance=False, name=name)
 
 

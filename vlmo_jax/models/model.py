@@ -9,21 +9,24 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float, Int, Key, UInt8
 
+from vlmo_jax.models.attention import Gate
 from vlmo_jax.models.config import FUSED_HEADS, ModelConfig
 from vlmo_jax.models.embeddings import PatchEmbedding, PatchMask, TokenIds, WordEmbedding, patchify
 from vlmo_jax.models.heads import Classifier, PatchHead, VisionPool, WordHead
 from vlmo_jax.models.layers import Compute, Hidden, Params, RowKeys, dense, fold, unit
 from vlmo_jax.models.relative_bias import RelativeBias
-from vlmo_jax.models.stack import EVERY_TOKEN, LANGUAGE, VISION, Stack
+from vlmo_jax.models.scene_text import Aggregation, SceneText
+from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Stack
 
 Frames = UInt8[Array, "batch frames height width 3"]  # an image is a clip of one frame
 Lengths = Int[Array, "batch"]
 Vectors = Float[Array, "batch width"]
-# Unit vectors, by the head that made them: "itc", and "vl_itc" for the release's second ITC.
+# Unit vectors, by head: "itc", "vl_itc" (VLMo's second) or "ftc" (ViSTA's [FUS]).
 Embeddings = dict[str, Vectors]
 
-FIRST_TOKEN = slice(0, 1)
-DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE = range(4)  # what a row's key is folded with
+# What a row's key is folded with.
+DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE, SCENE_TEXT = range(5)
+MIN_TEMPERATURE = 0.01  # ViSTA's; VLMo has no bound
 
 
 class Model(nn.Module):
@@ -42,6 +45,9 @@ class Model(nn.Module):
             self.vision_projection = dense(vision.projection, compute, bias=False)
             self.vl_vision_projection = dense(vision.projection, compute, bias=False)
             self.mim_head = PatchHead(config.codebook_size, compute)
+            if config.scene_text:
+                self.aggregation = Aggregation(config.scene_text, vision.stack, compute)
+                self.fusion_projection = dense(config.embedding_width, compute, bias=False)
         if text := config.text:
             width = config.text_stack.width
             self.word_embedding = WordEmbedding(text, width)
@@ -67,20 +73,46 @@ class Model(nn.Module):
 
     # The dual encoder.
 
-    def encode_visual(self, frames: Frames, keys: RowKeys = None, vl: bool = False) -> Embeddings:
+    def encode_visual(
+        self,
+        frames: Frames,
+        scene_text: SceneText | None = None,
+        keys: RowKeys = None,
+        vl: bool = False,
+    ) -> Embeddings:
         """A clip's vector is the mean of its frames'. `vl` adds the second ITC's."""
         vision, count = self.config.vision_side, frames.shape[1]
         images = rearrange(frames, "b t h w c -> (b t) h w c")
-        keys = None if keys is None else jnp.repeat(keys, count)
+        keys, scene_text = jax.tree.map(lambda a: jnp.repeat(a, count, 0), (keys, scene_text))
         outputs = FIRST_TOKEN if vision.pooling == "first" else EVERY_TOKEN
         x = self._typed(self.patch_embedding(images), VISION)
         projections = {"itc": self.vision_projection, "vl_itc": self.vl_vision_projection}
-        embeddings = {}
-        for head, tokens in self._alone(x, VISION, None, keys, outputs, vl).items():
+        vectors = {}
+        if scene_text is None:
+            passes = self._alone(x, VISION, None, keys, outputs, vl)
+        else:
+            image, fusion = self._aggregate(x, scene_text, keys)
+            passes = {"itc": image}
+            if "ftc" in self.config.heads:
+                vectors["ftc"] = self.fusion_projection(fusion)
+        for head, tokens in passes.items():
             pooled = self.vision_pool(tokens)
-            vectors = unit(projections[head](pooled) if vision.projection else pooled)
-            embeddings[head] = unit(rearrange(vectors, "(b t) d -> b t d", t=count).mean(axis=1))
-        return embeddings
+            vectors[head] = projections[head](pooled) if vision.projection else pooled
+        return {
+            head: unit(rearrange(unit(each), "(b t) d -> b t d", t=count).mean(axis=1))
+            for head, each in vectors.items()
+        }
+
+    def visual_vector(self, frames: Frames, *scene_text: Array) -> Vectors:
+        """The one vector that retrieval ranks by. As in ViSTA, an average is not made unit."""
+        if not self.config.scene_text:
+            return self.encode_visual(frames)["itc"]
+        ocr = SceneText(*scene_text)
+        vectors, ranking = self.encode_visual(frames, ocr), self.config.scene_text.ranking
+        if ranking == "image":
+            return vectors["itc"]
+        share = {"fusion": 1.0, "average": 0.5, "switch": ocr.found[:, None]}[ranking]
+        return share * vectors["ftc"] + (1 - share) * vectors["itc"]
 
     def encode_text(
         self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None, vl: bool = False
@@ -102,7 +134,8 @@ class Model(nn.Module):
         return embeddings
 
     def inverse_temperature(self, head: str) -> Float[Array, ""]:
-        return jnp.exp(self.log_scales[head])
+        scale = jnp.exp(self.log_scales[head])
+        return jnp.minimum(scale, 1 / MIN_TEMPERATURE) if self.config.scene_text else scale
 
     def visual_tokens(
         self, frames: Frames, keys: RowKeys = None, masked: PatchMask | None = None
@@ -200,8 +233,11 @@ class Model(nn.Module):
         side = config.vision.image_size if config.vision else 0
         frames = jnp.zeros((1, 2, side, side, 3), jnp.uint8)
         text = jnp.zeros((1, 2), jnp.int32), jnp.ones(1, jnp.int32)
+        ocr = (
+            SceneText(*text, jnp.zeros((1, 2, 4)), jnp.ones(1, bool)) if config.scene_text else None
+        )
         if config.vision:
-            self.encode_visual(frames, vl="vl_itc" in heads)
+            self.encode_visual(frames, ocr, vl="vl_itc" in heads)
         if config.text:
             self.encode_text(*text, vl="vl_itc" in heads)
         if config.is_mome:
@@ -224,6 +260,26 @@ class Model(nn.Module):
         if on_vision_stack and self.config.vision_side.relative_bias:
             return self.relative_bias(image, length)
         return None
+
+    def _aggregate(self, x: Hidden, ocr: SceneText, keys: RowKeys) -> tuple[Hidden, Vectors]:
+        """ViSTA's pass over a picture: the image's tokens, and the fusion feature."""
+        assert self.config.scene_text
+        vision, tokens = self.config.vision_side, x.shape[1]
+        first = vision.stack.layers - self.config.scene_text.layers
+        bias, run = (
+            self._bias(image=True, length=0),
+            partial(self.stack, keys=fold(keys, DROP_PATH)),
+        )
+        x = run(x, ((VISION, tokens),), bias, layers=slice(first))
+        bias = None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1)))
+        outputs = slice(0, None, tokens) if vision.pooling == "first" else EVERY_TOKEN
+
+        def vision_layer(x: Hidden, layer: int, gate: Gate) -> Hidden:
+            layers = slice(first + layer, first + layer + 1)
+            return run(x, ((VISION, tokens + 1),), bias, layers=layers, outputs=outputs, gate=gate)
+
+        a, b = self.aggregation(x, vision_layer, ocr, fold(keys, SCENE_TEXT))
+        return a[:, :-1], a[:, -1] + self.stack.finish(b)[:, 0]  # one final norm for both sides
 
     def _alone(
         self,

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Attention, Bias, Lengths
+from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths
 from vlmo_jax.models.config import StackConfig
 from vlmo_jax.models.layers import (
     ACTIVATIONS,
@@ -20,7 +20,7 @@ from vlmo_jax.models.layers import (
 
 VISION, LANGUAGE, VL = "vision", "language", "vl"
 Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
-EVERY_TOKEN = slice(None)
+EVERY_TOKEN, FIRST_TOKEN = slice(None), slice(0, 1)
 
 
 class Expert(nn.Module):
@@ -54,6 +54,7 @@ class Block(nn.Module):
         lengths: Lengths,
         survival: Float[Array, "batch branches"] | None,
         outputs: slice = EVERY_TOKEN,
+        gate: Gate = None,
     ) -> Hidden:
         config = self.config
         norm = layer_norm(config.norm_eps, "attention_norm")
@@ -64,7 +65,7 @@ class Block(nn.Module):
             return 1.0 if survival is None else survival[:, branch, None, None]
 
         y = x if config.post_norm else norm(x)
-        y = attention(y[:, outputs], y, None if bias is None else bias[:, outputs], lengths)
+        y = attention(y[:, outputs], y, None if bias is None else bias[:, outputs], lengths, gate)
         x = x[:, outputs] + attention_scale * stochastic_depth(0) * y
         x = norm(x) if config.post_norm else x
 
@@ -88,6 +89,12 @@ class Stack(nn.Module):
     config: StackConfig
     compute: Compute
 
+    def setup(self) -> None:
+        self.norm = layer_norm(self.config.norm_eps)
+
+    def finish(self, x: Hidden) -> Hidden:
+        return self.norm(x) if self.config.final_norm else x
+
     @nn.compact
     def __call__(
         self,
@@ -99,6 +106,7 @@ class Stack(nn.Module):
         layers: slice = slice(None),
         joint: bool = False,
         outputs: slice = EVERY_TOKEN,
+        gate: Gate = None,
     ) -> Hidden:
         """Runs `layers`, and the final norm if they reach the top.
 
@@ -128,10 +136,10 @@ class Stack(nn.Module):
                 lengths,
                 None if survival is None else survival[:, layer],
                 outputs if last and not config.causal else EVERY_TOKEN,
+                gate,
             )
             if last:
-                x = x[:, outputs] if config.causal else x
-                return layer_norm(config.norm_eps, "norm")(x) if config.final_norm else x
+                return self.finish(x[:, outputs] if config.causal else x)
         return x[:, :tokens]
 
     def _route(self, segments: Segments, layer: int, joint: bool) -> Segments:

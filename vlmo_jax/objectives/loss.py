@@ -14,8 +14,10 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from vlmo_jax.models.layers import Params, fold
-from vlmo_jax.models.model import Embeddings, Model
+from vlmo_jax.models.model import Embeddings, Model, Vectors
+from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.contrastive import (
+    Logits,
     contrastive_loss,
     distinct_rows,
     draw_negatives,
@@ -29,6 +31,7 @@ Keys = Key[Array, "batch"]
 # The entries of a batch that each term reads. A batch that lacks one leaves that term out.
 NEEDS = {
     "itc": {"frames", "tokens"},
+    "ftc": {"frames", "tokens", "ocr_tokens"},
     "itm": {"frames", "tokens"},
     "mlm": {"masked_tokens"},
     "mim": {"masked_patches"},
@@ -69,8 +72,9 @@ def total_loss(
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
 
     terms = {}
-    if "itc" in weights:
-        terms["itc"], drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
+    if weights.keys() & {"itc", "ftc"}:
+        contrasts, drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
+        terms |= {name: term for name, term in contrasts.items() if name in weights}
         negatives = negatives or drawn
     for name, (losses, valid) in fuse(model, set(weights), batch, keys, negatives).items():
         terms[name] = masked_mean(losses, valid)
@@ -79,30 +83,37 @@ def total_loss(
 
 def embed(model: Model, batch: Batch, keys: Keys) -> tuple[Embeddings, Embeddings]:
     vl = "vl_itc" in model.config.heads
+    ocr = None
+    if model.config.scene_text:
+        ocr = SceneText(*(batch[f"ocr_{field}"] for field in SceneText._fields))
     return (
-        model.encode_visual(batch["frames"], fold(keys, VISUAL_PASS), vl),
+        model.encode_visual(batch["frames"], ocr, fold(keys, VISUAL_PASS), vl),
         model.encode_text(batch["tokens"], batch["lengths"], fold(keys, TEXT_PASS), vl),
     )
 
 
 def contrast(
     model: Model, config: LossConfig, batch: Batch, keys: Keys, visual: Embeddings, text: Embeddings
-) -> tuple[Float[Array, ""], Negatives]:
-    """Image-text contrast, and the hard negatives that its similarities pick for ITM."""
+) -> tuple[Terms, Negatives]:
+    """The contrastive terms, and the hard negatives that ITC's similarities pick for ITM."""
     rows = jnp.arange(len(keys))
     ids = (batch["picture_id"], batch["text_id"]) if config.mask_duplicates else (rows,)
     allowed = distinct_rows(*ids)
-    logits = {
-        head: model.inverse_temperature(head)
-        * jnp.matmul(visual[head], text[head].T, precision=jax.lax.Precision.HIGHEST)
-        for head in visual
-    }
-    itc = jnp.mean(jnp.stack([contrastive_loss(each, allowed) for each in logits.values()]))
+
+    def scaled(vectors: Vectors, head: str) -> Logits:
+        similarity = jnp.matmul(vectors, text[head].T, precision=jax.lax.Precision.HIGHEST)
+        return model.inverse_temperature(head) * similarity
+
+    logits = {head: scaled(visual[head], head) for head in text}
+    terms = {"itc": jnp.stack([contrastive_loss(each, allowed) for each in logits.values()]).mean()}
+    if "ftc" in visual:  # among the rows with OCR only, at ITC's temperature
+        both = batch["ocr_found"][:, None] & batch["ocr_found"]
+        terms["ftc"] = contrastive_loss(scaled(visual["ftc"], "itc"), allowed & both)
 
     if config.negative_group:
         allowed &= ~distinct_rows(rows // config.negative_group)
     hardness = logits["itc"] if config.hard_negatives else jnp.zeros_like(logits["itc"])
-    return itc, Negatives(
+    return terms, Negatives(
         draw_negatives(fold(keys, IMAGE_DRAW), hardness.T, allowed),
         draw_negatives(fold(keys, TEXT_DRAW), hardness, allowed),
         allowed.any(axis=1),

@@ -17,7 +17,7 @@ from vlmo_jax.pipeline.record import Record
 FORMAT_VERSION = 1
 TFDS_VERSION = "1.0.0"
 MANIFEST = "vlmo.json"
-COUNTED = ("frames", "captions", "questions")  # the columns of each split's counts file
+COUNTED = ("frames", "captions", "questions", "scene_text")  # the arrays of a split's counts file
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def dataset_folder(name: str, data_dir: str = "") -> Path:
 
 
 def counts_file(folder: Path, split: str) -> Path:
-    return folder / f"{split}.counts.npy"
+    return folder / f"{split}.counts.npz"
 
 
 class Dataset:
@@ -64,7 +64,9 @@ class Split:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.name = f"{dataset.name}/{split}"
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
-        self.counts = dict(zip(COUNTED, np.load(counts_file(dataset.folder, split)).T, strict=True))
+        with np.load(counts_file(dataset.folder, split)) as counts:
+            self.counts: dict[str, np.ndarray] = dict(counts)
+        self.has_scene_text = bool(self.counts["scene_text"].any())
         self._source = tfds.builder_from_directory(dataset.folder).as_data_source(split)
 
     def __len__(self) -> int:

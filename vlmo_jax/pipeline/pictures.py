@@ -59,7 +59,8 @@ def fit(image: Image.Image, config: VisionConfig) -> Pixels:
         return np.asarray(image.resize((size, size), resampling(config)))
     short = round(size / config.crop)
     width, height = (short * side // min(image.size) for side in image.size)
-    left, top = (width - size) // 2, (height - size) // 2
+    whole = round if config.crop_to_even else int
+    left, top = whole((width - size) / 2), whole((height - size) / 2)
     if max(width, height) > 8 * short:  # enlarging all of a very thin picture could take gigabytes
         zoom = min(image.size) / short
         box = (left * zoom, top * zoom, (left + size) * zoom, (top + size) * zoom)

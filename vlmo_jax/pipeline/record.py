@@ -28,6 +28,12 @@ FEATURES = tfds.features.FeaturesDict(
     }
 )
 NO_LABEL = -1
+WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
+
+
+class Word(NamedTuple):
+    text: str
+    box: tuple[float, ...]  # x0, y0, x1, y1, as shares of the upright picture
 
 
 class Question(NamedTuple):
@@ -44,6 +50,7 @@ class Record:
     captions: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
     label: int = NO_LABEL
+    scene_text: tuple[Word, ...] = ()
 
     def serialize(self) -> bytes:
         questions = [q._asdict() | {"answers": json.dumps(q.answers)} for q in self.questions]
@@ -52,7 +59,7 @@ class Record:
                 "id": self.id,
                 "frames": list(self.frames),
                 "captions": list(self.captions),
-                "scene_text": [],
+                "scene_text": [{"word": text, "box": list(box)} for text, box in self.scene_text],
                 "objects": [],
                 "questions": questions,
                 "label": self.label,
@@ -62,6 +69,7 @@ class Record:
     @staticmethod
     def from_features(features: dict[str, Any]) -> "Record":
         columns = [map(bytes.decode, features["questions"][name]) for name in Question._fields]
+        words = zip(features["scene_text"]["word"], features["scene_text"]["box"], strict=True)
         return Record(
             features["id"].decode(),
             tuple(features["frames"]),
@@ -71,4 +79,5 @@ class Record:
                 for id, text, answer, answers in zip(*columns, strict=True)
             ),
             int(features["label"]),
+            tuple(Word(text.decode(), tuple(box.tolist())) for text, box in words),
         )

@@ -8,12 +8,14 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.augment import Augmentation, augment
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.masking import mask_patches, mask_words
 from vlmo_jax.pipeline.pictures import fit, open_picture
 from vlmo_jax.pipeline.record import NO_LABEL, Record
+from vlmo_jax.pipeline.scene_text import encode_words
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 Row = dict[str, np.ndarray]
@@ -21,6 +23,7 @@ Row = dict[str, np.ndarray]
 # The pictures per record, and the field of texts, that each term cannot do without.
 TERM_INPUTS = {
     "itc": (1, "captions"),
+    "ftc": (1, "captions"),
     "itm": (1, "captions"),
     "mlm": (0, "captions"),
     "mim": (1, ""),
@@ -72,6 +75,11 @@ class RowMaker:
     def _classes(self) -> dict[str, int]:
         return {normalise(answer): index for index, answer in enumerate(self.model.answers)}
 
+    @cached_property
+    def _ocr_tokenizer(self) -> Tokenizer:
+        assert self.tokenizer and self.model.scene_text
+        return self.tokenizer.with_length(self.model.scene_text.encoder.length)
+
     def __call__(self, samples: Samples, index: int, rng: np.random.Generator) -> Row:
         record, item = samples[index]
         row = self._pictures(record.frames[: samples.frames], rng) if samples.frames else {}
@@ -79,6 +87,9 @@ class RowMaker:
             questions = samples.field == "questions"
             text = record.questions[item].text if questions else record.captions[item]
             row |= self._text(text, "mlm" in samples.terms, rng)
+        if self.model.scene_text and {"itc", "ftc"}.intersection(samples.terms):
+            inputs = encode_words(record.scene_text, self._ocr_tokenizer)
+            row |= {f"ocr_{name}": x for name, x in zip(SceneText._fields, inputs, strict=True)}
         if "mim" in samples.terms:
             row["masked_patches"] = mask_patches(self.model.vision_side.grid, rng)
         if "vqa" in samples.terms:

@@ -38,8 +38,9 @@ class Tokenizer:
         self.vocab_size: int = inner.get_vocab_size()
         self.mask_id: int | None = inner.token_to_id("[MASK]")
 
-    def __call__(self, text: str) -> Encoded:
-        encoding = self._inner.encode(text)
+    def __call__(self, text: str | list[str]) -> Encoded:
+        """Given a list, `words` are indices into it."""
+        encoding = self._inner.encode(text, is_pretokenized=isinstance(text, list))
         length = np.int32(sum(encoding.attention_mask))
         return Encoded(np.array(encoding.ids, np.int32), length, encoding.word_ids)
 
@@ -53,9 +54,15 @@ class Tokenizer:
         return Tokenizer(self.to_json(), length)
 
 
-def read_tokenizer(folder: Path, length: int, pad_token: str | None = None) -> Tokenizer | None:
+def read_tokenizer(
+    folder: Path, length: int, pad_token: str | None = None, lowercase: bool = True
+) -> Tokenizer | None:
     file = folder if folder.is_file() else folder / "tokenizer.json"
     try:
+        if not file.exists() and (folder / "vocab.txt").exists():  # older BERTs have only this
+            words = (folder / "vocab.txt").read_text("utf-8").removesuffix("\n").split("\n")
+            bert = BertWordPieceTokenizer({w: n for n, w in enumerate(words)}, lowercase=lowercase)
+            return Tokenizer(bert.to_str(), length)
         return Tokenizer(file.read_text("utf-8"), length, pad_token) if file.exists() else None
     except Exception as error:  # `tokenizers` raises a bare Exception
         raise UserError(f"Cannot use {file} as a tokenizer: {error}") from error

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
 from vlmo_jax.pipeline.answers import read_answers
 from vlmo_jax.pipeline.tokenizer import BERT, fetch_tokenizer, read_tokenizer
-from vlmo_jax.pretrained import beit, bert, clip, vit, vlmo
+from vlmo_jax.pretrained import beit, bert, clip, vista, vit, vlmo
 from vlmo_jax.pretrained.files import read_tensors
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
@@ -42,7 +43,9 @@ def import_folder(folder: Path) -> Bundle:
     file = Importer({k: v for path in paths for k, v in read_tensors(path).items()}, folder)
     config = convert(file, settings)
     tokenizer = (
-        read_tokenizer(folder, config.text.length, settings.pad_token) if config.text else None
+        read_tokenizer(folder, config.text.length, settings.pad_token, settings.lowercase)
+        if config.text
+        else None
     )
     bundle = file.finish(config, tokenizer)
     if config.vision and settings.input_size:  # DINOv2 stores positions for 518 px and reads 224
@@ -54,10 +57,22 @@ def import_file(path: Path, answers: str = "") -> Bundle:
     file = Importer(read_tensors(path), path)
     if "patch_embed.proj.weight" in file:
         return file.finish(beit.convert_original(file))
-    if "transformer.patch_embed.proj.weight" not in file:
+    if vista.MARK in file:
+        config = vista.convert(file, Settings(path.parent).model)
+    elif "transformer.patch_embed.proj.weight" in file:
+        config = _convert_vlmo(file, path, answers)
+    else:
         raise UserError(
-            f"{path} is not a VLMo or BEiT file. For a transformers model, give its folder."
+            f"{path} is not a VLMo, ViSTA or BEiT file. For a transformers model, give its folder."
         )
+    text = config.text_side
+    tokenizer = read_tokenizer(path.parent, text.length)
+    if not tokenizer and text.vocab_size == BERT_VOCAB_SIZE:
+        tokenizer = fetch_tokenizer(BERT, text.length)
+    return file.finish(config, tokenizer)
+
+
+def _convert_vlmo(file: Importer, path: Path, answers: str) -> ModelConfig:
     config = vlmo.infer_config(file, Settings(path.parent).model)
     if "vqa" in config.heads:
         classes, _ = file.shape("vqa_classifier.3.weight")
@@ -68,8 +83,4 @@ def import_file(path: Path, answers: str = "") -> Bundle:
                 f"list, in order, as `answers` (--answers=FILE); {len(config.answers)} were given."
             )
     vlmo.convert(file, config)
-    text = config.text_side
-    tokenizer = read_tokenizer(path.parent, text.length)
-    if not tokenizer and text.vocab_size == BERT_VOCAB_SIZE:
-        tokenizer = fetch_tokenizer(BERT, text.length)
-    return file.finish(config, tokenizer)
+    return config

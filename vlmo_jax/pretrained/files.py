@@ -1,4 +1,4 @@
-"""Reads tensors from safetensors and PyTorch files, with no torch and without running any code."""
+"""Reads tensors from safetensors, PyTorch and Paddle files, without running any code in them."""
 
 import pickle
 import zipfile
@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pretrained.paddle import read_paddle
 
 STORAGE_TYPES = {
     "DoubleStorage": np.float64,
@@ -29,10 +30,10 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.numpy.load_file(path)
-        return _read_torch(path)
+        return read_paddle(path) if path.suffix.lower() == ".pdparams" else _read_torch(path)
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
-            f"Cannot read {path} as safetensors or as a file of PyTorch 1.6 or later ({error}). "
+            f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
             "If it is one, its download may be incomplete."
         ) from error
 

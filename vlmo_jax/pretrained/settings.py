@@ -23,7 +23,8 @@ class Settings:
         processor = _read(folder / "processor_config.json").get("image_processor", {})
         self.images = _read(folder / "preprocessor_config.json") or processor
         self.pooling = _read(folder / "1_Pooling/config.json")  # sentence-transformers'
-        pad = _read(folder / "tokenizer_config.json").get("pad_token")
+        tokenizer = _read(folder / "tokenizer_config.json")
+        pad, self.lowercase = tokenizer.get("pad_token"), tokenizer.get("do_lower_case", True)
         self.pad_token: str | None = pad["content"] if isinstance(pad, dict) else pad
 
     @property

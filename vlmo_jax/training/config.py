@@ -49,7 +49,14 @@ def base_config(size: str | None = None) -> ConfigDict:
                 "codebook_size": 8192,
                 "min_answer_count": 9,
             },
-            "loss": dict.fromkeys(["itc", "itm", "mlm", "mim", "vqa", "nlvr2"], 0.0),
+            "scene_text": {
+                "layers": placeholder(int),
+                "encoder_layers": placeholder(int),
+                "length": placeholder(int),
+                "gated": placeholder(bool),
+                "ranking": placeholder(str),
+            },
+            "loss": dict.fromkeys(["itc", "ftc", "itm", "mlm", "mim", "vqa", "nlvr2"], 0.0),
             "negatives": {"hard": True, "group": 0, "mask_duplicates": True},
             "augmentation": {"min_area": 0.5, "flip": True, "randaugment": True},
             "optimizer": {

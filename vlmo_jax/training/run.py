@@ -54,7 +54,10 @@ class Run:
         else:
             bundle, report = starting_point(config, [each.split for each in samples])
             if report.loaded:
-                say(f"Starting from {config.init_from} {config.init_text_from}\n{report}")
+                origins = filter(None, [config.init_from, config.init_text_from])
+                say(f"Starting from {' and '.join(origins)}\n{report}")
+        if bundle.config.scene_text:
+            _check_scene_text([each.split for each in samples], config.loss.itc)
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
 
         epoch, paths = sum(map(len, samples)), weight_shapes(bundle.config)
@@ -115,6 +118,15 @@ class Run:
     def validate(self, state: State) -> Result:
         assert self.validation
         return Evaluator(Runner(self.model, state.params, self.tokenizer), *self.validation)()
+
+
+def _check_scene_text(splits: list[Split], itc_weight: float) -> None:
+    without = [split.name for split in splits if not split.has_scene_text]
+    fix = "`vlmo annotate NAME --ocr` adds it."
+    if len(without) == len(splits) and not itc_weight:
+        raise UserError(f"loss.ftc needs scene text, and {without[0]} has none. {fix}")
+    if without:
+        say(f"The model reads scene text, but there is none in {', '.join(without)}. {fix}")
 
 
 def _validation(datasets: list[Dataset], heads: tuple[str, ...]) -> tuple[Split, str] | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ml_collections import ConfigDict
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.models.config import RANKINGS
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.training.config import base_config, flat
 from vlmo_jax.training.optimizer import OptimizerConfig, trainable
@@ -21,6 +22,8 @@ AT_LEAST = {
     "model.patch_size": 1,
     "model.text_length": 3,
     "model.codebook_size": 2,
+    "scene_text.encoder_layers": 1,
+    "scene_text.length": 3,
 }  # no other number may be negative
 AT_MOST = {
     "seed": 2**31 - 1,
@@ -29,7 +32,11 @@ AT_MOST = {
     "optimizer.warmup": 1,
     "optimizer.beta2": 0.99999,
 }
-CHOICES = {"optimizer.decay": ("linear", "cosine"), "model.text_pooling": ("first", "last", "mean")}
+CHOICES = {
+    "optimizer.decay": ("linear", "cosine"),
+    "model.text_pooling": ("first", "last", "mean"),
+    "scene_text.ranking": RANKINGS,
+}
 
 
 def check(config: ConfigDict, devices: int) -> None:
@@ -60,7 +67,7 @@ def check(config: ConfigDict, devices: int) -> None:
         raise UserError("ITM draws its negatives from ITC's similarities. Set loss.itc above 0.")
     if terms & {"vqa", "nlvr2"} and len(terms) > 1:
         raise UserError("loss.vqa and loss.nlvr2 each train alone. Set the other weights to 0.")
-    if "itc" in terms and config.batch_size < 2:
+    if terms & {"itc", "ftc"} and config.batch_size < 2:
         raise UserError("A contrastive loss needs negatives. Set batch_size to 2 or more.")
 
 
@@ -90,7 +97,7 @@ def optimizer_config(config: ConfigDict, samples: int, paths: Iterable[str]) -> 
     freeze = tuple(options.freeze)
     if options.freeze_layers:  # and all that lies under them, or gradients would still pass through
         layers = "|".join(map(str, range(options.freeze_layers)))
-        freeze += (f"/layer_({layers})/", "_embedding/", "_type$", "^relative_bias/")
+        freeze += (f"stack/layer_({layers})/", "_embedding/", "_type$", "^relative_bias/")
     steps = config.steps or math.ceil(config.epochs * samples / config.batch_size)
     optimizer = OptimizerConfig(
         config.learning_rate,

@@ -17,6 +17,7 @@ from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import check_image_size, with_image_size, with_text_length
+from vlmo_jax.training.start_scene_text import caption_encoder_copy, with_scene_text
 
 IMAGE_SIZE, TEXT_LENGTH = 224, 40  # where neither config nor checkpoint gives one
 LONGEST_INHERITED_TEXT = 77  # CLIP's; padding every caption to BERT's 512 would waste the run
@@ -30,6 +31,7 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
     original = _read_sources(config)
     source = _resized(original, config)
     terms = {name for name, weight in config.loss.items() if weight}
+    terms |= {"itc"} if "ftc" in terms else set()  # the two share the caption's head
     vision, text, tokenizer = source.config.vision, source.config.text, source.tokenizer
     vision = _agreeing(vision, config) if vision else _fresh_vision(config)
     if terms == {"mim"} and not text:
@@ -47,6 +49,7 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
 
     model = _with_heads(ModelConfig(vision, text, source.config.heads), terms, config)
+    model = with_scene_text(model, source, config.scene_text)
     if "vqa" in terms:
         model = replace(model, answers=_answers(source.config, config, splits))
     return _transfer(original, source, model, tokenizer)
@@ -122,6 +125,7 @@ def _fresh_tokenizer(config: ConfigDict, splits: Sequence[Split]) -> Tokenizer:
 def _texts(split: Split) -> Iterator[str]:
     for record in split:
         yield from record.captions
+        yield from (word.text for word in record.scene_text)
         yield from (question.text for question in record.questions)
 
 
@@ -173,6 +177,10 @@ def _transfer(
 ) -> tuple[Bundle, Report]:
     shapes = weight_shapes(model)
     weights = {path: weight for path, weight in source.weights.items() if path in shapes}
+    copied = {}
+    if model.scene_text and not source.config.scene_text and source.config.text:
+        encoder = with_text_length(original, model.scene_text.encoder.length).weights
+        copied = {p: w for p, w in caption_encoder_copy(encoder).items() if p in shapes}
     for path, weight in weights.items():
         if weight.shape != shapes[path]:
             raise UserError(
@@ -180,11 +188,11 @@ def _transfer(
                 "Give the config the checkpoint's sizes."
             )
     report = Report(
-        loaded=tuple(weights),
+        loaded=(*weights, *copied),
         resized=tuple(path for path in weights if shapes[path] != original.weights[path].shape),
-        fresh=tuple(path for path in shapes if path not in weights),
+        fresh=tuple(path for path in shapes if path not in weights and path not in copied),
         dropped=source.unused + tuple(path for path in source.weights if path not in shapes),
     )
     if "second_image_type" in report.fresh and "vision_type" in weights:
         weights["second_image_type"] = weights["vision_type"]  # as in the release
-    return Bundle(model, weights, tokenizer), report
+    return Bundle(model, weights | copied, tokenizer), report

@@ -1,0 +1,69 @@
+"""ViSTA: a ViT and a BERT, with scene text aggregated through the fusion token.
+
+Presets: s, b or l, for pre-training; the same with ",ctc", ",flickr30k" or ",coco", for
+fine-tuning; tiny, on rendered signs; and small, which learns to read titles on a CPU.
+
+The release has no training code. What is marked "unconfirmed" was not checked against the paper.
+"""
+
+from ml_collections import ConfigDict
+
+from vlmo_jax import UserError, base_config
+
+# The release gives ViSTA-S's sizes. Which weights it starts from, and B and L, are unconfirmed.
+TOWERS = {
+    "s": ("facebook/deit-small-patch16-224", "google/bert_uncased_L-4_H-256_A-4", 224),
+    "b": ("google/vit-base-patch16-384", "google-bert/bert-base-uncased", 384),
+    "l": ("google/vit-large-patch16-384", "google-bert/bert-base-uncased", 384),
+}
+FINE_TUNING = {"ctc": "flickr30k,textcaps,ctc", "flickr30k": "flickr30k", "coco": "coco"}
+
+
+def get_config(preset: str = "s") -> ConfigDict:
+    size, _, benchmark = preset.partition(",")
+    if preset in ("tiny", "small"):
+        return _tiny() if preset == "tiny" else _small()
+    if size not in TOWERS or benchmark not in ("", *FINE_TUNING):
+        raise UserError(
+            f"Unknown preset {preset!r}. Choose tiny, small, or one of {', '.join(TOWERS)}, "
+            f"followed for fine-tuning by a comma and one of {', '.join(FINE_TUNING)}."
+        )
+    config = base_config()
+    config.init_from, config.init_text_from, config.image_size = TOWERS[size]
+    config.model.update(text_length=40, embedding_width=256)
+    config.scene_text.update(layers=4, length=30)
+    config.augmentation.min_area = 0.6  # near the release's crop of 224 out of 256
+    # From here on all is unconfirmed, but for the datasets of ViSTA-S.
+    config.loss.update(itc=0.9, ftc=0.1)
+    config.learning_rate = 1e-4
+    config.batch_size = 512
+    config.epochs = 80
+    # COCO holds CTC's test pictures. Leave it out of a model that will be scored on CTC.
+    config.dataset = "visual_genome" if size == "s" else "sbu,cc3m,visual_genome,coco"
+    if benchmark:  # `init_from` has to name the pre-trained model
+        config.update(dataset=FINE_TUNING[benchmark], epochs=10, init_from="", init_text_from="")
+    return config
+
+
+def _tiny() -> ConfigDict:
+    config = base_config("tiny")
+    config.update(dataset="scenes_signs", tokenizer="learn", image_size=32, augment=False)
+    config.update(steps=1000, batch_size=32, learning_rate=2e-3, eval_every=250)
+    config.model.text_length = 16
+    config.optimizer.clip_norm = 1.0
+    config.loss.update(itc=0.9, ftc=0.1)
+    config.scene_text.update(layers=2, encoder_layers=1, length=8)
+    return config
+
+
+def _small() -> ConfigDict:
+    """Both text encoders are one frozen MiniLM, so words never seen in training still match."""
+    config = base_config("tiny")
+    config.update(dataset="scenes_posters", image_size=32, augment=False)
+    config.init_text_from = "sentence-transformers/all-MiniLM-L6-v2"
+    config.model.update(width=384, heads=6, layers=2, patch_size=16, text_length=16)
+    config.scene_text.update(layers=1, length=30, ranking="switch")
+    config.loss.update(itc=0.1, ftc=0.9)
+    config.update(steps=600, batch_size=64, learning_rate=5e-4, eval_every=200, log_every=20)
+    config.optimizer.update(freeze=("word_embedding/", "text_stack/"), clip_norm=1.0)
+    return config

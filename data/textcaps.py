@@ -1,0 +1,17 @@
+"""TextCaps. Its test captions are secret, so only train and val are read."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from .example import Example, Source, read_json, reading
+
+
+def read(source: Source) -> Iterator[Example]:
+    for path in source.files("TextCaps_*_train.json", "TextCaps_*_val.json"):
+        captions = defaultdict(list)
+        with reading(path, "a TextCaps file with captions"):
+            for each in read_json(path)["data"]:
+                captions[each["image_id"]].append(each["caption_str"])
+        split = "val" if path.stem.endswith("_val") else source.split
+        for id, texts in captions.items():
+            yield Example(id, split, [source.picture(f"{id}.jpg", ["train_images"])], texts)
