@@ -1,5 +1,6 @@
 import importlib
 import json
+import string
 from dataclasses import replace
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_real_ocr_agrees_with_icdar_2003(photos, tmp_path, vlmo):
 
     agreed = []
     for record, each in zip(Dataset("d", str(tmp_path))["train"], labels, strict=True):
-        stored = [(text.strip(".,:!").lower(), box) for text, box in record.scene_text]
+        stored = [(text.strip(string.punctuation).lower(), box) for text, box in record.scene_text]
         size = [each["width"], each["height"]] * 2
         published = [(w["text"].lower(), np.divide(w["bbox"], size)) for w in each["words"]]
         agreed.append(
