@@ -101,7 +101,8 @@ class DatasetWriter:
                 (self.folder / f"{split}.{number}").rename(path)
             infos.append(tfds.core.SplitInfo(split, shards, self._bytes[split], template))
             counts = np.array(self._counts[split]).reshape(-1, len(COUNTED))
-            np.savez(counts_file(self.folder, split), **dict(zip(COUNTED, counts.T, strict=True)))
+            columns = dict(zip(COUNTED, counts.T, strict=True))
+            np.savez(counts_file(self.folder, split), allow_pickle=False, **columns)
             totals = zip(COUNTED, counts.sum(axis=0).tolist(), strict=True)
             sizes[split] = {"records": len(counts), **dict(totals), "skipped": skipped[split]}
         info.set_splits(tfds.core.SplitDict(infos))

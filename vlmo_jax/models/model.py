@@ -111,8 +111,9 @@ class Model(nn.Module):
         vectors, ranking = self.encode_visual(frames, ocr), self.config.scene_text.ranking
         if ranking == "image":
             return vectors["itc"]
-        share = {"fusion": 1.0, "average": 0.5, "switch": ocr.found[:, None]}[ranking]
-        return share * vectors["ftc"] + (1 - share) * vectors["itc"]
+        if ranking == "switch":
+            return jnp.where(ocr.found[:, None], vectors["ftc"], vectors["itc"])
+        return vectors["ftc"] if ranking == "fusion" else (vectors["ftc"] + vectors["itc"]) / 2
 
     def encode_text(
         self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None, vl: bool = False

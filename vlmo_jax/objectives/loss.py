@@ -71,7 +71,7 @@ def total_loss(
     rows = jnp.arange(len(next(iter(batch.values()))))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
 
-    terms = {}
+    terms: Terms = {}
     if weights.keys() & {"itc", "ftc"}:
         contrasts, drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
         terms |= {name: term for name, term in contrasts.items() if name in weights}
