@@ -31,7 +31,7 @@ def get_config(preset: str = "s") -> ConfigDict:
     config = base_config()
     config.init_from, config.init_text_from, config.image_size = TOWERS[size]
     config.model.update(text_length=40, embedding_width=256)
-    config.scene_text.update(layers=4, length=30)
+    config.scene_text.update(layers=4, length=30, gated=False)
     config.augmentation.min_area = 0.6  # near the release's crop of 224 out of 256
     # From here on all is unconfirmed, but for the datasets of ViSTA-S.
     config.loss.update(itc=0.9, ftc=0.1)
@@ -42,6 +42,7 @@ def get_config(preset: str = "s") -> ConfigDict:
     config.dataset = "visual_genome" if size == "s" else "sbu,cc3m,visual_genome,coco"
     if benchmark:  # `init_from` has to name the pre-trained model
         config.update(dataset=FINE_TUNING[benchmark], epochs=10, init_from="", init_text_from="")
+        config.scene_text.gated = None
     return config
 
 

@@ -21,21 +21,20 @@ from . import (
 from .annotate import annotate
 from .builder import build
 from .example import Example, Source, split_name
-from .ocr_files import read_index, with_ocr
+from .ocr_files import OcrIndex
 from .writer import REPORT, describe
 
 __all__ = [
     "READERS",
     "RENDERED",
     "REPORT",
+    "OcrIndex",
     "Source",
     "annotate",
     "build",
     "describe",
     "prepare_rendered",
-    "read_index",
     "split_name",
-    "with_ocr",
 ]
 
 READERS: dict[str, Callable[[Source], Iterable[Example]]] = {

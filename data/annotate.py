@@ -15,7 +15,7 @@ from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Record, Word
 from vlmo_jax.pipeline.scene_text import ocr_engine, recognise
 
-from .writer import REPORT, Sizes, writing
+from .writer import Sizes, writing
 
 JOURNAL = "ocr-progress.txt"
 
@@ -26,7 +26,8 @@ def annotate(name: str, data_dir: str = "", overwrite: bool = False) -> Sizes:
     splits = {split: dataset[split] for split in manifest["splits"]}
     if not any(split.counts["frames"].any() for split in splits.values()):
         raise UserError(f"{name} holds no pictures, so there is nothing to read.")
-    if any(split.has_scene_text for split in splits.values()) and not overwrite:
+    wanted = {name for name, split in splits.items() if overwrite or not split.has_scene_text}
+    if not wanted:
         raise UserError(f"{name} already has scene text. Pass --overwrite to replace it.")
     ocr_engine()
     if manifest["max_side"]:
@@ -51,10 +52,15 @@ def annotate(name: str, data_dir: str = "", overwrite: bool = False) -> Sizes:
         records = ((split, record) for split in splits for record in splits[split])
         total = sum(map(len, splits.values()))
         for split, record in tqdm(records, f"Reading {name}", total, disable=None, leave=False):
-            writer.add(split, replace(record, scene_text=words_in(record) if record.frames else ()))
-        shutil.copy(dataset.folder / REPORT, writer.folder)
+            read = split in wanted and record.frames
+            writer.add(split, replace(record, scene_text=words_in(record)) if read else record)
         skipped = {split: each.skipped for split, each in splits.items()}
         sizes = writer.finish(manifest["max_side"], skipped)
+        for (
+            old
+        ) in dataset.folder.iterdir():  # the list of skipped files, and anything of the user's
+            if not (new := writer.folder / old.name).exists() and ".array_record-" not in old.name:
+                (shutil.copytree if old.is_dir() else shutil.copy)(old, new)
     journal.unlink(missing_ok=True)
     return sizes
 

@@ -21,7 +21,7 @@ from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Record, Word
 
-from .example import Example
+from .example import Example, Found
 from .writer import REPORT, Sizes, writing
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -147,12 +147,19 @@ def _load(example: Example, max_side: int) -> Record | str:
         except (OSError, UserError) as error:
             return f"{picture}: {error}" if isinstance(picture, Path) else str(error)
     captions = tuple(text for caption in example.captions if (text := caption.strip()))
-    words = tuple(
-        Word(text, tuple(np.divide(box, (size or sizes[0]) * 2).tolist()))
-        for text, box, size in example.scene_text
-    )
+    words = tuple(_in_shares(word, sizes[0], example) for word in example.scene_text)
     questions = tuple(example.questions)
     return Record(example.id, tuple(frames), captions, questions, example.label, words)
+
+
+def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
+    box = np.divide(word.box, (word.size or pixels) * 2)
+    if not (abs(box - 0.5) <= 1).all():  # real boxes overshoot an edge a little
+        raise UserError(
+            f"{example.origin or example.id}: the box {word.box} of {word.text!r} lies far outside "
+            f"a picture of {word.size or pixels}. Use the pictures that the OCR was made from."
+        )
+    return Word(word.text.encode(errors="replace").decode(), tuple(box.tolist()))
 
 
 def _shrunk(image: Image.Image, max_side: int) -> bytes:

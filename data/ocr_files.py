@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.pictures import SUFFIXES
 
 from .example import Example, Found, Source, read_json, read_lines, reading
 
@@ -17,46 +19,66 @@ QUADRILATERAL = re.compile(rf"{NUMBER}\s*,\s*" * 8 + "(.*)")  # the ViSTA releas
 RECTANGLE = re.compile(rf"{NUMBER}[,\s]+" * 4 + '"(.*)"')  # ICDAR 2013
 UNREADABLE = "###"
 
-Entries = Iterator[tuple[str, list[Found]]]  # a picture's name, and its words
+Entries = Iterator[tuple[Path, list[Found]]]  # a picture's folder and name, and its words
 
 
-def with_ocr(
-    read: Callable[[], Iterable[Example]], index: dict[str, list[Found]]
-) -> Iterator[Example]:
-    """A picture that `index` does not name has no text, but some picture has to be named."""
-    matched, first = False, ""
-    for example in read():
-        picture = next(iter(example.pictures), None)
-        stem = picture.stem if isinstance(picture, Path) else Path(example.id).name
-        words = index.get(_key(stem))
-        matched, first = matched or words is not None, first or stem
-        yield example if words is None else replace(example, scene_text=words)
-    if first and not matched:
-        raise UserError(
-            f"--ocr_from names none of the pictures: it has {next(iter(index), None)!r}, and the "
-            f"first picture is {first!r}. Name each OCR file after its picture."
-        )
+class Entry(NamedTuple):
+    origin: str
+    words: list[Found]
 
 
-def read_index(path: Path) -> dict[str, list[Found]]:
-    exact: dict[str, list[Found]] = {}
-    unprefixed: dict[str, list[Found]] = {}
-    readers = {".txt": _lines, ".json": _json, ".xml": _icdar_2003}
-    for file in Source(path).files("*.[tT][xX][tT]", "*.[jJ][sS][oO][nN]", "*.[xX][mM][lL]"):
-        if file.suffix.lower() not in readers:
-            raise UserError(f"--ocr_from takes .txt, .json or .xml files, not {file}.")
-        with reading(file, "an OCR file of a known format"):
-            for name, words in readers[file.suffix.lower()](file):
-                if _key(name) in exact:
-                    raise UserError(f"{file} names {name!r} a second time. Keep one, or rename it.")
-                exact[_key(name)] = words = [word for word in words if word.text.strip()]
-                if file.suffix.lower() == ".txt":  # PREFIX_STEM.txt; a stem may hold _ too
-                    unprefixed[_key(name.partition("_")[2])] = words
-    return exact | unprefixed | exact
+class OcrIndex:
+    """Finds a picture's words by its name or, where names repeat, by its folder and name."""
+
+    def __init__(self, path: Path) -> None:
+        self._entries: dict[tuple[bool, str, str], list[Entry]] = defaultdict(list)
+        readers = {".txt": _lines, ".json": _json, ".xml": _icdar_2003}
+        files = [file for file in Source(path).files("**/*") if file.suffix.lower() in readers]
+        if not files:
+            raise UserError(f"--ocr_from takes .txt, .json or .xml files, and {path} has none.")
+        for file in files:
+            with reading(file, "an OCR file of a known format"):
+                for name, words in readers[file.suffix.lower()](file):
+                    entry = Entry(f"{name.name} in {file}", [w for w in words if w.text.strip()])
+                    stems = {False: name.name}
+                    if file.suffix.lower() == ".txt":  # PREFIX_STEM.txt; a stem may hold _ too
+                        stems[True] = name.name.partition("_")[2]
+                    for (prefixed, stem), folder in product(stems.items(), {name.parent.name, ""}):
+                        self._entries[prefixed, folder, _key(stem)].append(entry)
+
+    def find(self, picture: Path) -> Entry | None:
+        for folder, prefixed in product((picture.parent.name, ""), (False, True)):
+            if entries := self._entries.get((prefixed, folder, _key(picture.name))):
+                if len(entries) > 1:
+                    first, second, *_ = (entry.origin for entry in entries)
+                    raise UserError(f"The OCR of {picture} could be {first} or {second}. Keep one.")
+                return entries[0]
+        return None
+
+    def added_to(self, read: Callable[[], Iterable[Example]]) -> Iterator[Example]:
+        """A picture that no entry names has no text, but some picture has to be named."""
+        owners: dict[str, Path] = {}
+        picture = None
+        for example in read():
+            first = next(iter(example.pictures), None)
+            picture = first if isinstance(first, Path) else Path(example.id)
+            entry = self.find(picture) if first else None
+            if entry and owners.setdefault(entry.origin, picture) != picture:
+                raise UserError(
+                    f"{entry.origin} could be the OCR of {owners[entry.origin]} or of {picture}. "
+                    "Give each picture its own OCR file, in a folder named like the picture's."
+                )
+            yield replace(example, scene_text=entry.words) if entry else example
+        if picture and not owners:
+            raise UserError(
+                f"--ocr_from names none of the pictures, such as {picture.name}. "
+                "Name each OCR file after its picture."
+            )
 
 
-def _key(stem: str) -> str:
-    """COCO's pictures are named by their id, with or without a prefix and zeros."""
+def _key(name: str) -> str:
+    """The stem. COCO's pictures are named by their id, with or without a prefix and zeros."""
+    stem = Path(name).stem if Path(name).suffix.lower() in SUFFIXES else name
     coco = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})", stem)
     return str(int(coco[1])) if coco else stem
 
@@ -84,7 +106,7 @@ def _lines(path: Path) -> Entries:
             corners = corners[:2] + corners[4:6] if upright else corners
         if text != UNREADABLE:
             words.append(_hull(text, corners))
-    yield path.stem, words
+    yield path.with_suffix(""), words
 
 
 def _icdar_2003(path: Path) -> Entries:
@@ -99,12 +121,12 @@ def _icdar_2003(path: Path) -> Entries:
         for each in image.iter("taggedRectangle"):
             sides = [each.attrib[name] for name in ("x", "y", "width", "height")]
             words.append(_rectangle(each.findtext("tag", ""), sides, size))
-        yield Path(image.findtext("imageName", "")).stem, words
+        yield Path(image.findtext("imageName", "")), words
 
 
 def _json(path: Path) -> Entries:
     content = read_json(path)
-    name = re.sub(r"\.(jpe?g|png|webp)$", "", path.stem, flags=re.IGNORECASE)
+    name = path.with_suffix("")
     if "anns" in content:
         yield from _coco_text(content)
     elif "annotations" in content:  # one picture, from COCO-Text's website; 0 is legible
@@ -125,7 +147,7 @@ def _coco_text(content: dict[str, Any]) -> Entries:
             words[each["image_id"]].append(
                 _rectangle(each.get("utf8_string", ""), each["bbox"], size)
             )
-    return ((str(id), words[int(id)]) for id in content["imgs"])
+    return ((Path(id), words[int(id)]) for id in content["imgs"])
 
 
 def _textcaps(content: dict[str, Any]) -> Entries:
@@ -136,7 +158,7 @@ def _textcaps(content: dict[str, Any]) -> Entries:
                 each["bounding_box"][n] for n in ("top_left_x", "top_left_y", "width", "height")
             ]
             words.append(_rectangle(each["word"], sides, (1, 1)))
-        yield image["image_id"], words
+        yield Path(image["image_id"]), words
 
 
 def _google_vision(content: dict[str, Any]) -> list[Found]:
@@ -144,8 +166,10 @@ def _google_vision(content: dict[str, Any]) -> list[Found]:
     (response,) = content.get("responses", [content])
     if "error" in response:
         raise ValueError(f"it holds the service's error {response['error']}")
+    if response and not any("Annotation" in key for key in response):
+        raise KeyError("textAnnotations")
     words = []
-    for each in response["textAnnotations"][1:] if response else ():
+    for each in response.get("textAnnotations", [])[1:]:
         corners = [v.get(axis, 0) for v in each["boundingPoly"]["vertices"] for axis in "xy"]
         words.append(_hull(each["description"], corners))
     return words

@@ -2,16 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from vlmo_jax.errors import UserError
 
-from .example import Example, Source, read_lines, reading
+from .example import Example, Source, read_lines, reading, split_name
 
 SPLITS = {"ctc_1k_list_ocr_release": "test_1k", "ctc_test_ocr": "test_5k"}
 
 
+def _splits(source: Source) -> dict[Path, str]:
+    """CTC's test lists are known by name. In a folder, so are train, val and test."""
+    names = {path: split_name(path.stem) for path in source.files("*.txt")}
+    known = SPLITS | {name: name for name in ("train", "val", "test") if source.path.is_dir()}
+    unknown = [path.name for path, name in names.items() if name not in known]
+    if unknown and (len(unknown) > 1 or source.split in names.values()):
+        raise UserError(f"Which split is {unknown[0]}? Name it train.txt, val.txt or test.txt.")
+    return {path: known.get(name, source.split) for path, name in names.items()}
+
+
 def read(source: Source) -> Iterator[Example]:
-    for path in source.files("*.txt"):
+    for path, split in _splits(source).items():
         files: dict[str, str] = {}
         captions: dict[str, dict[str, str]] = defaultdict(dict)
         with reading(path, "a pair list"):
@@ -23,6 +34,5 @@ def read(source: Source) -> Iterator[Example]:
                     )
                 picture, caption_id, caption, file = cells[:4]
                 files[picture], captions[picture][caption_id] = file, caption
-        split = SPLITS.get(path.stem.lower(), source.split)
         for picture, file in files.items():
             yield Example(picture, split, [source.picture(file)], list(captions[picture].values()))

@@ -19,8 +19,11 @@ OPTIONAL = {"split": ["split"], "scene_text": ["scene_text"]}
 def read_captions(source: Source) -> Iterator[Example]:
     for picture, rows in _by_picture(source, {"file": ["file"], "caption": ["caption"]}):
         captions = [caption for _, row in rows for caption in _texts(row["caption"])]
-        words = next(filter(None, (_scene_text(*each) for each in rows)), [])
-        yield Example(**picture, captions=captions, scene_text=words)
+        words = {found: place for place, row in rows if (found := _scene_text(place, row))}
+        if len(words) > 1:
+            places = " and ".join(list(words.values())[:2])
+            raise UserError(f"{places} give one picture different scene text. Keep it on one row.")
+        yield Example(**picture, captions=captions, scene_text=next(iter(words), ()))
 
 
 def read_questions(source: Source) -> Iterator[Example]:
@@ -54,14 +57,15 @@ def _by_picture(
         yield {"id": file, "split": split, "pictures": pictures, "origin": rows[0][0]}, rows
 
 
-def _scene_text(place: str, row: Mapping[str, Any]) -> list[Found]:
+def _scene_text(place: str, row: Mapping[str, Any]) -> tuple[Found, ...]:
     """Plain words, or a list of {"text", and "box" in shares or "bbox" in pixels}."""
     cell = row["scene_text"]
     try:
-        if isinstance(cell, str) and re.match(r"""\[\s*([{"']|\]$)""", cell):
+        if isinstance(cell, str) and re.match(r"""\{\s*["']|\[\s*([\[{"']|\]$)""", cell):
             cell = json.loads(cell)
-        words = cell if isinstance(cell, list) else " ".join(_texts(cell)).split()
-        return [_found(word if isinstance(word, dict) else {"text": word}) for word in words]
+        if not isinstance(cell, list):
+            cell = [cell] if isinstance(cell, dict) else " ".join(_texts(cell)).split()
+        return tuple(word for item in cell for word in _found(item))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(
             f"{place}: scene text must be plain words, or JSON such as "
@@ -69,14 +73,19 @@ def _scene_text(place: str, row: Mapping[str, Any]) -> list[Found]:
         ) from error
 
 
-def _found(word: Mapping[str, Any]) -> Found:
-    x0, y0, x1, y1 = box = tuple(map(float, word.get("bbox") or word.get("box") or WHOLE_PICTURE))
-    if not (x0 <= x1 and y0 <= y1) or (not word.get("bbox") and max(box) > 2):
+def _found(item: Any) -> list[Found]:
+    if isinstance(item, list):  # as embed_images takes it
+        item = dict(zip(("text", "box"), item, strict=True))
+    word = item if isinstance(item, dict) else {"text": item}
+    pixels = word.get("bbox")
+    x0, y0, x1, y1 = box = tuple(map(float, pixels or word.get("box") or WHOLE_PICTURE))
+    if not (x0 <= x1 and y0 <= y1) or bool(pixels) != (max(box) > 1.5):
         raise ValueError(box)
-    return Found(str(word["text"]), box, None if word.get("bbox") else (1, 1))
+    return [Found(text, box, None if pixels else (1, 1)) for text in _texts(word["text"])]
 
 
 def _texts(cell: Any) -> list[str]:
     """A cell of JSON or Parquet may hold a list, a number or nothing."""
     values = cell if isinstance(cell, list) else [cell]
-    return [text for value in values if value is not None and (text := str(value).strip())]
+    present = (value for value in values if value is not None and value == value)  # not NaN
+    return [text for value in present if (text := str(value).strip())]

@@ -25,6 +25,7 @@ from vlmo_jax.pipeline.record import FEATURES, Record
 
 SHARD_BYTES = 2**31
 REPORT = "skipped.jsonl"
+LABELS = {"scene_text": "OCR words", "with_ocr": "pictures with OCR"}
 
 Sizes = dict[str, dict[str, int]]  # what each split holds, and how many examples it lost
 
@@ -32,9 +33,7 @@ Sizes = dict[str, dict[str, int]]  # what each split holds, and how many example
 def describe(splits: Sizes) -> str:
     lines = []
     for split, sizes in splits.items():
-        held = (
-            f"{n:,} {what.replace('scene_text', 'OCR words')}" for what, n in sizes.items() if n
-        )
+        held = (f"{n:,} {LABELS.get(what, what)}" for what, n in sizes.items() if n)
         lines.append(f"  {split:{max(map(len, splits))}}  {', '.join(held)}")
     return "\n".join(lines)
 
@@ -43,12 +42,10 @@ def describe(splits: Sizes) -> str:
 def writing(name: str, data_dir: str) -> Iterator["DatasetWriter"]:
     """The dataset takes its place, and any older one's, only if the block ends well."""
     data_root(data_dir).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=data_root(data_dir)) as scratch:
-        new, old, target = (
-            Path(scratch, "new"),
-            Path(scratch, "old"),
-            dataset_folder(name, data_dir),
-        )
+    target = dataset_folder(name, data_dir)
+    same_disk = target.parent if target.exists() else data_root(data_dir)
+    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=same_disk) as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
         yield DatasetWriter(new, name)
         target.parent.mkdir(exist_ok=True)
         try:
@@ -104,7 +101,9 @@ class DatasetWriter:
             columns = dict(zip(COUNTED, counts.T, strict=True))
             np.savez(counts_file(self.folder, split), allow_pickle=False, **columns)
             totals = zip(COUNTED, counts.sum(axis=0).tolist(), strict=True)
-            sizes[split] = {"records": len(counts), **dict(totals), "skipped": skipped[split]}
+            sizes[split] = {"records": len(counts), **dict(totals)}
+            sizes[split]["with_ocr"] = int(np.count_nonzero(columns["scene_text"]))
+            sizes[split]["skipped"] = skipped[split]
         info.set_splits(tfds.core.SplitDict(infos))
         info.write_to_directory(self.folder)
         manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": sizes}

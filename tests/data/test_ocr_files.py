@@ -1,11 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from tests.helpers import REAL_DATA, needs_real_data
-from vlmo_jax.data import RENDERED, read_index
+from vlmo_jax.data import RENDERED, OcrIndex
 from vlmo_jax.pipeline.datasets import Dataset
 
 STOP = [0.1, 0.2, 0.6, 0.7]  # 20, 20, 120, 70 in a picture of 200 x 100
@@ -67,6 +68,7 @@ def test_every_format_gives_the_same_word_even_if_pictures_shrink(prepare, tmp_p
         ("blank.txt", "\njust words", "blank.txt, row 2 is not"),
         ("blank.json", {"words": []}, "is not an OCR file of a known format"),
         ("blank.json", {"responses": [{"error": "quota"}]}, "the service's error quota"),
+        ("blank.txt", "0,0,900,0,900,9,0,9,a", "lies far outside"),
         ("words.xml", "<tagset>", "is not an OCR file of a known format"),
     ],
 )
@@ -82,7 +84,9 @@ def test_unusable_ocr_gets_a_message(prepare, tmp_path, name, content, message):
         ([{"text": "STOP", "bbox": [20, 20, 120, 70]}], [("STOP", STOP)]),
         (json.dumps([{"text": "STOP", "box": STOP}]), [("STOP", STOP)]),
         ("[sic] 007", [("[sic]", [0, 0, 1, 1]), ("007", [0, 0, 1, 1])]),
+        (json.dumps([["STOP", STOP], None]), [("STOP", STOP)]),
         ("[]", []),
+        (float("nan"), []),
     ],
 )
 def test_a_column_of_a_table(prepare, cell, words):
@@ -92,6 +96,24 @@ def test_a_column_of_a_table(prepare, cell, words):
 
 def test_pixels_are_not_taken_for_shares(prepare):
     assert "row 1: scene text must" in prepare(cell=[{"text": "a", "box": [20, 20, 120, 70]}])
+
+
+def test_pictures_of_one_name_are_told_apart_by_folder_or_refused(prepare, tmp_path):
+    for folder in ("cats", "dogs"):
+        for root in (tmp_path / "photos", tmp_path / "ocr"):
+            (root / folder).mkdir(parents=True)
+        Image.new("RGB", (9, 9)).save(tmp_path / "photos" / folder / "1.png")
+    write(tmp_path / "ocr/cats/gt_1.txt", "0,0,5,0,5,5,0,5,purr")
+    flag, photos = f"--ocr_from={tmp_path}/ocr", {"format": "images", "source": "photos"}
+    assert "could be the OCR of" in prepare(flag, **photos)
+    write(tmp_path / "ocr/dogs/gt_1.txt", "0,0,5,0,5,5,0,5,woof")
+    assert [record.scene_text[0].text for record in prepare(flag, **photos)] == ["purr", "woof"]
+
+
+def test_a_pair_list_of_unknown_split_never_joins_train(prepare, tmp_path):
+    for name in ("train.txt", "CTC_test_ocr (1).txt"):
+        write(tmp_path / name, "1\t1\ta caption\tblank.jpg")
+    assert "Which split is CTC_test_ocr (1).txt" in prepare(format="pair_list", source="")
 
 
 def test_textcaps_captions(prepare, tmp_path):
@@ -104,15 +126,14 @@ def test_textcaps_captions(prepare, tmp_path):
 @needs_real_data
 def test_real_icdar_and_coco_text_files():
     formats = REAL_DATA / "formats"
-    word = read_index(formats / "icdar2003" / "words.xml")["IMG_1261"][0]
-    assert word == ("self", (174, 392, 448, 587), (1600, 1200))
-    assert read_index(formats / "coco_text")["100667"] == [
-        ("RD", (248.8, 387.2, 297.6, 421.6), None)
-    ]
-    index = read_index(formats / "icdar2015")
+    icdar = OcrIndex(formats / "icdar2003" / "words.xml").find(Path("IMG_1261.JPG"))
+    assert icdar.words[0] == ("self", (174, 392, 448, 587), (1600, 1200))
+    coco = OcrIndex(formats / "coco_text").find(Path("000000100667.jpg"))
+    assert coco.words == [("RD", (248.8, 387.2, 297.6, 421.6), None)]
+    index = OcrIndex(formats / "icdar2015")
     for file in (formats / "icdar2015").iterdir():
         legible = [line for line in file.read_text("utf-8-sig").splitlines() if "###" not in line]
-        texts = [word.text for word in index[file.stem.removeprefix("gt_")]]
+        texts = [word.text for word in index.find(Path(file.stem.removeprefix("gt_"))).words]
         assert texts == [line.split(",", 8)[8] for line in legible]
 
 

@@ -95,4 +95,5 @@ def test_both_losses_against_numpy_with_ocr_in_all_some_one_or_none():
         expected = [itc, ftc, 0.9 * itc + 0.1 * ftc]
         np.testing.assert_allclose([terms["itc"], terms["ftc"], total], expected, rtol=1e-4)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+        assert gradients["itc_log_scale"] != 0
         assert gradients["fusion_projection"]["kernel"].any() == (sum(found) > 1)

@@ -91,9 +91,9 @@ def test_a_checkpoints_scene_text_is_kept_or_dropped_but_not_reshaped(reader):
     assert not any("aggregation" in path for path in weight_shapes(bundle.config))
     assert "aggregation/fusion_token" in report.dropped
     with pytest.raises(vlmo_jax.UserError, match="must be the checkpoint's 2"):
-        start(reader, layers=1)
+        start(reader, {"ftc": 0.1}, layers=1)
     with pytest.raises(vlmo_jax.UserError, match="needs the fusion token's loss"):
-        start(reader, ranking="fusion")
+        start(reader)
 
 
 @pytest.mark.parametrize("size", "sbl")

@@ -12,7 +12,7 @@ from vlmo_jax.errors import UserError
 def main(arguments: list[str]) -> None:
     flags = Flags(__doc__)
     flags.switch("ocr", "Run OCR. It needs the `ocr` extra.")
-    flags.switch("overwrite", "Replace the scene text that the dataset already has.")
+    flags.switch("overwrite", "Also replace the OCR of splits that already have some.")
     flags.data_dir()
     positional = flags.parse(arguments, required=["ocr"], most=1)
     if not positional:

@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> None:
         raise unknown("format", format, [*data.READERS, *data.RENDERED])
 
     if options.ocr_from:
-        read = partial(data.with_ocr, read, data.read_index(_existing(options.ocr_from)))
+        read = partial(data.OcrIndex(_existing(options.ocr_from)).added_to, read)
     holdout = {data.split_name(s): share for s, share in _parse_holdout(options.holdout).items()}
     folder, splits = data.build(
         read,

@@ -135,8 +135,10 @@ class Model(nn.Module):
         return embeddings
 
     def inverse_temperature(self, head: str) -> Float[Array, ""]:
-        scale = jnp.exp(self.log_scales[head])
-        return jnp.minimum(scale, 1 / MIN_TEMPERATURE) if self.config.scene_text else scale
+        log_scale = self.log_scales[head]
+        if self.config.scene_text:  # the gradient passes the bound, where SigLIP and CLIP start
+            log_scale -= jax.lax.stop_gradient(nn.relu(log_scale + math.log(MIN_TEMPERATURE)))
+        return jnp.exp(log_scale)
 
     def visual_tokens(
         self, frames: Frames, keys: RowKeys = None, masked: PatchMask | None = None

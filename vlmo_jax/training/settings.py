@@ -97,7 +97,10 @@ def optimizer_config(config: ConfigDict, samples: int, paths: Iterable[str]) -> 
     freeze = tuple(options.freeze)
     if options.freeze_layers:  # and all that lies under them, or gradients would still pass through
         layers = "|".join(map(str, range(options.freeze_layers)))
-        freeze += (f"stack/layer_({layers})/", "_embedding/", "_type$", "^relative_bias/")
+        lower = f"((text_)?stack/layer_({layers})|(patch|word)_embedding|relative_bias)/"
+        # A scene-text encoder has trained weights only where there was a text tower to copy.
+        copied = any(path.startswith("text_stack/") for path in paths)
+        freeze += (f"^(aggregation/)?{lower}" if copied else f"^{lower}", "_type$")
     steps = config.steps or math.ceil(config.epochs * samples / config.batch_size)
     optimizer = OptimizerConfig(
         config.learning_rate,

@@ -64,6 +64,8 @@ def _read_sources(config: ConfigDict) -> Bundle:
     if not config.init_text_from:
         return source
 
+    if source.config.scene_text:
+        raise UserError(f"{config.init_from} has its own text encoders. Set init_text_from to ''.")
     other = read_checkpoint(config.init_text_from)
     text = other.config.text
     if not text or not text.stack:

@@ -24,10 +24,16 @@ def with_scene_text(model: ModelConfig, source: Bundle, options: ConfigDict) -> 
         return model
 
     scene_text = _agreeing(inherited, options) if inherited else _fresh(model, source, options)
-    ranking = options.ranking or (scene_text.ranking if "ftc" in model.heads else "image")
+    ranking = options.ranking or scene_text.ranking
+    if ranking == "image" and scene_text.layers == 1:
+        raise UserError(
+            "With one aggregation layer the image token cannot see scene text. Raise "
+            "scene_text.layers, or set scene_text.ranking=switch and loss.ftc."
+        )
     if ranking != "image" and "ftc" not in model.heads:
         raise UserError(
-            f"scene_text.ranking={ranking} needs the fusion token's loss. Set loss.ftc."
+            f"scene_text.ranking={ranking} needs the fusion token's loss. Set loss.ftc above 0, "
+            "or scene_text.ranking=image."
         )
     heads = tuple(head for head in model.heads if head != "vl_itc")  # its pass has no [FUS]
     return replace(model, heads=heads, scene_text=replace(scene_text, ranking=ranking))
