@@ -18,7 +18,9 @@ def get_config(size: str = "base") -> ConfigDict:
     config.learning_rate = LEARNING_RATES.get(size, 2e-4)
     config.optimizer.warmup = 2500 / 200_000
     if size == "tiny":  # for a few thousand photos and a CPU
-        config.update(dataset="scenes", tokenizer="learn", image_size=32, steps=1000, batch_size=32)
+        config.update(
+            dataset="flickr8k", tokenizer="learn", image_size=32, steps=1000, batch_size=32
+        )
         config.model.update(text_length=20, learned_vocab_size=1024, drop_path=0.0)
         config.augmentation.randaugment = False
         config.learning_rate = 1e-3

@@ -20,11 +20,11 @@ def get_config(preset: str = "base") -> ConfigDict:
     config.batch_size = 3072
     config.learning_rate = 2e-5 if size == "large" else 3e-5
     config.eval_every = config.checkpoint_every = 250
+    if dataset not in (("",) if size == "small" else ("", "coco", "flickr30k")):
+        raise UserError(f"There is no preset {preset!r}. Use --config.dataset={dataset}.")
     if dataset == "flickr30k":
         config.steps = 1500
         config.model.drop_path = 0.15 if size == "base" else 0.2
-    elif dataset not in ("", "coco"):
-        raise UserError(f"The paper has no preset for {dataset!r}. Use --config.dataset={dataset}.")
     if size == "small":
         config.update(dataset="flickr8k", init_from="facebook/dinov2-small", tokenizer="learn")
         config.update(image_size=112, steps=400, batch_size=48, learning_rate=1e-3, log_every=10)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from tqdm.auto import tqdm
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.pictures import open_picture
-from vlmo_jax.pipeline.record import Record, Word
+from vlmo_jax.pipeline.record import Record, Word, encodable
 
 from .example import Example, Found
 from .writer import REPORT, Sizes, writing
@@ -84,11 +85,18 @@ def _survey(
     """Finds the quick mistakes before any picture is read. Gives the count and the train ranks."""
     sizes: Counter[str] = Counter()
     ranks, missing = set(), []
+    trained: set[int] = set()
+    held_out: dict[int, str] = {}
     for example in examples:
         sizes[example.split] += 1
         if holdout and example.split == "train":
             ranks.add(_rank(example))
-        absent = [p for p in example.pictures if isinstance(p, Path) and not p.is_file()]
+        files = [picture for picture in example.pictures if isinstance(picture, Path)]
+        if example.split == "train":
+            trained.update(map(hash, files))
+        else:
+            held_out |= {hash(file): f"{file} in {example.split}" for file in files}
+        absent = [file for file in files if not file.is_file()]
         missing += [f"{path} ({example.origin or example.id})" for path in absent]
     if not sizes:
         raise UserError("The source holds no examples. Check the path and the format.")
@@ -100,6 +108,14 @@ def _survey(
         raise UserError(
             f"Missing pictures: {len(missing):,}, the first being {missing[0]}. Point --media at "
             "the folder that the paths start from, or pass --skip_broken to go on without them."
+        )
+    if holdout and not ranks:
+        raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
+    if leaked := [place for file, place in held_out.items() if file in trained]:
+        print(
+            f"warning: {len(leaked):,} training pictures are in another split too, such as "
+            f"{leaked[0]}. That flatters its scores; --holdout splits by picture.",
+            file=sys.stderr,
         )
     return sizes.total(), sorted(ranks)
 
@@ -146,10 +162,10 @@ def _load(example: Example, max_side: int) -> Record | str:
             frames.append(_shrunk(image, max_side) if 0 < max_side < max(image.size) else content)
         except (OSError, UserError) as error:
             return f"{picture}: {error}" if isinstance(picture, Path) else str(error)
-    captions = tuple(text for caption in example.captions if (text := caption.strip()))
+    captions = tuple(text for caption in example.captions if (text := encodable(caption).strip()))
     words = tuple(_in_shares(word, sizes[0], example) for word in example.scene_text)
-    questions = tuple(example.questions)
-    return Record(example.id, tuple(frames), captions, questions, example.label, words)
+    questions = tuple(each._replace(text=encodable(each.text)) for each in example.questions)
+    return Record(encodable(example.id), tuple(frames), captions, questions, example.label, words)
 
 
 def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
@@ -159,7 +175,7 @@ def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
             f"{example.origin or example.id}: the box {word.box} of {word.text!r} lies far outside "
             f"a picture of {word.size or pixels}. Use the pictures that the OCR was made from."
         )
-    return Word(word.text.encode(errors="replace").decode(), tuple(box.tolist()))
+    return Word(encodable(word.text), tuple(box.tolist()))
 
 
 def _shrunk(image: Image.Image, max_side: int) -> bytes:

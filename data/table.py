@@ -44,9 +44,16 @@ def _by_picture(
     """A picture may stand on several rows. In a folder, a table's name is its split."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
     grouped: dict[tuple[str, str], list[tuple[str, dict]]] = {}
-    for path in source.files(*PATTERNS):
-        default = path.stem if source.path.is_dir() else source.split
+    tables = source.files(*PATTERNS)
+    for path in tables:
+        named = len(tables) > 1 or split_name(path.stem) in ("train", "val", "test")
+        default = path.stem if source.path.is_dir() and named else source.split
         for place, row in read_rows(path, required, OPTIONAL | required):
+            for name in row.keys() - {"scene_text"}:
+                if any(isinstance(value, dict) for value in _listed(row[name])):
+                    raise UserError(
+                        f"{place}: its {name} is an object. Give text, or a list of it."
+                    )
             if len(files := _texts(row["file"])) != 1:
                 raise UserError(f"{place} must name one file. Mend or remove the row.")
             file = Path(files[0].replace("\\", "/")).as_posix()
@@ -84,8 +91,11 @@ def _found(item: Any) -> list[Found]:
     return [Found(text, box, None if pixels else (1, 1)) for text in _texts(word["text"])]
 
 
+def _listed(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
 def _texts(cell: Any) -> list[str]:
     """A cell of JSON or Parquet may hold a list, a number or nothing."""
-    values = cell if isinstance(cell, list) else [cell]
-    present = (value for value in values if value is not None and value == value)  # not NaN
+    present = (value for value in _listed(cell) if value is not None and value == value)  # not NaN
     return [text for value in present if (text := str(value).strip())]

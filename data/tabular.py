@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.pictures import SUFFIXES
 
 from .example import read_lines, reading
 
@@ -76,6 +77,7 @@ def _json_lines(path: Path) -> Rows:
 
 def _separated(path: Path, required: Columns) -> Rows:
     lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    csv.field_size_limit(2**31 - 1)
     start, separator, header = _find_header(path, lines, required)
     for number, cells in _cells(path, lines, start, separator):
         cells = [cell.strip() for cell in cells]
@@ -111,9 +113,11 @@ def _reader(lines: list[str], separator: str, **options: Any) -> Any:
 def _cells(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
     reader = _reader(lines[start:], separator, strict=True)
     rows, number = [], start + 1
+    picture = rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})\s*{re.escape(separator)}"
+    another_row = re.compile(r"(?s:\n.*\t|\t.*\n)" if separator == "\t" else picture, re.IGNORECASE)
     try:
         for cells in reader:
-            if any("\n" in cell and "\t" in cell for cell in cells) and separator == "\t":
+            if any(another_row.search(cell) for cell in cells):
                 raise csv.Error("a quote swallowed other rows")
             rows.append((number, cells))
             number = start + reader.line_num + 1

@@ -66,6 +66,13 @@ TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir
         ("prepare table {tmp}/absent.csv --name=a", "absent.csv does not exist"),
         ("prepare scenes --name=My-Data --data_dir={tmp}", "cannot name a dataset"),
         ("prepare scenes --holdout=val:10", "shares that sum to under 1"),
+        ("prepare text {data} --name=a --seed=1", "--seed does not apply"),
+        (TRAIN + "--config.negatives.group=1", "has no negatives"),
+        (TRAIN + "--config.optimizer.freeze=('attention',)", "frozen at its random start"),
+        (TRAIN + "--config.loss.ftc=1", "Set scene_text.layers"),
+        (TRAIN + "--config.scene_text.layers=1", "image token cannot see scene text"),
+        ("annotate toy", "--ocr is required"),
+        ("annotate toy_text --ocr --data_dir={data}", "holds no pictures"),
         ("export --out=x", "Name the checkpoint"),
     ],
 )

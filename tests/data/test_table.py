@@ -56,6 +56,23 @@ def test_lone_quotes_in_a_tsv_are_characters(prepare, tmp_path):
     assert prepare("table", tmp_path / "t.tsv")["train"][0].captions == ('"a', "b", '12"')
 
 
+def test_a_stray_quote_never_swallows_rows(prepare, tmp_path):
+    (tmp_path / "t.csv").write_text('file,caption\n007.png,"a 12 inch\nin/a.jpg,a 7"\n')
+    assert "row 2: a quote swallowed other rows" in prepare("table", tmp_path / "t.csv")
+
+
+def test_what_pandas_and_cut_emoji_leave_in_json(prepare, tmp_path):
+    row = {"file": "007.png", "caption": ["a \ud83d", float("nan")], "split": float("nan")}
+    (tmp_path / "captions.jsonl").write_text(json.dumps(row))
+    assert captions(prepare("table", tmp_path)) == {"train": [("007.png", ("a ?",))]}
+
+
+def test_a_picture_in_two_splits_is_reported(vlmo, tmp_path):
+    (tmp_path / "t.csv").write_text("file,caption,split\n007.png,a,train\n007.png,b,test\n")
+    _, printed = vlmo("prepare", "table", tmp_path / "t.csv", "--name=a", f"--data_dir={tmp_path}")
+    assert "007.png in test" in printed
+
+
 def test_a_caption_may_span_lines(prepare, tmp_path):
     (tmp_path / "t.csv").write_text('file,caption\n007.png,"a\nb"\n')
     assert prepare("table", tmp_path / "t.csv")["train"][0].captions == ("a\nb",)

@@ -56,6 +56,22 @@ def test_another_config_may_not_resume(trained, data_dir):
         vlmo_jax.train(config, trained)
 
 
+def test_another_config_may_not_replace_a_best_checkpoint(trained, data_dir, tmp_path):
+    workdir, config = shutil.copytree(trained, tmp_path / "run"), toy_config(data_dir)
+    shutil.rmtree(workdir / "checkpoints")
+    config.seed = 1
+    with pytest.raises(vlmo_jax.UserError, match="another config"):
+        vlmo_jax.train(config, workdir)
+
+
+def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, tmp_path):
+    config = toy_config(data_dir)
+    config.update(init_from=str(trained), steps=1)
+    config.optimizer.warmup = 1.0  # so the one step has a rate of 0
+    vlmo_jax.train(config, tmp_path)
+    assert (saved_step(tmp_path, "best"), saved_step(tmp_path)) == (0, 1)
+
+
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(trained, data_dir, tmp_path):
     workdir, config = shutil.copytree(trained, tmp_path / "run"), toy_config(data_dir)
     config.update(learning_rate=1e30, steps=12, checkpoint_every=1)

@@ -1,5 +1,6 @@
 """A self-contained folder: safetensors, config, tokenizer and model card."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def write_export(bundle: Bundle, out: Path) -> None:
         safetensors.numpy.save_file(weights, folder / WEIGHTS)
         write_description(folder, bundle.config, bundle.tokenizer)
         (folder / "README.md").write_text(model_card(bundle), encoding="utf-8")
+        shutil.copymode(folder / "README.md", folder / WEIGHTS)  # safetensors' is owner-only
         folder.rename(out)
 
 

@@ -42,8 +42,10 @@ def main(arguments: list[str]) -> None:
             raise UserError(f"--{name} does not apply to --task={options.task}. Leave it out.")
     if options.picture and not options.picture.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
         raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {options.picture}")
-    for file in filter(None, [options.output, options.picture, options.predictions]):
-        Path(file).parent.mkdir(parents=True, exist_ok=True)  # fails now, not after the work
+    for flag in (options[name] for name in ("output", "picture", "predictions")):
+        if flag.value:
+            flag.value = str(Path(flag.value).expanduser())
+            Path(flag.value).parent.mkdir(parents=True, exist_ok=True)  # fails now, not at the end
     evaluate(options)
 
 

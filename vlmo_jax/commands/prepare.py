@@ -32,6 +32,13 @@ def main(arguments: list[str]) -> None:
     format, path = [*flags.parse(arguments, most=2), "", ""][:2]
     options, data = flags.values, importlib.import_module("vlmo_jax.data")
 
+    idle = ["media", "split"] if format in data.RENDERED else ["seed"]
+    idle += ["media"] if format in ("images", "text", "webdataset") else []
+    idle += [] if format in ("table", "questions") else [f"{c}_column" for c in COLUMNS]
+    for flag in idle:
+        if options[flag].present and format in data.READERS | data.RENDERED:
+            raise UserError(f"--{flag} does not apply to the format {format}. Leave it out.")
+
     if format in data.RENDERED:
         if path:
             raise UserError(f"{format} is rendered and takes no SOURCE. Leave out {path!r}.")

@@ -54,7 +54,9 @@ def _split_overrides(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
 def _read_config(text: str) -> ConfigDict:
     name, colon, preset = text.partition(":")
     shipped = Path(importlib.import_module("vlmo_jax.configs").__path__[0])
-    path = Path(name) if name.endswith(".py") or "/" in name else shipped / f"{name}.py"
+    path = (
+        Path(name).expanduser() if name.endswith(".py") or "/" in name else shipped / f"{name}.py"
+    )
     if not path.is_file():
         raise unknown("config", name, (file.stem for file in shipped.glob("[!_]*.py")))
     get_config = runpy.run_path(str(path)).get("get_config")
@@ -63,9 +65,12 @@ def _read_config(text: str) -> ConfigDict:
     if colon and not inspect.signature(get_config).parameters:
         raise UserError(f"{name} has no presets. Leave out {colon + preset!r}.")
     try:
-        return get_config(preset) if colon else get_config()
+        config = get_config(preset) if colon else get_config()
     except (AttributeError, KeyError, TypeError) as error:  # a mistyped key or value in the file
         raise UserError(f"In {path}: {error}") from error
+    if not isinstance(config, ConfigDict) or "data_dir" not in config:
+        raise UserError(f"get_config() in {path} must return a changed vlmo_jax.base_config().")
+    return config
 
 
 def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:

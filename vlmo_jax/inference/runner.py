@@ -17,7 +17,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
-from vlmo_jax.pipeline.record import Word
+from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words, recognise
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
@@ -91,7 +91,7 @@ class Runner:
     def text(self, text: str) -> tuple[np.ndarray, np.int32]:
         if not isinstance(text, str):
             raise UserError(f"A text must be a string, not {type(text).__name__}.")
-        return self._text_tokenizer()(text)[:2]
+        return self._text_tokenizer()(encodable(text))[:2]
 
     def __call__(
         self, method: str, rows: Iterable[tuple], count: int

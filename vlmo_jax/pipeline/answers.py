@@ -76,7 +76,7 @@ def learn_answers(questions: Iterable[Question], min_count: int) -> tuple[str, .
 
 def read_answers(path: str | Path) -> tuple[str, ...]:
     """A JSON list, a JSON object of answer to index, or a text file with one answer a line."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         text = path.read_text(encoding="utf-8-sig")
         answers = json.loads(text) if path.suffix.lower() == ".json" else text.splitlines()

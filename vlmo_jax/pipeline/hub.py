@@ -13,7 +13,7 @@ def local_or_hub(name: str, *patterns: str) -> Path:
     if name and path.exists():
         return path
     advice = "Give the path of an existing file or folder, or a Hugging Face id such as owner/name."
-    if path.is_absolute() or len(path.parts) != 2 or name.startswith("."):
+    if path.is_absolute() or len(path.parts) != 2 or name.startswith(".") or path.parent.is_dir():
         raise UserError(f"{name!r} does not exist. {advice}")
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))

@@ -45,6 +45,8 @@ def _open(source: Picture) -> Image.Image:
             given = f"{source.dtype} {source.shape}"
             raise ValueError(f"an array must be uint8 [height, width, 3], not {given}")
         return Image.fromarray(source)
+    if not isinstance(source, str | os.PathLike | bytes) and not hasattr(source, "read"):
+        raise ValueError(f"give a path, bytes, an image or an array, not {type(source).__name__}")
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 

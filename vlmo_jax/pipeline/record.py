@@ -31,6 +31,11 @@ NO_LABEL = -1
 WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
 
 
+def encodable(text: str) -> str:
+    """Half an emoji, or a file name in no known encoding, becomes a question mark."""
+    return text.encode(errors="replace").decode()
+
+
 class Word(NamedTuple):
     text: str
     box: tuple[float, ...]  # x0, y0, x1, y1, as shares of the upright picture

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import math
+import multiprocessing
 import os
 import signal
 import threading
@@ -24,6 +25,10 @@ def train(config: ConfigDict, workdir: str | os.PathLike) -> None:
 
     SIGTERM or Ctrl-C saves the current step and raises KeyboardInterrupt.
     """
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise UserError(
+            'Data workers import your script. Call train under `if __name__ == "__main__":`.'
+        )
     use_compile_cache()
     run = Run(config, Path(workdir).expanduser())
     steps, schedule = run.optimizer.steps, make_schedule(run.optimizer)
@@ -41,6 +46,18 @@ def train(config: ConfigDict, workdir: str | os.PathLike) -> None:
         closing(run.batches()) as batches,
         _deferred_interrupts() as interrupted,
     ):
+
+        def validated(step: int) -> dict[str, float]:
+            nonlocal best_score
+            result = run.validate(state)
+            say(f"step {step}: val {result}")
+            if result.headline is not None and result.headline > best_score:
+                best_score = result.headline
+                best.save(step, {"score": best_score}, params=state.params)
+            return {f"val/{name}": score for name, score in result.scores.items()}
+
+        if run.validation and run.score_start:
+            validated(0)
         for step, batch in enumerate(batches, start=run.start + 1):
             state, metrics = run.step(state, batch, config.seed)
             if step == run.start + 1:
@@ -58,14 +75,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike) -> None:
                 )
             if log:
                 values = logger.close_window() | {"learning_rate": float(schedule(step - 1))}
-                if validate:
-                    result = run.validate(state)
-                    values |= {f"val/{name}": score for name, score in result.scores.items()}
-                    say(f"step {step}: val {result}")
-                    if result.headline is not None and result.headline > best_score:
-                        best_score = result.headline
-                        best.save(step, {"score": best_score}, params=state.params)
-                logger.write(step, values)
+                logger.write(step, values | (validated(step) if validate else {}))
             if save:
                 latest.save(step, logger.window(), params=state.params, optimizer=state.optimizer)
             if stop and step < steps:

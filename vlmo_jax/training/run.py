@@ -47,12 +47,15 @@ class Run:
 
         self.start = runs.saved_step(folder) or 0
         experiment = workdir.describe(config, [len(each) for each in samples])
-        if self.start:
+        if self.start or runs.saved_step(folder, runs.BEST) is not None:
             workdir.check_same(folder, experiment)
+        fresh: tuple[str, ...] = ()
+        if self.start:
             model, tokenizer = read_description(folder)
             bundle = Bundle(model, {}, tokenizer)
         else:
             bundle, report = starting_point(config, [each.split for each in samples])
+            fresh = report.fresh
             if report.loaded:
                 origins = filter(None, [config.init_from, config.init_text_from])
                 say(f"Starting from {' and '.join(origins)}\n{report}")
@@ -62,6 +65,10 @@ class Run:
 
         epoch, paths = sum(map(len, samples)), weight_shapes(bundle.config)
         self.optimizer = settings.optimizer_config(config, epoch, paths)
+        settings.check_frozen(fresh, self.optimizer)
+        # A start that is already a whole model is scored too, so that the best is never worse.
+        new = [path for path in fresh if not path.startswith(("aggregation/", "fusion_"))]
+        self.score_start = not self.start and not new
         self.model = Model(bundle.config, choose_compute(config.dtype))
         self.step = make_step(self.model, loss, self.optimizer, self.mesh)
         augmentation = Augmentation(**config.augmentation) if config.augment else None

@@ -10,7 +10,7 @@ from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.models.config import RANKINGS
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.training.config import base_config, flat
-from vlmo_jax.training.optimizer import OptimizerConfig, trainable
+from vlmo_jax.training.optimizer import DECAYED, OptimizerConfig, trainable
 
 AT_LEAST = {
     "batch_size": 1,
@@ -41,6 +41,8 @@ CHOICES = {
 
 def check(config: ConfigDict, devices: int) -> None:
     known = flat(base_config())
+    if not isinstance(config, ConfigDict) or known.keys() - flat(config).keys():
+        raise UserError("The config lacks keys. Start it from vlmo_jax.base_config().")
     for key, value in flat(config).items():
         if key not in known:
             raise unknown("config key", key, known)
@@ -67,8 +69,21 @@ def check(config: ConfigDict, devices: int) -> None:
         raise UserError("ITM draws its negatives from ITC's similarities. Set loss.itc above 0.")
     if terms & {"vqa", "nlvr2"} and len(terms) > 1:
         raise UserError("loss.vqa and loss.nlvr2 each train alone. Set the other weights to 0.")
+    if config.negatives.group == 1:
+        raise UserError(
+            "A group of one row has no negatives. Set negatives.group to 0, or above 1."
+        )
     if terms & {"itc", "ftc"} and config.batch_size < 2:
         raise UserError("A contrastive loss needs negatives. Set batch_size to 2 or more.")
+
+
+def check_frozen(fresh: Iterable[str], optimizer: OptimizerConfig) -> None:
+    matrices = dict.fromkeys(filter(DECAYED.search, fresh))
+    if stuck := sorted(matrices.keys() - trainable(matrices, optimizer).keys()):
+        raise UserError(
+            f"{stuck[0]} would be frozen at its random start. Set init_from to a checkpoint that "
+            "has it, or narrow optimizer.freeze and optimizer.freeze_layers."
+        )
 
 
 def loss_config(config: ConfigDict) -> LossConfig:

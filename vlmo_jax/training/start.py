@@ -43,6 +43,8 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
         text = replace(text, relative_span=max(text.relative_span, length))
         stack = replace(vision.stack, final_norm=True, experts=config.model.experts)
         vision = replace(vision, stack=stack, pooling="first")
+    elif source.config.is_mome and vision.stack.experts and not config.model.experts:
+        raise UserError(f"{config.init_from} has experts. Leave model.experts at true.")
     elif not tokenizer:
         raise UserError("The checkpoint has no tokenizer. Put its tokenizer.json beside it.")
     if "mlm" in terms and tokenizer and tokenizer.mask_id is None:
@@ -84,6 +86,11 @@ def _resized(source: Bundle, config: ConfigDict) -> Bundle:
         source = with_image_size(source, config.image_size)
     if text := source.config.text:
         length = config.model.text_length or min(text.length, LONGEST_INHERITED_TEXT)
+        if length != text.length and not text.mask_padding:
+            raise UserError(
+                f"This model reads its padding, so another length would change every text's "
+                f"vector. Set model.text_length to {text.length}."
+            )
         source = with_text_length(source, length)
     return source
 
@@ -135,10 +142,7 @@ def _answers(source: ModelConfig, config: ConfigDict, splits: Sequence[Split]) -
     if not config.answers:
         questions = (question for split in splits for r in split for question in r.questions)
         return source.answers or learn_answers(questions, config.model.min_answer_count)
-    answers = read_answers(config.answers)
-    if source.answers not in ((), answers):
-        raise UserError(f"{config.init_from} has its own, different answers. Leave out `answers`.")
-    return answers
+    return read_answers(config.answers)
 
 
 def _with_heads(source: ModelConfig, terms: set[str], config: ConfigDict) -> ModelConfig:
@@ -179,6 +183,8 @@ def _transfer(
 ) -> tuple[Bundle, Report]:
     shapes = weight_shapes(model)
     weights = {path: weight for path, weight in source.weights.items() if path in shapes}
+    if model.answers != source.config.answers:
+        weights = {p: w for p, w in weights.items() if not p.startswith("vqa_head/out/")}
     copied = {}
     if model.scene_text and not source.config.scene_text and source.config.text:
         encoder = with_text_length(original, model.scene_text.encoder.length).weights
@@ -193,7 +199,7 @@ def _transfer(
         loaded=(*weights, *copied),
         resized=tuple(path for path in weights if shapes[path] != original.weights[path].shape),
         fresh=tuple(path for path in shapes if path not in weights and path not in copied),
-        dropped=source.unused + tuple(path for path in source.weights if path not in shapes),
+        dropped=source.unused + tuple(path for path in source.weights if path not in weights),
     )
     if "second_image_type" in report.fresh and "vision_type" in weights:
         weights["second_image_type"] = weights["vision_type"]  # as in the release
