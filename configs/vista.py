@@ -49,7 +49,7 @@ def get_config(preset: str = "s") -> ConfigDict:
 def _tiny() -> ConfigDict:
     config = base_config("tiny")
     config.update(dataset="scenes_signs", tokenizer="learn", image_size=32, augment=False)
-    config.update(steps=1000, batch_size=32, learning_rate=2e-3, eval_every=250)
+    config.update(steps=1400, batch_size=32, learning_rate=2e-3, eval_every=350)
     config.model.text_length = 16
     config.optimizer.clip_norm = 1.0
     config.loss.update(itc=0.9, ftc=0.1)

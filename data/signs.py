@@ -24,7 +24,7 @@ Signs = dict[str, list[str]]  # the words at each place
 def signs(seed: int) -> Iterator[Example]:
     """A third each: no sign, a sign that the caption ignores, and a sign that it quotes.
 
-    A caption that quotes names only one of the two shapes, so pixels alone leave it ambiguous.
+    A caption that quotes names only one shape's form, so pixels alone leave it ambiguous.
     `val_plain`, `val_quoted`, `test_plain` and `test_quoted` each hold one kind.
     """
     rng, kinds = random.Random(seed), ["plain", "ignored", "quoted"]
@@ -34,7 +34,7 @@ def signs(seed: int) -> Iterator[Example]:
             for number, scene in enumerate(scenes * (3 if split == "train" else 1)):
                 kind, words = rng.choice(choices), rng.sample(WORDS[:100], rng.randint(1, 2))
                 boards = {} if kind == "plain" else {rng.choice(_free(scene)): words}
-                quote = f"{describe([rng.choice(scene)])} and a sign that says {' '.join(words)}"
+                quote = f"a {rng.choice(scene).form} and a sign that says {' '.join(words)}"
                 caption = quote if kind == "quoted" else describe(scene)
                 yield _example(f"{name}-{number}", name, scene, boards, caption, rng)
 
