@@ -49,10 +49,10 @@ def get_config(preset: str = "s") -> ConfigDict:
 def _tiny() -> ConfigDict:
     config = base_config("tiny")
     config.update(dataset="scenes_signs", tokenizer="learn", image_size=32, augment=False)
-    config.update(steps=1400, batch_size=32, learning_rate=2e-3, eval_every=350)
-    config.model.text_length = 16
+    config.update(steps=1800, batch_size=32, learning_rate=7e-4, eval_every=450)
+    config.model.update(patch_size=16, text_length=16, text_pooling="mean")
     config.optimizer.clip_norm = 1.0
-    config.loss.update(itc=0.9, ftc=0.1)
+    config.loss.update(itc=0.5, ftc=0.5)  # from random weights, 0.1 is too weak to teach reading
     config.scene_text.update(layers=2, encoder_layers=1, length=8)
     return config
 

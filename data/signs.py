@@ -22,17 +22,17 @@ Signs = dict[str, list[str]]  # the words at each place
 
 
 def signs(seed: int) -> Iterator[Example]:
-    """A third each: no sign, a sign that the caption ignores, and a sign that it quotes.
+    """Of six scenes, two have no sign, one a sign that the caption ignores, and three a quoted one.
 
     A caption that quotes names only one shape's form, so pixels alone leave it ambiguous.
     `val_plain`, `val_quoted`, `test_plain` and `test_quoted` each hold one kind.
     """
-    rng, kinds = random.Random(seed), ["plain", "ignored", "quoted"]
+    rng, kinds = random.Random(seed), ["plain"] * 2 + ["ignored"] + ["quoted"] * 3
     for split, scenes in scenes_by_split(rng, shapes=2).items():
         parts = {split: kinds, f"{split}_plain": ["plain"], f"{split}_quoted": ["quoted"]}
         for name, choices in ({split: kinds} if split == "train" else parts).items():
             for number, scene in enumerate(scenes * (3 if split == "train" else 1)):
-                kind, words = rng.choice(choices), rng.sample(WORDS[:100], rng.randint(1, 2))
+                kind, words = rng.choice(choices), rng.sample(WORDS[:32], rng.randint(2, 3))
                 boards = {} if kind == "plain" else {rng.choice(_free(scene)): words}
                 quote = f"a {rng.choice(scene).form} and a sign that says {' '.join(words)}"
                 caption = quote if kind == "quoted" else describe(scene)

@@ -145,7 +145,7 @@ def test_signs_are_quoted_ignored_or_absent_and_ocr_makes_mistakes():
         each.captions[0].endswith("says " + " ".join(w.text.lower() for w in each.scene_text))
         for each in quoted
     ]
-    assert 0.7 < np.mean(exact) < 0.9
+    assert 0.6 < np.mean(exact) < 0.8
     train = [each for each in examples if each.split == "train"]
     assert 0.6 < np.mean([bool(each.scene_text) for each in train]) < 0.7
-    assert 0.3 < np.mean(["says" in each.captions[0] for each in train]) < 0.37
+    assert 0.46 < np.mean(["says" in each.captions[0] for each in train]) < 0.54
