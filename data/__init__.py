@@ -5,8 +5,13 @@ from functools import partial
 
 from . import (
     coco,
+    didemo,
     folder,
     karpathy,
+    lsmdc,
+    motion,
+    msrvtt,
+    msvd,
     nlvr2,
     pair_list,
     scenes,
@@ -17,10 +22,13 @@ from . import (
     visual_genome,
     vqav2,
     webdataset,
+    webvid,
 )
 from .annotate import annotate
+from .annotators import find_objects, find_words
 from .builder import build
 from .example import Example, Source, split_name
+from .object_files import ObjectIndex
 from .ocr_files import OcrIndex
 from .writer import REPORT, describe
 
@@ -28,11 +36,14 @@ __all__ = [
     "READERS",
     "RENDERED",
     "REPORT",
+    "ObjectIndex",
     "OcrIndex",
     "Source",
     "annotate",
     "build",
     "describe",
+    "find_objects",
+    "find_words",
     "prepare_rendered",
     "split_name",
 ]
@@ -48,6 +59,11 @@ READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
     "webdataset": webdataset.read,
     "pair_list": pair_list.read,
     "textcaps": textcaps.read,
+    "msrvtt": msrvtt.read,
+    "msvd": msvd.read,
+    "didemo": didemo.read,
+    "lsmdc": lsmdc.read,
+    "webvid": webvid.read,
     "images": folder.read,
     "text": text.read,
 }
@@ -57,6 +73,7 @@ RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
     "scenes_pairs": scenes.pairs,
     "scenes_signs": signs.signs,
     "scenes_posters": signs.posters,
+    "scenes_clips": motion.clips,
 }
 
 

@@ -1,78 +1,90 @@
-"""Adds OCR to a prepared dataset. The dataset is replaced only once the new one is whole."""
+"""Adds words or objects to a prepared dataset, which is replaced only once the new one is whole."""
 
 import hashlib
 import json
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.pictures import open_picture
-from vlmo_jax.pipeline.record import Record, Word
-from vlmo_jax.pipeline.scene_text import ocr_engine, recognise
+from vlmo_jax.pipeline.record import Record
 
+from .annotators import Annotator
 from .writer import Sizes, writing
 
-JOURNAL = "ocr-progress.txt"
 
-
-def annotate(name: str, data_dir: str = "", overwrite: bool = False) -> Sizes:
-    dataset = Dataset(name, data_dir)
+def annotate(
+    name: str, annotator: Annotator, data_dir: str = "", overwrite: bool = False, only: str = ""
+) -> Sizes:
+    """`only` names the one split to annotate."""
+    dataset, field = Dataset(name, data_dir), annotator.field
     manifest = dataset.manifest
     splits = {split: dataset[split] for split in manifest["splits"]}
-    if not any(split.counts["frames"].any() for split in splits.values()):
+    asked = {only: dataset[only]} if only else splits
+    if not any(split.counts["frames"].any() for split in asked.values()):
         raise UserError(f"{name} holds no pictures, so there is nothing to read.")
-    wanted = {name for name, split in splits.items() if overwrite or not split.has_scene_text}
+    wanted = {name for name, split in asked.items() if overwrite or not split.counts[field].any()}
     if not wanted:
-        raise UserError(f"{name} already has scene text. Pass --overwrite to replace it.")
-    ocr_engine()
-    if manifest["max_side"]:
+        held = field.replace("_", " ")
+        raise UserError(f"{name} already has {held}. Pass --overwrite to replace it.")
+    find = annotator.start()
+    if manifest["max_side"] and field == "scene_text":
         print(
             f"warning: {name} was shrunk to {manifest['max_side']} px, so OCR will miss small "
             "words. Prepare it without --max_side to let OCR see the original pixels.",
             file=sys.stderr,
         )
 
-    journal = dataset.folder.with_name(JOURNAL)
+    journal = dataset.folder.with_name(f"{field}-progress.txt")
     known = _read_journal(journal)
     with writing(name, data_dir) as writer, journal.open("a", encoding="utf-8") as progress:
 
-        def words_in(record: Record) -> tuple[Word, ...]:
-            picture = record.frames[0]
-            key = hashlib.blake2b(picture, digest_size=16).hexdigest()
-            if key not in known:
-                known[key] = json.dumps(recognise(open_picture(picture)))
-                print(f"\n{key} {known[key]}", end="", file=progress, flush=True)
-            return tuple(Word(text, tuple(box)) for text, box in json.loads(known[key]))
+        def found_in(record: Record) -> Iterator[tuple]:
+            for frame in annotator.frames(len(record.frames)):
+                picture = record.frames[frame]
+                key = hashlib.blake2b(
+                    annotator.settings.encode() + picture, digest_size=16
+                ).hexdigest()
+                if key not in known:
+                    known[key] = json.dumps(find(open_picture(picture)))
+                    print(f"\n{key} {known[key]}", end="", file=progress, flush=True)
+                yield from (annotator.entry(frame, *each) for each in json.loads(known[key]))
 
         records = ((split, record) for split in splits for record in splits[split])
         total = sum(map(len, splits.values()))
         for split, record in tqdm(records, f"Reading {name}", total, disable=None, leave=False):
             read = split in wanted and record.frames
-            writer.add(split, replace(record, scene_text=words_in(record)) if read else record)
+            changes: dict[str, Any] = {field: tuple(found_in(record))} if read else {}
+            writer.add(split, replace(record, **changes))
         skipped = {split: each.skipped for split, each in splits.items()}
         sizes = writer.finish(manifest["max_side"], skipped)
-        for (
-            old
-        ) in dataset.folder.iterdir():  # the list of skipped files, and anything of the user's
-            if not (new := writer.folder / old.name).exists() and ".array_record-" not in old.name:
-                (shutil.copytree if old.is_dir() else shutil.copy)(old, new)
+        _keep_other_files(dataset.folder, writer.folder)
     journal.unlink(missing_ok=True)
     return sizes
 
 
+def _keep_other_files(old: Path, new: Path) -> None:
+    """The list of skipped files, and anything of the user's."""
+    for path in old.iterdir():
+        if not (new / path.name).exists() and ".array_record-" not in path.name:
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, new / path.name)
+
+
 def _read_journal(path: Path) -> dict[str, str]:
-    """The words as JSON, by a picture's hash. A line that a crash cut short is done again."""
+    """What was found, as JSON, by a picture's hash. A line that a crash cut short is done again."""
     known = {}
     for line in path.read_text(encoding="utf-8").splitlines() if path.exists() else ():
-        key, _, words = line.partition(" ")
+        key, _, found = line.partition(" ")
         try:
-            json.loads(words)
+            json.loads(found)
         except ValueError:
             continue
-        known[key] = words
+        known[key] = found
     return known

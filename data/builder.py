@@ -1,7 +1,6 @@
 """Checks examples and writes them as a TFDS dataset, whole or not at all."""
 
 import hashlib
-import io
 import json
 import os
 import re
@@ -14,19 +13,19 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.clips import MAX_FRAMES
 from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
-from vlmo_jax.pipeline.pictures import open_picture
-from vlmo_jax.pipeline.record import Record, Word, encodable
+from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.video import STORED_FRAMES
 
-from .example import Example, Found
+from .example import Example
+from .load import load
 from .writer import REPORT, Sizes, writing
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
-MAX_FILE_BYTES = 256 * 2**20
 
 
 def build(
@@ -37,10 +36,13 @@ def build(
     max_side: int = 0,
     skip_broken: bool = False,
     overwrite: bool = False,
+    max_frames: int = 0,
 ) -> tuple[Path, Sizes]:
     """Returns the folder and each split's sizes. `read` is called twice, to hold no list."""
     target = dataset_folder(name, data_dir)
     _check_name("dataset", name)
+    if max_frames > MAX_FRAMES:
+        raise UserError(f"--max_frames must be at most {MAX_FRAMES}.")
     if target.exists() and not (target / MANIFEST).exists():
         raise UserError(f"{target} exists and was not made by vlmo. Choose another --name.")
     if target.exists() and not overwrite:
@@ -50,7 +52,9 @@ def build(
 
     with writing(name, data_dir) as writer:
         skipped = []
-        loaded = _in_parallel(partial(_load, max_side=max_side), read())
+        loaded = _in_parallel(
+            partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES), read()
+        )
         for example, result in tqdm(loaded, f"Preparing {name}", total, disable=None, leave=False):
             if isinstance(result, Record):
                 writer.add(split_of(example), result)
@@ -91,7 +95,7 @@ def _survey(
         sizes[example.split] += 1
         if holdout and example.split == "train":
             ranks.add(_rank(example))
-        files = [picture for picture in example.pictures if isinstance(picture, Path)]
+        files = example.files
         if example.split == "train":
             trained.update(map(hash, files))
         else:
@@ -106,14 +110,14 @@ def _survey(
         raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
     if missing and not skip_broken:
         raise UserError(
-            f"Missing pictures: {len(missing):,}, the first being {missing[0]}. Point --media at "
+            f"Missing files: {len(missing):,}, the first being {missing[0]}. Point --media at "
             "the folder that the paths start from, or pass --skip_broken to go on without them."
         )
     if holdout and not ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
     if leaked := [place for file, place in held_out.items() if file in trained]:
         print(
-            f"warning: {len(leaked):,} training pictures are in another split too, such as "
+            f"warning: {len(leaked):,} training files are in another split too, such as "
             f"{leaked[0]}. That flatters its scores; --holdout splits by picture.",
             file=sys.stderr,
         )
@@ -140,45 +144,10 @@ def _holdout_rule(ranks: list[int], holdout: Mapping[str, float]) -> Callable[[E
 
 
 def _in_parallel(
-    load: Callable[[Example], Record | str], examples: Iterable[Example]
+    work: Callable[[Example], Record | str], examples: Iterable[Example]
 ) -> Iterator[tuple[Example, Record | str]]:
-    """Threads are enough, since Pillow decodes without the interpreter lock."""
+    """Threads are enough, since Pillow and FFmpeg decode without the interpreter lock."""
     workers, examples = os.cpu_count() or 1, iter(examples)
     with ThreadPoolExecutor(workers) as pool:
         while chunk := list(islice(examples, 16 * workers)):
-            yield from zip(chunk, pool.map(load, chunk), strict=True)
-
-
-def _load(example: Example, max_side: int) -> Record | str:
-    """The record, or what is wrong with it."""
-    frames, sizes = [], []
-    for picture in example.pictures:
-        try:
-            if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
-                raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-            content = picture.read_bytes() if isinstance(picture, Path) else picture()
-            image = open_picture(content)
-            sizes.append(image.size)
-            frames.append(_shrunk(image, max_side) if 0 < max_side < max(image.size) else content)
-        except (OSError, UserError) as error:
-            return f"{picture}: {error}" if isinstance(picture, Path) else str(error)
-    captions = tuple(text for caption in example.captions if (text := encodable(caption).strip()))
-    words = tuple(_in_shares(word, sizes[0], example) for word in example.scene_text)
-    questions = tuple(each._replace(text=encodable(each.text)) for each in example.questions)
-    return Record(encodable(example.id), tuple(frames), captions, questions, example.label, words)
-
-
-def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
-    box = np.divide(word.box, (word.size or pixels) * 2)
-    if not (abs(box - 0.5) <= 1).all():  # real boxes overshoot an edge a little
-        raise UserError(
-            f"{example.origin or example.id}: the box {word.box} of {word.text!r} lies far outside "
-            f"a picture of {word.size or pixels}. Use the pictures that the OCR was made from."
-        )
-    return Word(encodable(word.text), tuple(box.tolist()))
-
-
-def _shrunk(image: Image.Image, max_side: int) -> bytes:
-    image.thumbnail((max_side, max_side))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=95)
-    return buffer.getvalue()
+            yield from zip(chunk, pool.map(work, chunk), strict=True)

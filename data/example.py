@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
-from vlmo_jax.pipeline.record import NO_LABEL, Question
+from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
+from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
 
 SPLIT_ALIASES = {
     "training": "train",
@@ -27,6 +28,7 @@ class Source:
     media: Path | None = None
     split: str = "train"  # for examples that name none
     columns: Mapping[str, str] = field(default_factory=dict)  # our name to a table's
+    protocol: str = ""  # which of a benchmark's cuts
 
     @property
     def folder(self) -> Path:
@@ -43,10 +45,33 @@ class Source:
         raise UserError(f"{self.path} holds no {' or '.join(patterns)}. Check the path and format.")
 
     def picture(self, name: str, subfolders: Sequence[str] = ()) -> Path:
-        """Where a picture is, or else where it was first looked for."""
+        """Where a picture or a video is, or else where it was first looked for."""
+        return self._media(name, subfolders, (*SUFFIXES, *VIDEO_SUFFIXES))
+
+    def video(self, name: str, subfolders: Sequence[str] = ()) -> Video:
+        """A benchmark's clip. Its name may lack the extension, or have one that was converted."""
+        subfolders = ("videos", "", *subfolders)
+        exact = self._media(name, subfolders, VIDEO_SUFFIXES)
+        stem = name.rpartition(".")[0]
+        if exact.is_file() or not stem:
+            return Video(exact)
+        others = (self._media(each + ".mp4", subfolders, VIDEO_SUFFIXES) for each in (name, stem))
+        return Video(next((path for path in others if path.is_file()), exact))
+
+    def first(self, *names: str) -> Path | None:
+        """The first of these files in the folder, or up to two folders below it."""
+        found = (sorted(self.folder.glob("*/" * depth + n)) for n in names for depth in range(3))
+        return next((paths[0] for paths in found if paths), None)
+
+    def needed(self, *names: str) -> Path:
+        if path := self.first(*names):
+            return path
+        raise UserError(f"{self.folder} holds no {' or '.join(names)}. Check the path and format.")
+
+    def _media(self, name: str, subfolders: Sequence[str], known: Sequence[str]) -> Path:
         root, name = self.media or self.folder, name.replace("\\", "/")
         places = [root / subfolder / name for subfolder in (*subfolders, "")]
-        suffixes = [""] if Path(name).suffix.lower() in SUFFIXES else ["", *SUFFIXES]
+        suffixes = [""] if Path(name).suffix.lower() in known else ["", *known]
         candidates = (Path(f"{place}{suffix}") for place in places for suffix in suffixes)
         return next((path for path in candidates if path.is_file()), places[0])
 
@@ -72,6 +97,13 @@ class Example:
     group: str = ""  # examples of one group share pictures, so --holdout keeps them together
     origin: str = ""  # the file and row, for messages
     scene_text: Sequence[Found] = ()
+    video: Video | None = None  # in place of pictures
+    objects: Sequence[Detection] = ()  # `frame` counts a clip's eight evenly spaced frames
+
+    @property
+    def files(self) -> list[Path]:
+        media = [self.video.file] if self.video else self.pictures
+        return [each for each in media if isinstance(each, Path)]
 
 
 def split_name(name: str) -> str:

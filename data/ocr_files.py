@@ -60,9 +60,8 @@ class OcrIndex:
         owners: dict[str, Path] = {}
         picture = None
         for example in read():
-            first = next(iter(example.pictures), None)
-            picture = first if isinstance(first, Path) else Path(example.id)
-            entry = self.find(picture) if first else None
+            picture = next(iter(example.files), Path(example.id))
+            entry = self.find(picture) if example.pictures or example.video else None
             if entry and owners.setdefault(entry.origin, picture) != picture:
                 raise UserError(
                     f"{entry.origin} could be the OCR of {owners[entry.origin]} or of {picture}. "

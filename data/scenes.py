@@ -38,7 +38,7 @@ def pairs(seed: int) -> Iterator[Example]:
                 if any(named in shape for shape in pair[side]) == label:
                     break
             thing = f"{named} shape" if named in COLOURS else named
-            statement = f"the {['left', 'right'][side]} picture has {_a(thing)}"
+            statement = f"the {['left', 'right'][side]} picture has {with_article(thing)}"
             pictures = [_picture(scene, 0.02, rng) for scene in pair]
             yield Example(f"{split}-{number}", split, pictures, [statement], label=label)
 
@@ -54,7 +54,7 @@ def _captioned(
 
 
 def describe(shapes: Iterable[Shape]) -> str:
-    return " and ".join(f"{_a(s.colour)} {s.form} at {s.place}" for s in shapes)
+    return " and ".join(f"{with_article(s.colour)} {s.form} at {s.place}" for s in shapes)
 
 
 def scenes_by_split(rng: random.Random, shapes: int) -> dict[str, list[Scene]]:
@@ -79,5 +79,5 @@ def _picture(scene: Scene, jitter: float, rng: random.Random) -> Callable[[], by
     return partial(render, scene, jitter, rng.getrandbits(32))
 
 
-def _a(word: str) -> str:
+def with_article(word: str) -> str:
     return f"an {word}" if word[0] in "aeiou" else f"a {word}"

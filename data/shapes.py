@@ -48,14 +48,19 @@ def draw_shapes(scene: Scene, jitter: float, seed: int) -> Image.Image:
     draw = ImageDraw.Draw(image)
     for place, colour, form in scene:
         x, y = (side * (centre + rng.uniform(-jitter, jitter)) for centre in PLACES[place])
-        r, fill = side * (0.2 - rng.uniform(0, jitter)), COLOURS[colour]
-        if form == "circle":
-            draw.circle((x, y), r, fill)
-        elif form == "square":
-            draw.rectangle((x - r, y - r, x + r, y + r), fill)
-        elif form == "triangle":
-            draw.polygon([(x, y - r), (x + r, y + r), (x - r, y + r)], fill)
-        else:
-            draw.rectangle((x - r, y - r / 4, x + r, y + r / 4), fill)
-            draw.rectangle((x - r / 4, y - r, x + r / 4, y + r), fill)
+        draw_form(draw, form, COLOURS[colour], x, y, side * (0.2 - rng.uniform(0, jitter)))
     return image
+
+
+def draw_form(
+    draw: ImageDraw.ImageDraw, form: str, fill: tuple[int, ...], x: float, y: float, r: float
+) -> None:
+    if form == "circle":
+        draw.circle((x, y), r, fill)
+    elif form == "square":
+        draw.rectangle((x - r, y - r, x + r, y + r), fill)
+    elif form == "triangle":
+        draw.polygon([(x, y - r), (x + r, y + r), (x - r, y + r)], fill)
+    else:
+        draw.rectangle((x - r, y - r / 4, x + r, y + r / 4), fill)
+        draw.rectangle((x - r / 4, y - r, x + r / 4, y + r), fill)

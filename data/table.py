@@ -1,6 +1,7 @@
 """The user's own data: a table of files with captions, or of files with questions."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import Any
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.record import WHOLE_PICTURE, Question
+from vlmo_jax.pipeline.video import Video, is_video
 
 from .example import Example, Found, Source, split_name
 from .tabular import PATTERNS, read_rows
 
-OPTIONAL = {"split": ["split"], "scene_text": ["scene_text"]}
+OPTIONAL = {name: [name] for name in ("split", "scene_text")}
+OPTIONAL |= {name: [name, f"{name}_time"] for name in ("start", "end")}
+TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+)")
 
 
 def read_captions(source: Source) -> Iterator[Example]:
@@ -43,7 +47,7 @@ def _by_picture(
 ) -> Iterator[tuple[dict[str, Any], list[tuple[str, dict]]]]:
     """A picture may stand on several rows. In a folder, a table's name is its split."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
-    grouped: dict[tuple[str, str], list[tuple[str, dict]]] = {}
+    grouped: dict[tuple[str, str, Path | Video], list[tuple[str, dict]]] = {}
     tables = source.files(*PATTERNS)
     for path in tables:
         named = len(tables) > 1 or split_name(path.stem) in ("train", "val", "test")
@@ -58,10 +62,33 @@ def _by_picture(
                 raise UserError(f"{place} must name one file. Mend or remove the row.")
             file = Path(files[0].replace("\\", "/")).as_posix()
             split = split_name(next(iter(_texts(row["split"])), default))
-            grouped.setdefault((split, file), []).append((place, row))
-    for (split, file), rows in grouped.items():
-        pictures = [source.picture(file, ["", "images"])]
-        yield {"id": file, "split": split, "pictures": pictures, "origin": rows[0][0]}, rows
+            found = source.picture(file, ["", "images", "videos"])
+            media = Video(found, *_times(place, row)) if is_video(found) else found
+            grouped.setdefault((split, file, media), []).append((place, row))
+    for (split, file, media), rows in grouped.items():
+        known = {"id": file, "split": split, "origin": rows[0][0]}
+        if isinstance(media, Path):
+            yield known | {"pictures": [media]}, rows
+        else:
+            times = f"#t={media.start:.10g},{media.end:.10g}".removesuffix(",inf").removesuffix(
+                "#t=0"
+            )
+            yield known | {"id": file + times, "group": file, "video": media}, rows
+
+
+def _times(place: str, row: Mapping[str, Any]) -> tuple[float, float]:
+    times = {"start": 0.0, "end": math.inf}
+    for name in times:
+        for text in _texts(row[name]):
+            if not (parts := TIME.fullmatch(text)):
+                raise UserError(f"{place}: give its {name} in seconds or as h:mm:ss, not {text!r}.")
+            hours, minutes, seconds = (float(each.replace(",", ".")) for each in parts.groups("0"))
+            times[name] = 3600 * hours + 60 * minutes + seconds
+    if times["end"] <= times["start"]:
+        raise UserError(
+            f"{place}: its end must come after its start. Both count from the file's start."
+        )
+    return times["start"], times["end"]
 
 
 def _scene_text(place: str, row: Mapping[str, Any]) -> tuple[Found, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.pipeline.video import VIDEO_SUFFIXES
 
 from .example import read_lines, reading
 
@@ -113,7 +114,8 @@ def _reader(lines: list[str], separator: str, **options: Any) -> Any:
 def _cells(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
     reader = _reader(lines[start:], separator, strict=True)
     rows, number = [], start + 1
-    picture = rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})\s*{re.escape(separator)}"
+    suffixes = "|".join(map(re.escape, SUFFIXES + VIDEO_SUFFIXES))
+    picture = rf"\n.*({suffixes})\s*{re.escape(separator)}"
     another_row = re.compile(r"(?s:\n.*\t|\t.*\n)" if separator == "\t" else picture, re.IGNORECASE)
     try:
         for cells in reader:

@@ -1,13 +1,16 @@
-"""WebDataset tars as img2dataset writes them: KEY.jpg beside KEY.txt. CC3M and SBU come so."""
+"""WebDataset tars as img2dataset and video2dataset write them: KEY.jpg or .mp4 by KEY.txt."""
 
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
 
 from .example import Example, Source, reading
 
@@ -17,14 +20,18 @@ def read(source: Source) -> Iterator[Example]:
         with reading(path, "a WebDataset tar"):
             for key, members in _samples(path).items():
                 pictures = [members[suffix] for suffix in SUFFIXES if suffix in members]
-                if not pictures:
-                    raise UserError(f"{path} has no picture for {key!r}. Download it again.")
+                videos = [members[suffix] for suffix in VIDEO_SUFFIXES if suffix in members]
+                if not pictures and not videos:
+                    raise UserError(
+                        f"{path} has no picture or video for {key!r}. Download it again."
+                    )
                 texts = [members[".txt"]] if ".txt" in members else []
                 yield Example(
                     f"{path.stem}/{key}",
                     source.split,
-                    [partial(_content, path, pictures[0])],
+                    [] if videos else [partial(_content, path, pictures[0])],
                     [_content(path, text).decode() for text in texts],
+                    video=Video(partial(_opened, path, videos[0])) if videos else None,
                 )
 
 
@@ -44,6 +51,14 @@ def _samples(path: Path) -> dict[str, dict[str, tarfile.TarInfo]]:
     if not whole:
         raise UserError(f"{path} is not a whole, uncompressed tar. Download it again or remove it.")
     return samples
+
+
+@contextmanager
+def _opened(path: Path, member: tarfile.TarInfo) -> Iterator[IO[bytes]]:
+    with tarfile.open(path, "r:") as archive:
+        file = archive.extractfile(member)
+        assert file
+        yield file
 
 
 def _content(path: Path, member: tarfile.TarInfo) -> bytes:

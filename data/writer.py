@@ -25,7 +25,7 @@ from vlmo_jax.pipeline.record import FEATURES, Record
 
 SHARD_BYTES = 2**31
 REPORT = "skipped.jsonl"
-LABELS = {"scene_text": "OCR words", "with_ocr": "pictures with OCR"}
+LABELS = {"scene_text": "OCR words", "with_ocr": "with OCR"}
 
 Sizes = dict[str, dict[str, int]]  # what each split holds, and how many examples it lost
 

@@ -42,10 +42,12 @@ def read_export(folder: Path) -> Bundle:
 
 def model_card(bundle: Bundle) -> str:
     config = bundle.config
+    frames = config.vision and config.vision.stack.frames
     facts = {
         "Backbone": "one MoME stack" if config.is_mome else "a tower per modality",
         "Parameters": f"{sum(weight.size for weight in bundle.weights.values()):,}",
         "Pictures": config.vision and f"{config.vision.image_size} px",
+        "Video": frames and f"attention across up to {frames} frames",
         "Text": config.text and f"up to {config.text.length} tokens",
         "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",
         "Heads": ", ".join(config.heads),
@@ -53,6 +55,7 @@ def model_card(bundle: Bundle) -> str:
     dual = "itc" in config.heads
     calls = {
         'model.embed_images(["photo.jpg"])': dual or not config.text,
+        'model.embed_videos(["clip.mp4"])': frames,
         'model.embed_texts(["a dog on a beach"])': dual or not config.vision,
         'model.match(["photo.jpg"], ["a dog on a beach"])': "itm" in config.heads,
         'model.answer("photo.jpg", "what animal is this?")': "vqa" in config.heads,

@@ -9,9 +9,10 @@ from vlmo_jax.errors import UserError, unknown
 
 VERBS = {
     "prepare": "turn raw files into a dataset",
-    "annotate": "add OCR to a dataset",
+    "annotate": "add OCR or objects to a dataset",
     "train": "train a model, or resume",
     "eval": "score a checkpoint",
+    "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
 }
 USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:10}{text}" for v, text in VERBS.items())

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.commands.parsing import Flags, output_file
 from vlmo_jax.errors import UserError
 
-RETRIEVAL_ONLY = ("picture", "rerank", "ranking", "shuffle_ocr")
+RETRIEVAL_ONLY = ("picture", "rerank", "ranking", "shuffle_ocr", "frames", "paragraphs")
 
 
 def main(arguments: list[str]) -> None:
@@ -23,6 +23,8 @@ def main(arguments: list[str]) -> None:
     flags.text("output", "", "Write the scores to this JSON file.")
     flags.text("picture", "", "Retrieval: draw sample queries and their top hits to this PNG file.")
     flags.choice("positives", ["picture", "caption"], "With `caption`, identical captions match.")
+    flags.number("frames", "Retrieval: frames to take of a clip; else the model's number, or 4.")
+    flags.switch("paragraphs", "Retrieval: join all captions of a picture or clip into one query.")
     flags.number("rerank", "Retrieval: put this many top hits in order again with the ITM head.")
     flags.text("predictions", "", "VQA and NLVR2: write each prediction to this JSON file.")
     flags.switch("shuffle_pictures", "A control: give each example another's pictures.")
@@ -40,12 +42,9 @@ def main(arguments: list[str]) -> None:
     for name in ["predictions"] if options.task == "retrieval" else RETRIEVAL_ONLY:
         if options[name].value:
             raise UserError(f"--{name} does not apply to --task={options.task}. Leave it out.")
-    if options.picture and not options.picture.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
-        raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {options.picture}")
     for flag in (options[name] for name in ("output", "picture", "predictions")):
         if flag.value:
-            flag.value = str(Path(flag.value).expanduser())
-            Path(flag.value).parent.mkdir(parents=True, exist_ok=True)  # fails now, not at the end
+            flag.value = str(output_file(flag.value, picture=flag.name == "picture"))
     evaluate(options)
 
 
@@ -69,22 +68,28 @@ def evaluate(options: Any) -> None:
     reads = run.config.scene_text if options.task == "retrieval" else None
     if options.shuffle_ocr and not (reads and split.has_scene_text):
         raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
-    evaluator = Evaluator(run, split, options.task, options.shuffle_pictures, options.shuffle_ocr)
+    controls = options.shuffle_pictures, options.shuffle_ocr
+    evaluator = Evaluator(run, split, options.task, *controls, options.frames)
+    clips = split.has_clips and options.task == "retrieval"
     if options.task == "retrieval":
         if options.rerank:
             run.require("itm", "--rerank")
-        gallery = evaluator.embed(by_caption=options.positives == "caption")
+        gallery = evaluator.embed(options.positives == "caption", options.paragraphs)
         result = evaluator.retrieval(gallery, options.rerank)
     else:
         result = evaluator()
 
     scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
+    scores |= {"frames": evaluator.frames} if clips else {}
     if reads:
         scores |= {
             "ranking": reads.ranking,
             "with_ocr": int((split.counts["scene_text"] > 0).sum()),
         }
+    timed = run.config.vision_side.stack.time_layers
     notes = {
+        f"frames: {evaluator.frames}{'' if timed else ', averaged'}": clips,
+        f"paragraphs of up to {run.config.text_side.length} tokens": options.paragraphs,
         f"ranking: {scores.get('ranking')}": reads,
         f"OCR in {scores.get('with_ocr')} pictures": reads and split.has_scene_text,
         f"no OCR, though the model reads it (`vlmo annotate {options.dataset} --ocr` adds it)": (
@@ -98,7 +103,7 @@ def evaluate(options: Any) -> None:
         "no answers to score against; --predictions saves the model's": result.headline is None,
     }
     print(", ".join([split.name, *(note for note, applies in notes.items() if applies)]))
-    print(_table(scores) if options.task == "retrieval" else result)
+    print(_table(scores, "video" if clips else "image") if options.task == "retrieval" else result)
     if options.output:
         Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
     if options.predictions:
@@ -107,11 +112,11 @@ def evaluate(options: Any) -> None:
         draw_hits(gallery, evaluator, Path(options.picture))
 
 
-def _table(scores: dict[str, float]) -> str:
+def _table(scores: dict[str, float], visual: str) -> str:
     lines = [f"{'':14}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
     for name, way, count in [
-        ("text to image", "t2v", "texts"),
-        ("image to text", "v2t", "visuals"),
+        (f"text to {visual}", "t2v", "texts"),
+        (f"{visual} to text", "v2t", "visuals"),
     ]:
         recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in (1, 5, 10))
         lines.append(f"{name:14}{scores[count]:9,}{recalls}{scores[f'{way}_medr']:13g}")

@@ -1,10 +1,20 @@
 """absl flags for one verb."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
 from vlmo_jax.errors import UserError, unknown
+
+
+def output_file(name: str, picture: bool = False) -> Path:
+    """Makes its folder, so that a wrong path fails before the work and not after it."""
+    if picture and not name.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
+        raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {name}")
+    path = Path(name).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 class Flags:

@@ -1,16 +1,19 @@
-"""A picture of sample queries beside their top hits."""
+"""Pictures of results: sample queries beside their top hits, and attention maps."""
 
 import textwrap
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw, ImageOps
 
+from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
+from vlmo_jax.inference.maps import Maps
+from vlmo_jax.pipeline.clips import sample_indices
 from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Word
 
@@ -35,19 +38,36 @@ def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
         scores = visuals.vectors @ texts.vectors[query]
         right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
         for hit, cell in zip(np.lexsort((right, -scores)), cells, strict=False):
-            (picture,), words = evaluator.shown(hit)
-            cell.imshow(_thumbnail(picture, words if reads else ()))
+            frames, words = evaluator.shown(hit)
+            cell.imshow(_thumbnail(frames, words if reads else ()))
             cell.set_title(f"{scores[hit]:.2f}", fontsize=9, color=GREEN if right[hit] else "grey")
             if right[hit]:
                 frame = Rectangle((0, 0), 1, 1, fill=False, color=GREEN, linewidth=4, clip_on=False)
                 cell.add_patch(frame).set_transform(cell.transAxes)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks shows as boxes
-        figure.savefig(path, dpi=100)
+    save(figure, path)
 
 
-def _thumbnail(picture: bytes, words: Sequence[Word]) -> Image.Image:
-    image = open_picture(picture)
+def draw_maps(maps: Maps, words: Sequence[str], path: Path) -> None:
+    """A word's colours span its cosines over the whole clip, blended half and half with it."""
+
+    def blended(frame: np.ndarray, heat: np.ndarray) -> np.ndarray:
+        large = Image.fromarray(heat).resize(frame.shape[:2], Image.Resampling.BILINEAR)
+        return (frame / 255 + colormaps["inferno"](np.asarray(large))[..., :3]) / 2
+
+    rows: list[Row] = [("", list(maps.frames))]
+    for word, cosines in zip(words, maps.cosines, strict=True):
+        heats = (cosines - cosines.min()) / (np.ptp(cosines) or 1)
+        label = f"{word}\n{cosines.min():.2f} to {cosines.max():.2f}"
+        rows.append((label, list(map(blended, maps.frames, heats))))
+    draw_sheet(rows, [f"frame {number + 1}" for number in range(len(maps.frames))], path)
+
+
+def _thumbnail(frames: Sequence[bytes], words: Sequence[Word]) -> Image.Image:
+    """Four frames of a clip, in reading order, unless there are words to show on its middle one."""
+    if len(frames) > 1 and not words:
+        a, b, c, d = (_thumbnail([frames[i]], ()) for i in sample_indices(len(frames), 4))
+        return Image.fromarray(np.vstack([np.hstack([a, b]), np.hstack([c, d])]))
+    image = open_picture(frames[len(frames) // 2])
     scale = THUMBNAIL / max(image.size)
     image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     for word in words:

@@ -10,9 +10,10 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls, sides
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.pipeline.answers import answer_scores, normalise
+from vlmo_jax.pipeline.clips import sample_indices
 from vlmo_jax.pipeline.datasets import Split, read_ahead
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.pipeline.rows import describe_inputs, supports
+from vlmo_jax.pipeline.samples import describe_inputs, supports
 
 HEAD_OF_TASK = {"retrieval": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
 
@@ -42,6 +43,7 @@ class Evaluator:
         task: str,
         shuffle_pictures: bool = False,
         shuffle_ocr: bool = False,
+        frames: int = 0,
     ) -> None:
         """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
         run.require(HEAD_OF_TASK[task], f"The {task} task")
@@ -49,6 +51,7 @@ class Evaluator:
             needs = describe_inputs(HEAD_OF_TASK[task])
             raise UserError(f"{split.name} does not suit {task}: {needs}. Check --task.")
         self.run, self.split, self.task = run, split, task
+        self.frames = run.clip_length(frames)
         own, others = np.arange(len(split)), np.arange(len(split))
         order = np.random.default_rng(0).permutation(len(split))
         others[order] = np.roll(order, 1)
@@ -58,12 +61,18 @@ class Evaluator:
     def __call__(self) -> Result:
         return getattr(self, self.task)()
 
-    def embed(self, by_caption: bool = False) -> Gallery:
+    def embed(self, by_caption: bool = False, paragraphs: bool = False) -> Gallery:
+        """With `paragraphs`, a record's captions are joined into one query."""
         split, run = self.split, self.run
-        captions = [caption for record in split for caption in record.captions]
-        owners = np.repeat(np.arange(len(split)), split.counts["captions"])
-        pictures = read_ahead(lambda record: run.visual(*self.shown(record)), len(split))
-        visuals = run("visual_vector", pictures, len(split))
+        queries = [
+            [" ".join(r.captions)] if paragraphs and r.captions else r.captions for r in split
+        ]
+        captions = [caption for each in queries for caption in each]
+        owners = np.repeat(np.arange(len(split)), list(map(len, queries)))
+        visuals = np.empty((len(split), run.config.embedding_width), np.float32)
+        is_clip = split.counts["frames"][self._pictures_of] > 1
+        for records in filter(len, map(np.flatnonzero, (~is_clip, is_clip))):
+            self._embed_visuals(records, visuals)
         texts = run("encode_text", map(run.text, captions), len(captions))
         return Gallery(captions, *sides(texts, visuals, owners, captions if by_caption else None))
 
@@ -111,14 +120,25 @@ class Evaluator:
         ]
         return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, predictions)
 
-    def shown(self, record: int) -> tuple[tuple[bytes, ...], tuple[Word, ...]]:
-        """The picture and the scene text that retrieval gives the model for a record."""
+    def shown(self, record: int) -> tuple[list[bytes], tuple[Word, ...]]:
+        """The frames and the scene text that retrieval gives the model for a record."""
         picture, words = int(self._pictures_of[record]), int(self._words_of[record])
         own = self.split[picture]
-        return own.frames[:1], (own if words == picture else self.split[words]).scene_text
+        total = len(own.frames)
+        frames = [own.frames[i] for i in sample_indices(total, self.frames if total > 1 else 1)]
+        return frames, (own if words == picture else self.split[words]).scene_text
+
+    def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> None:
+        """Fills in the rows of records that all have one shape."""
+        rows = read_ahead(lambda row: self.run.visual(*self.shown(records[row])), len(records))
+        done = 0
+        for block in self.run.blocks("visual_vector", rows, len(records)):
+            vectors[records[done : done + len(block)]] = block
+            done += len(block)
 
     def _frames(self, record: int, count: int) -> np.ndarray:
-        return self.run.frames(self.split[int(self._pictures_of[record])].frames[:count])
+        own = self.split[int(self._pictures_of[record])]
+        return self.run.frames(own.frames[:count] if count > 1 else [own.middle_frame])
 
     def _pairs(self, records: Indices, texts: Sequence[str], frames: int = 1) -> Iterator[tuple]:
         def pair(row: int) -> tuple:

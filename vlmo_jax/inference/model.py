@@ -12,6 +12,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner, use_compile_cache
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.attention import choose_compute
@@ -19,7 +20,7 @@ from vlmo_jax.models.config import RANKINGS, ModelConfig
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.pictures import Picture
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.pipeline.video import sample_frames
+from vlmo_jax.pipeline.video import read_clip
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
@@ -96,12 +97,13 @@ class LoadedModel:
         pairs = zip(images, words, strict=True)
         return self._embed("visual_vector", pairs, lambda p: self._run.visual([p[0]], p[1]))
 
-    def embed_videos(self, videos: PathLike | Iterable[PathLike], frames: int = 4) -> Vectors:
-        """One unit-length row per file: the mean of evenly spaced frames."""
-        if frames < 1:
-            raise UserError(f"frames must be at least 1, not {frames}.")
-        read = self._run.visual
-        return self._embed("visual_vector", videos, lambda v: read(sample_frames(v, frames)))
+    def embed_videos(self, videos: PathLike | Iterable[PathLike], frames: int = 0) -> Vectors:
+        """One unit-length row per file, from evenly spaced frames: the model's number, else 4.
+
+        A model without attention across frames gives their mean.
+        """
+        count, read = self._run.clip_length(frames), self._run.visual
+        return self._embed("visual_vector", videos, lambda v: read(read_clip(v, count)))
 
     def embed_texts(self, texts: str | Iterable[str]) -> Vectors:
         """One unit-length row per text. Its dot product with a picture's is their similarity."""
@@ -125,6 +127,15 @@ class LoadedModel:
         self._run.require("vqa", "answer")
         logits = self._run("vqa", [self._pair(image, question)], 1)
         return self._run.config.answers[logits.argmax()]
+
+    def attention_maps(
+        self, file: Picture, words: str | Iterable[str], frames: int = 0, layers: int = 0
+    ) -> Float[np.ndarray, "words frames rows columns"]:
+        """The cosine of each word with each patch of a picture or a video.
+
+        Patches are read after `layers` layers: by default all, and in OA-Trans's figures 1.
+        """
+        return word_maps(self._run, file, _as_list(words), frames, layers).cosines
 
     def _pair(self, image: Picture, text: str) -> tuple:
         return self._run.frames([image]), *self._run.text(text)

@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
+from vlmo_jax.pipeline.clips import MAX_FRAMES, default_frames
 from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
 from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words, recognise
@@ -65,6 +66,17 @@ class Runner:
             raise UserError("This is a text model: it reads no pictures.")
         return np.stack([fit(open_picture(each), self.config.vision) for each in pictures])
 
+    def clip_length(self, frames: int = 0) -> int:
+        """How many frames to take of a clip: `frames` if the model can, else with 0 its own."""
+        if not 0 <= frames <= MAX_FRAMES:
+            raise UserError(f"frames must be from 1 to {MAX_FRAMES}, not {frames}.")
+        if 0 < (known := self.config.vision.stack.frames if self.config.vision else 0) < frames:
+            raise UserError(
+                f"This model knows clips of up to {known} frames, not {frames}. Fine-tuning with "
+                f"--config.video.frames={frames} grows it."
+            )
+        return frames or default_frames(self.config.vision)
+
     def visual(self, pictures: Sequence[Picture], words: Sequence[Word] | None = None) -> tuple:
         """A row for `visual_vector`. If the model needs `words` and has none, OCR finds them."""
         frames = self.frames(pictures)
@@ -104,6 +116,11 @@ class Runner:
             outputs[done : done + len(block)] = block
             done += len(block)
         return outputs
+
+    def once(self, method: str, *row: np.ndarray, **options: int) -> np.ndarray:
+        """`method` on a single row."""
+        apply = partial(self.model.apply, method=method, **options)
+        return np.asarray(jax.jit(apply)({"params": self.params}, *(x[None] for x in row))[0])
 
     def blocks(self, method: str, rows: Iterable[tuple], count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""

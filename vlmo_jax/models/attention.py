@@ -1,6 +1,7 @@
 """The one attention."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 
 import flax.linen as nn
@@ -13,8 +14,9 @@ from vlmo_jax.errors import unknown
 from vlmo_jax.models.layers import Compute, Hidden, dense
 
 DTYPES = ("auto", "float32", "bfloat16")
+HIDDEN = -1e30  # added to the score of a key that may not be seen
 
-Bias = Float[Array, "heads queries keys"] | None
+Bias = Float[Array, "*batch heads queries keys"] | None
 Lengths = Int[Array, "batch"] | None  # the valid keys are always a prefix
 Gate = Float[Array, "heads"] | None  # at 0 the last valid key has no effect, and at 1 all of it
 
@@ -45,9 +47,9 @@ def attend(
     if bias is not None:
         scores += bias
     if lengths is not None:
-        scores += jnp.where(jnp.arange(k.shape[2]) < lengths[:, None, None, None], 0, -1e30)
+        scores += jnp.where(jnp.arange(k.shape[2]) < lengths[:, None, None, None], 0, HIDDEN)
     if causal:
-        scores += jnp.triu(jnp.full(scores.shape[2:], -1e30), 1)
+        scores += jnp.triu(jnp.full(scores.shape[2:], HIDDEN), 1)
     return (jax.nn.softmax(scores).astype(v.dtype) @ v).swapaxes(1, 2)
 
 
@@ -55,6 +57,7 @@ class Attention(nn.Module):
     heads: int
     compute: Compute
     causal: bool = False
+    starts_silent: bool = False  # a zero output layer, so a new sublayer changes nothing at first
 
     @nn.compact
     def __call__(
@@ -64,6 +67,7 @@ class Attention(nn.Module):
         bias: Bias = None,
         lengths: Lengths = None,
         gate: Gate = None,
+        pattern: Callable[..., Array] = attend,
     ) -> Float[Array, "batch queries width"]:
         width = context.shape[-1]
         q = dense(width, self.compute, "query")(queries)
@@ -71,12 +75,13 @@ class Attention(nn.Module):
         k = dense(width, self.compute, "key", bias=False)(context)
         v = dense(width, self.compute, "value")(context)
         q, k, v = (rearrange(x, "b t (h d) -> b t h d", h=self.heads) for x in (q, k, v))
-        mixed = attend(q, k, v, bias, lengths, self.causal, self.compute.cudnn)
+        mixed = pattern(q, k, v, bias, lengths, self.causal, self.compute.cudnn)
         if gate is not None:  # any key takes weight from the others, so two softmaxes are blended
             shorter = jnp.full(len(k), k.shape[1] - 1) if lengths is None else lengths - 1
-            without = attend(q, k, v, bias, shorter, self.causal, self.compute.cudnn)
+            without = pattern(q, k, v, bias, shorter, self.causal, self.compute.cudnn)
             mixed = without + gate[:, None] * (mixed - without)
-        return dense(width, self.compute, "out")(rearrange(mixed, "b t h d -> b t (h d)"))
+        out = dense(width, self.compute, "out", zero=self.starts_silent)
+        return out(rearrange(mixed, "b t h d -> b t (h d)"))
 
 
 @cache

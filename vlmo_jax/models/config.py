@@ -23,6 +23,8 @@ class StackConfig:
     layer_scale: float = 0.0  # the initial value; 0 is none
     causal: bool = False
     drop_path: float = 0.0  # the last layer's rate; it rises linearly from 0
+    time_layers: int = 0  # top layers that attend across frames; with none, frames are averaged
+    frames: int = 0  # the longest clip that those layers know
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class VisionConfig:
     embedding_norm: bool = False
     pooling: str = "first"  # or "attention", or "mean" (of the patches, then a norm)
     projection: int = 0  # width of the retrieval space; 0 is no projection
+    projection_bias: bool = False
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
     resampling: str = "bicubic"
@@ -66,6 +69,7 @@ class TextConfig:
     pooling: str = "first"  # or "last", "mean"
     projection: int = 0
     projection_bias: bool = False
+    projection_relu: bool = False  # Frozen-in-Time's, before the projection
 
 
 @dataclass(frozen=True)

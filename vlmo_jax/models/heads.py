@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.attention import Attention
+from vlmo_jax.models.attention import HIDDEN, Attention
 from vlmo_jax.models.config import VisionConfig
+from vlmo_jax.models.embeddings import PatchMask
 from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm, normal
 from vlmo_jax.models.stack import Expert
 
@@ -17,16 +18,20 @@ class VisionPool(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Hidden) -> Float[Array, "batch width"]:
-        stack = self.config.stack
-        if self.config.pooling == "first":
+    def __call__(self, x: Hidden, keep: PatchMask | None = None) -> Float[Array, "batch width"]:
+        """With `keep` it reads those patches alone, and their mean stands in for a class token."""
+        stack, pooling = self.config.stack, self.config.pooling
+        if pooling == "first" and keep is None:
             return x[:, 0]
-        if self.config.pooling == "mean":
-            return layer_norm(stack.norm_eps, "norm")(x[:, 1:].mean(axis=1))
+        x = x[:, int(self.config.class_token) :]
+        if pooling != "attention":
+            mean = x.mean(axis=1, where=None if keep is None else keep[..., None])
+            return layer_norm(stack.norm_eps, "norm")(mean) if pooling == "mean" else mean
         # SigLIP's: one learned query reads all tokens.
         probe = self.param("probe", normal, (stack.width,))
         probes = repeat(probe, "d -> b 1 d", b=len(x))
-        pooled = Attention(stack.heads, self.compute, name="attention")(probes, x)
+        bias = None if keep is None else jnp.where(keep, 0, HIDDEN)[:, None, None]
+        pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
 
 

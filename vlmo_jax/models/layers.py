@@ -37,8 +37,10 @@ def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int =
     return max(0.02, 8 / shape[axis]) * jax.random.normal(key, shape, dtype)
 
 
-def dense(features: int, compute: Compute, name: str | None = None, bias: bool = True) -> nn.Dense:
-    init = partial(normal, axis=0)
+def dense(
+    features: int, compute: Compute, name: str | None = None, bias: bool = True, zero: bool = False
+) -> nn.Dense:
+    init: Callable[..., Array] = nn.initializers.zeros if zero else partial(normal, axis=0)
     return nn.Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
 
 

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths
+from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths, attend
 from vlmo_jax.models.config import StackConfig
 from vlmo_jax.models.layers import (
     ACTIVATIONS,
@@ -17,6 +17,7 @@ from vlmo_jax.models.layers import (
     dropout_scale,
     layer_norm,
 )
+from vlmo_jax.models.space_time import Clip
 
 VISION, LANGUAGE, VL = "vision", "language", "vl"
 Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
@@ -55,6 +56,7 @@ class Block(nn.Module):
         survival: Float[Array, "batch branches"] | None,
         outputs: slice = EVERY_TOKEN,
         gate: Gate = None,
+        clip: Clip | None = None,
     ) -> Hidden:
         config = self.config
         norm = layer_norm(config.norm_eps, "attention_norm")
@@ -64,8 +66,14 @@ class Block(nn.Module):
         def stochastic_depth(branch: int) -> Float[Array, "batch 1 1"] | float:
             return 1.0 if survival is None else survival[:, branch, None, None]
 
-        y = x if config.post_norm else norm(x)
-        y = attention(y[:, outputs], y, None if bias is None else bias[:, outputs], lengths, gate)
+        y = x
+        if clip:  # time reaches the output only through attention's input
+            time = Attention(config.heads, self.compute, starts_silent=True, name="time_attention")
+            u = layer_norm(config.norm_eps, "time_norm")(x)
+            y = x + time(u, u, None, lengths, gate, clip.across_time)
+        y = y if config.post_norm else norm(y)
+        bias = None if bias is None else bias[:, outputs]
+        y = attention(y[:, outputs], y, bias, lengths, gate, clip.across_space if clip else attend)
         x = x[:, outputs] + attention_scale * stochastic_depth(0) * y
         x = norm(x) if config.post_norm else x
 
@@ -107,11 +115,13 @@ class Stack(nn.Module):
         joint: bool = False,
         outputs: slice = EVERY_TOKEN,
         gate: Gate = None,
+        clip: Clip | None = None,
     ) -> Hidden:
         """Runs `layers`, and the final norm if they reach the top.
 
         `joint` sends every token through the VL expert in the layers that have one. The last
-        layer computes only the tokens in `outputs`, since most heads read a single one.
+        layer computes only the tokens in `outputs`, since most heads read a single one. With
+        `clip`, the rows are frames, which meet in the layers that have time.
         """
         config = self.config
         batch, tokens, _ = x.shape
@@ -127,8 +137,12 @@ class Stack(nn.Module):
             rates = jnp.linspace(0, config.drop_path, config.layers)[:, None]
             survival = dropout_scale(keys, rates, (config.layers, 1 + len(segments)))
 
+        first_with_time = config.layers - config.time_layers
         for layer in range(config.layers)[layers]:
             last = layer == config.layers - 1
+            if clip and layer == first_with_time:
+                times = self.param("times", nn.initializers.zeros, (config.frames, config.width))
+                x = clip.enter(x, times)
             x = Block(config, self.compute, name=f"layer_{layer}")(
                 x,
                 self._route(segments, layer, joint),
@@ -137,6 +151,7 @@ class Stack(nn.Module):
                 None if survival is None else survival[:, layer],
                 outputs if last and not config.causal else EVERY_TOKEN,
                 gate,
+                clip if layer >= first_with_time else None,
             )
             if last:
                 return self.finish(x[:, outputs] if config.causal else x)

@@ -13,14 +13,17 @@ import optax
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from vlmo_jax.models.dual_encoder import Embeddings, Vectors
 from vlmo_jax.models.layers import Params, fold
-from vlmo_jax.models.model import Embeddings, Model, Vectors
+from vlmo_jax.models.model import Model
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.contrastive import (
     Logits,
+    Pairs,
     contrastive_loss,
     distinct_rows,
     draw_negatives,
+    info_nce,
     masked_mean,
 )
 
@@ -32,13 +35,17 @@ Keys = Key[Array, "batch"]
 NEEDS = {
     "itc": {"frames", "tokens"},
     "ftc": {"frames", "tokens", "ocr_tokens"},
+    "tag": {"frames", "tokens", "tag_tokens"},
+    "mask": {"frames", "tokens", "anchor"},
     "itm": {"frames", "tokens"},
     "mlm": {"masked_tokens"},
     "mim": {"masked_patches"},
     "vqa": {"answer_scores"},
     "nlvr2": {"label"},
 }
+CONTRASTIVE = frozenset({"itc", "ftc", "tag", "mask"})  # they share ITC's heads and temperature
 VISUAL_PASS, TEXT_PASS, IMAGE_DRAW, TEXT_DRAW, MLM_PASS, MIM_PASS, TASK_PASS, ITM_PASS = range(8)
+TAG_PASS, ANCHOR_PASS = range(ITM_PASS + 3, ITM_PASS + 5)  # ITM has three
 
 cross_entropy = optax.softmax_cross_entropy_with_integer_labels
 
@@ -49,6 +56,7 @@ class LossConfig:
     hard_negatives: bool = True  # if not, ITM draws them uniformly
     negative_group: int = 0  # ITM draws within groups of this many rows; 0 is the whole batch
     mask_duplicates: bool = True
+    symmetric_objects: bool = False  # `tag` and `mask` as the mean of both directions
 
 
 class Negatives(NamedTuple):
@@ -72,7 +80,7 @@ def total_loss(
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
 
     terms: Terms = {}
-    if weights.keys() & {"itc", "ftc"}:
+    if weights.keys() & CONTRASTIVE:
         contrasts, drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
         terms |= {name: term for name, term in contrasts.items() if name in weights}
         negatives = negatives or drawn
@@ -86,10 +94,15 @@ def embed(model: Model, batch: Batch, keys: Keys) -> tuple[Embeddings, Embedding
     ocr = None
     if model.config.scene_text:
         ocr = SceneText(*(batch[f"ocr_{field}"] for field in SceneText._fields))
-    return (
-        model.encode_visual(batch["frames"], ocr, fold(keys, VISUAL_PASS), vl),
-        model.encode_text(batch["tokens"], batch["lengths"], fold(keys, TEXT_PASS), vl),
-    )
+    visual = model.encode_visual(batch["frames"], ocr, fold(keys, VISUAL_PASS), vl)
+    text = model.encode_text(batch["tokens"], batch["lengths"], fold(keys, TEXT_PASS), vl)
+    if "anchor" in batch:
+        anchor = batch["anchor"], None, fold(keys, ANCHOR_PASS)
+        visual["mask"] = model.encode_visual(*anchor, keep_patches=batch["anchor_patches"])["itc"]
+    if "tag_tokens" in batch:
+        tags = batch["tag_tokens"], batch["tag_lengths"], fold(keys, TAG_PASS)
+        text["tag"] = model.encode_text(*tags, words=batch["tag_words"])["itc"]
+    return visual, text
 
 
 def contrast(
@@ -100,15 +113,25 @@ def contrast(
     ids = (batch["picture_id"], batch["text_id"]) if config.mask_duplicates else (rows,)
     allowed = distinct_rows(*ids)
 
-    def scaled(vectors: Vectors, head: str) -> Logits:
-        similarity = jnp.matmul(vectors, text[head].T, precision=jax.lax.Precision.HIGHEST)
+    def scaled(queries: Vectors, candidates: Vectors, head: str = "itc") -> Logits:
+        similarity = jnp.matmul(queries, candidates.T, precision=jax.lax.Precision.HIGHEST)
         return model.inverse_temperature(head) * similarity
 
-    logits = {head: scaled(visual[head], head) for head in text}
+    def among(rows_with: str) -> Pairs:
+        return allowed & batch[rows_with][:, None] & batch[rows_with]
+
+    logits = {head: scaled(visual[head], text[head], head) for head in visual if head in text}
     terms = {"itc": jnp.stack([contrastive_loss(each, allowed) for each in logits.values()]).mean()}
-    if "ftc" in visual:  # among the rows with OCR only, at ITC's temperature
-        both = batch["ocr_found"][:, None] & batch["ocr_found"]
-        terms["ftc"] = contrastive_loss(scaled(visual["ftc"], "itc"), allowed & both)
+    if "ftc" in visual:
+        terms["ftc"] = contrastive_loss(scaled(visual["ftc"], text["itc"]), among("ocr_found"))
+    # OA-Trans crosses its streams: tags pick their clip, and a masked anchor picks its caption.
+    object_loss = contrastive_loss if config.symmetric_objects else info_nce
+    if "tag" in text:
+        other_tags = distinct_rows(batch["tag_id"] if config.mask_duplicates else rows)
+        pairs = among("objects_found") & other_tags
+        terms["tag"] = object_loss(scaled(text["tag"], visual["itc"]), pairs)
+    if "mask" in visual:
+        terms["mask"] = object_loss(scaled(visual["mask"], text["itc"]), among("objects_found"))
 
     if config.negative_group:
         allowed &= ~distinct_rows(rows // config.negative_group)

@@ -1,14 +1,14 @@
 """The paper's training transform: a random resized crop, a flip, then RandAugment."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from vlmo_jax.models.config import VisionConfig
-from vlmo_jax.pipeline.pictures import Pixels, resampling
+from vlmo_jax.pipeline.pictures import Pixels, fit, resampling
 
 GREY = (128, 128, 128)
 BILINEAR = Image.Resampling.BILINEAR
@@ -54,15 +54,45 @@ def random_crop(
     return 0, 0, width, height
 
 
-def augment(
-    image: Image.Image, vision: VisionConfig, config: Augmentation, rng: np.random.Generator
-) -> Pixels:
-    box = random_crop(*image.size, config.min_area, rng)
-    image = image.resize((vision.image_size, vision.image_size), resampling(vision), box)
-    if config.flip and rng.random() < 0.5:
-        image = ImageOps.mirror(image)
-    for _ in range(2 if config.randaugment else 0):
-        if rng.random() < 0.5:
-            operation = OPERATIONS[rng.integers(len(OPERATIONS))]
-            image = operation(image, 1 if rng.random() < 0.5 else -1)
-    return np.asarray(image)
+@dataclass(frozen=True)
+class View:
+    """One way to show a picture. A clip's frames and their boxes all get the same."""
+
+    crop: tuple[float, ...]  # x0, y0, x1, y1 in shares
+    flip: bool = False
+    operations: tuple[tuple[int, int], ...] = ()  # which, and its sign
+    as_evaluation: bool = False
+
+    def show(self, image: Image.Image, vision: VisionConfig) -> Pixels:
+        if self.as_evaluation:
+            return fit(image, vision)
+        left, top, right, bottom = np.multiply(self.crop, image.size * 2).tolist()
+        size = (vision.image_size, vision.image_size)
+        image = image.resize(size, resampling(vision), (left, top, right, bottom))
+        image = ImageOps.mirror(image) if self.flip else image
+        for operation, sign in self.operations:
+            image = OPERATIONS[operation](image, sign)
+        return np.asarray(image)
+
+    def follow(self, box: Sequence[float]) -> tuple[float, ...]:
+        """Where the crop and the flip put a box. One that they cut away has no area."""
+        origin, far = np.reshape(self.crop, (2, 2))
+        corners = (np.reshape(box, (2, 2)) - origin) / (far - origin)
+        x0, y0, x1, y1 = corners.clip(0, 1).ravel().tolist()
+        return (1 - x1, y0, 1 - x0, y1) if self.flip else (x0, y0, x1, y1)
+
+
+def random_view(size: tuple[int, int], config: Augmentation, rng: np.random.Generator) -> View:
+    crop = np.divide(random_crop(*size, config.min_area, rng), size * 2)
+    flip = config.flip and rng.random() < 0.5
+    operations = tuple(
+        (int(rng.integers(len(OPERATIONS))), 1 if rng.random() < 0.5 else -1)
+        for _ in range(2 if config.randaugment else 0)
+        if rng.random() < 0.5
+    )
+    return View(tuple(crop.tolist()), flip, operations)
+
+
+def evaluation_view(size: tuple[int, int], vision: VisionConfig) -> View:
+    x, y = (vision.crop * min(size) / side / 2 if vision.crop else 0.5 for side in size)
+    return View((0.5 - x, 0.5 - y, 0.5 + x, 0.5 + y), as_evaluation=True)

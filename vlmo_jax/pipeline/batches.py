@@ -10,7 +10,8 @@ import grain
 import numpy as np
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.rows import RowMaker, Samples
+from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.samples import Samples
 
 
 class Source(NamedTuple):
@@ -38,12 +39,13 @@ def parse_mixture(text: str) -> dict[str, float | None]:
 def batches(
     sources: Sequence[Source], make_row: RowMaker, batch_size: int, seed: int
 ) -> grain.MapDataset:
-    """Endless. Sources that feed the same terms share batches; the others take turns by step."""
+    """Endless. Sources of one shape that feed the same terms share batches; the rest take turns."""
     kinds = defaultdict(list)
     for number, (samples, weight) in enumerate(sources):
         own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
         indices = grain.MapDataset.range(len(samples)).seed(own_seed).shuffle().repeat()
-        kinds[samples.terms].append((indices.random_map(partial(make_row, samples)), weight))
+        rows = indices.random_map(partial(make_row, samples))
+        kinds[samples.terms, samples.clips].append((rows, weight))
     return _mix(
         [
             (_mix(rows).batch(batch_size, drop_remainder=True), sum(weight for _, weight in rows))

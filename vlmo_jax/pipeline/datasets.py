@@ -17,7 +17,7 @@ from vlmo_jax.pipeline.record import Record
 FORMAT_VERSION = 1
 TFDS_VERSION = "1.0.0"
 MANIFEST = "vlmo.json"
-COUNTED = ("frames", "captions", "questions", "scene_text")  # the arrays of a split's counts file
+COUNTED = ("frames", "captions", "questions", "scene_text", "objects")  # in a split's counts file
 
 T = TypeVar("T")
 
@@ -66,7 +66,10 @@ class Split:
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
         with np.load(counts_file(dataset.folder, split)) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
+        self.counts.setdefault("objects", np.zeros_like(self.counts["frames"]))
         self.has_scene_text = bool(self.counts["scene_text"].any())
+        self.has_objects = bool(self.counts["objects"].any())
+        self.has_clips = bool(self.counts["frames"].max() > 1)
         self._source = tfds.builder_from_directory(dataset.folder).as_data_source(split)
 
     def __len__(self) -> int:

@@ -41,6 +41,13 @@ class Word(NamedTuple):
     box: tuple[float, ...]  # x0, y0, x1, y1, as shares of the upright picture
 
 
+class Detection(NamedTuple):
+    frame: int
+    tag: str
+    box: tuple[float, ...]  # as a word's
+    score: float = 1.0
+
+
 class Question(NamedTuple):
     id: str
     text: str
@@ -56,6 +63,12 @@ class Record:
     questions: tuple[Question, ...] = ()
     label: int = NO_LABEL
     scene_text: tuple[Word, ...] = ()
+    objects: tuple[Detection, ...] = ()
+
+    @property
+    def middle_frame(self) -> bytes:
+        """What stands for a clip wherever one picture is read."""
+        return self.frames[len(self.frames) // 2]
 
     def serialize(self) -> bytes:
         questions = [q._asdict() | {"answers": json.dumps(q.answers)} for q in self.questions]
@@ -65,7 +78,7 @@ class Record:
                 "frames": list(self.frames),
                 "captions": list(self.captions),
                 "scene_text": [{"word": text, "box": list(box)} for text, box in self.scene_text],
-                "objects": [],
+                "objects": [each._asdict() | {"box": list(each.box)} for each in self.objects],
                 "questions": questions,
                 "label": self.label,
             }
@@ -75,6 +88,7 @@ class Record:
     def from_features(features: dict[str, Any]) -> "Record":
         columns = [map(bytes.decode, features["questions"][name]) for name in Question._fields]
         words = zip(features["scene_text"]["word"], features["scene_text"]["box"], strict=True)
+        objects = zip(*(features["objects"][name] for name in Detection._fields), strict=True)
         return Record(
             features["id"].decode(),
             tuple(features["frames"]),
@@ -85,4 +99,8 @@ class Record:
             ),
             int(features["label"]),
             tuple(Word(text.decode(), tuple(box.tolist())) for text, box in words),
+            tuple(
+                Detection(int(frame), tag.decode(), tuple(box.tolist()), float(score))
+                for frame, tag, box, score in objects
+            ),
         )

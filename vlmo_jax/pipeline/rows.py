@@ -1,68 +1,33 @@
-"""A split's training samples, and how one becomes a row of a batch."""
+"""How a sample becomes a row of a batch."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.pipeline.answers import answer_scores, normalise
-from vlmo_jax.pipeline.augment import Augmentation, augment
-from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.augment import Augmentation, View, evaluation_view, random_view
+from vlmo_jax.pipeline.clips import CLIP_FRAMES, sample_indices
 from vlmo_jax.pipeline.masking import mask_patches, mask_words
-from vlmo_jax.pipeline.pictures import fit, open_picture
+from vlmo_jax.pipeline.objects import (
+    ObjectOptions,
+    blanked,
+    choose_anchor,
+    choose_objects,
+    touched_patches,
+)
+from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import NO_LABEL, Record
+from vlmo_jax.pipeline.samples import DUAL_TERMS, OBJECT_TERMS, Samples
 from vlmo_jax.pipeline.scene_text import encode_words
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 Row = dict[str, np.ndarray]
-
-# The pictures per record, and the field of texts, that each term cannot do without.
-TERM_INPUTS = {
-    "itc": (1, "captions"),
-    "ftc": (1, "captions"),
-    "itm": (1, "captions"),
-    "mlm": (0, "captions"),
-    "mim": (1, ""),
-    "vqa": (1, "questions"),
-    "nlvr2": (2, "captions"),
-}
-
-
-class Samples:
-    """One sample per caption or question, as in the paper; per picture if no term reads text."""
-
-    def __init__(self, split: Split, terms: tuple[str, ...]) -> None:
-        self.split = split
-        self.terms = tuple(term for term in terms if supports(split, term))
-        if not self.terms:
-            needs = "; ".join(describe_inputs(term) for term in terms)
-            raise UserError(f"{split.name} has nothing for this run's losses: {needs}.")
-        self.frames = max(TERM_INPUTS[term][0] for term in self.terms)
-        self.field = max(TERM_INPUTS[term][1] for term in self.terms)
-        self._ends = np.cumsum(split.counts[self.field] if self.field else np.ones(len(split), int))
-
-    def __len__(self) -> int:
-        return int(self._ends[-1])
-
-    def __getitem__(self, index: int) -> tuple[Record, int]:
-        """A record, and which of its texts is meant."""
-        number = int(np.searchsorted(self._ends, index, side="right"))
-        return self.split[number], index - (int(self._ends[number - 1]) if number else 0)
-
-
-def supports(split: Split, term: str) -> bool:
-    frames, field = TERM_INPUTS[term]
-    return bool(split.counts["frames"].min() >= frames and split.counts[field or "frames"].any())
-
-
-def describe_inputs(term: str) -> str:
-    frames, field = TERM_INPUTS[term]
-    pictures = ["", "pictures", "pairs of pictures"][frames]
-    return f"{term} needs {' with '.join(filter(None, [pictures, field]))}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +35,8 @@ class RowMaker:
     model: ModelConfig
     tokenizer: Tokenizer | None
     augmentation: Augmentation | None
+    frames: int = CLIP_FRAMES
+    objects: ObjectOptions = field(default_factory=ObjectOptions)
 
     @cached_property
     def _classes(self) -> dict[str, int]:
@@ -82,12 +49,18 @@ class RowMaker:
 
     def __call__(self, samples: Samples, index: int, rng: np.random.Generator) -> Row:
         record, item = samples[index]
-        row = self._pictures(record.frames[: samples.frames], rng) if samples.frames else {}
+        row, tags = self._visual(samples, record, rng) if samples.frames == 1 else ({}, [])
+        if samples.frames == 2:
+            row = self._pair(record, rng)
         if samples.field:
             questions = samples.field == "questions"
             text = record.questions[item].text if questions else record.captions[item]
+            if "tag" in samples.terms:
+                row |= self._tags(text, tags)
+            if self.objects.tags == "in_caption":
+                text = " ".join([text, *tags])
             row |= self._text(text, "mlm" in samples.terms, rng)
-        if self.model.scene_text and {"itc", "ftc"}.intersection(samples.terms):
+        if self.model.scene_text and DUAL_TERMS.intersection(samples.terms):
             inputs = encode_words(record.scene_text, self._ocr_tokenizer)
             row |= {f"ocr_{name}": x for name, x in zip(SceneText._fields, inputs, strict=True)}
         if "mim" in samples.terms:
@@ -103,11 +76,59 @@ class RowMaker:
             row["label"] = np.array(record.label, np.int32)
         return row
 
-    def _pictures(self, frames: tuple[bytes, ...], rng: np.random.Generator) -> Row:
-        vision, how = self.model.vision_side, self.augmentation
-        images = map(open_picture, frames)
-        pixels = [augment(each, vision, how, rng) if how else fit(each, vision) for each in images]
-        return {"frames": np.stack(pixels), "picture_id": _content_id(frames[0])}
+    def _pair(self, record: Record, rng: np.random.Generator) -> Row:
+        images = [open_picture(frame) for frame in record.frames[:2]]
+        pixels = [self._view(image, rng).show(image, self.model.vision_side) for image in images]
+        return {"frames": np.stack(pixels)}
+
+    def _visual(
+        self, samples: Samples, record: Record, rng: np.random.Generator
+    ) -> tuple[Row, list[str]]:
+        """A picture or a clip, all in one view; its anchor if that is needed; and the tags."""
+        vision, options, total = self.model.vision_side, self.objects, len(record.frames)
+        count = self.frames if samples.clips else 1
+        sampled = sample_indices(total, count, rng) if total > 1 else [0]
+        images = [open_picture(record.frames[index]) for index in sampled]
+        view = self._view(images[0], rng)
+        row = {
+            "frames": np.stack([view.show(image, vision) for image in images]),
+            "picture_id": _content_id(b"".join(record.frames)),
+        }
+        if not (OBJECT_TERMS.intersection(samples.terms) or options.change_main_streams):
+            return row, []
+
+        anchor = choose_anchor(record.objects, sampled, options.shift, rng)
+        objects = choose_objects(
+            (o for o in record.objects if o.frame == anchor), view, options, rng
+        )
+        row["objects_found"] = np.array(bool(objects))
+        if "mask" in samples.terms or options.visual == "anchor":
+            keep = touched_patches([each.box for each in objects], vision.grid)
+            keep |= not keep.any()  # with no object nothing is masked
+            # RandAugment's turns and shears would move pixels out from under their boxes.
+            pixels = replace(view, operations=()).show(open_picture(record.frames[anchor]), vision)
+            masked = blanked(pixels, keep)[None]
+            if "mask" in samples.terms:
+                row |= {"anchor": masked, "anchor_patches": keep.ravel()}
+            if options.visual == "anchor":
+                row["frames"] = masked
+        return row, [each.tag for each in objects]
+
+    def _view(self, image: Image.Image, rng: np.random.Generator) -> View:
+        if self.augmentation:
+            return random_view(image.size, self.augmentation, rng)
+        return evaluation_view(image.size, self.model.vision_side)
+
+    def _tags(self, caption: str, tags: list[str]) -> Row:
+        assert self.tokenizer
+        before = [caption] if self.objects.tags == "after_caption" else []
+        encoded = self.tokenizer(" ".join(before + tags))
+        return {
+            "tag_tokens": encoded.tokens,
+            "tag_lengths": np.array(encoded.length),
+            "tag_words": np.array([word is not None for word in encoded.words]),
+            "tag_id": _content_id(" ".join(before + sorted(tags)).encode()),
+        }
 
     def _text(self, text: str, mask: bool, rng: np.random.Generator) -> Row:
         assert self.tokenizer

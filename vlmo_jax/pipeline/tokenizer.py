@@ -44,6 +44,9 @@ class Tokenizer:
         length = np.int32(sum(encoding.attention_mask))
         return Encoded(np.array(encoding.ids, np.int32), length, encoding.word_ids)
 
+    def decode(self, tokens: Int[np.ndarray, "length"]) -> str:
+        return self._inner.decode(tokens.tolist())
+
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Tokenizer, (self.to_json(),)
 

@@ -1,6 +1,7 @@
 """transformers' BERT (MiniLM is one) and DistilBERT."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from vlmo_jax.models.config import ModelConfig, TextConfig
@@ -27,13 +28,16 @@ def convert(file: Importer, settings: Settings) -> ModelConfig:
     file.drop(r"^(cls|pooler|classifier)\.")
     segments = file.take("embeddings.token_type_embeddings.weight")
     file.weights["word_embedding/segment"] = segments[0]
-    return _convert(file, settings, settings.model, "encoder", BLOCK)
+    return _pooled(_convert(file, settings.model, "encoder", BLOCK), settings)
 
 
 def convert_distilbert(file: Importer, settings: Settings) -> ModelConfig:
     file.rename(r"^distilbert\.", "")
     file.drop(r"^(vocab_\w+|pre_classifier|classifier)\.")
-    model = settings.model
+    return _pooled(distilbert(file, settings.model), settings)
+
+
+def distilbert(file: Importer, model: Mapping[str, Any]) -> TextConfig:
     as_bert = {
         "hidden_size": model.get("dim", 768),
         "num_hidden_layers": model.get("n_layers", 6),
@@ -41,24 +45,27 @@ def convert_distilbert(file: Importer, settings: Settings) -> ModelConfig:
         "intermediate_size": model.get("hidden_dim", 3072),
         "hidden_act": model.get("activation", "gelu"),
     }
-    return _convert(file, settings, as_bert, "transformer", DISTILBERT_BLOCK)
+    return _convert(file, as_bert, "transformer", DISTILBERT_BLOCK)
 
 
 def _convert(
-    file: Importer, settings: Settings, model: Mapping[str, Any], body: str, block: dict[str, str]
-) -> ModelConfig:
+    file: Importer, model: Mapping[str, Any], body: str, block: dict[str, str]
+) -> TextConfig:
     stack = stack_config(model, 1e-12, post_norm=True, final_norm=False)
     file.table("word_embedding/words", "embeddings.word_embeddings.weight")
     file.table("word_embedding/positions", "embeddings.position_embeddings.weight")
     file.norm("word_embedding/norm", "embeddings.LayerNorm")
     for layer in range(stack.layers):
         file.modules(f"text_stack/layer_{layer}/", f"{body}.layer.{layer}.", block)
-    text = TextConfig(
+    return TextConfig(
         stack,
         vocab_size=len(file.weights["word_embedding/words"]),
         length=len(file.weights["word_embedding/positions"]),
         segment="word_embedding/segment" in file.weights,
         embedding_norm_eps=stack.norm_eps,
-        pooling="mean" if settings.pooling.get("pooling_mode_mean_tokens") else "first",
     )
-    return ModelConfig(None, text)
+
+
+def _pooled(text: TextConfig, settings: Settings) -> ModelConfig:
+    mean = settings.pooling.get("pooling_mode_mean_tokens")
+    return ModelConfig(None, replace(text, pooling="mean" if mean else "first"))

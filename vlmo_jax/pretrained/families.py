@@ -9,7 +9,7 @@ from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
 from vlmo_jax.pipeline.answers import read_answers
 from vlmo_jax.pipeline.tokenizer import BERT, fetch_tokenizer, read_tokenizer
-from vlmo_jax.pretrained import beit, bert, clip, vista, vit, vlmo
+from vlmo_jax.pretrained import beit, bert, clip, frozen, vista, vit, vlmo
 from vlmo_jax.pretrained.files import read_tensors
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
@@ -59,11 +59,14 @@ def import_file(path: Path, answers: str = "") -> Bundle:
         return file.finish(beit.convert_original(file))
     if vista.MARK in file:
         config = vista.convert(file, Settings(path.parent).model)
+    elif frozen.MARK in file:
+        config = frozen.convert(file, Settings(path.parent).model)
     elif "transformer.patch_embed.proj.weight" in file:
         config = _convert_vlmo(file, path, answers)
     else:
         raise UserError(
-            f"{path} is not a VLMo, ViSTA or BEiT file. For a transformers model, give its folder."
+            f"{path} is not a VLMo, ViSTA, Frozen-in-Time or BEiT file. For a transformers model, "
+            "give its folder."
         )
     text = config.text_side
     tokenizer = read_tokenizer(path.parent, text.length)

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pretrained.paddle import read_paddle
+from vlmo_jax.pipeline.pickles import read_pickle
 
 STORAGE_TYPES = {
     "DoubleStorage": np.float64,
@@ -30,12 +30,17 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.numpy.load_file(path)
-        return read_paddle(path) if path.suffix.lower() == ".pdparams" else _read_torch(path)
+        return _read_paddle(path) if path.suffix.lower() == ".pdparams" else _read_torch(path)
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
             f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
             "If it is one, its download may be incomplete."
         ) from error
+
+
+def _read_paddle(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        return {k: v for k, v in read_pickle(file).items() if isinstance(v, np.ndarray)}
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:

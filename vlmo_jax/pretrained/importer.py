@@ -70,6 +70,11 @@ class Importer:
         """Cuts a tensor that stacks query, key and value."""
         self.left.update(zip(parts, np.array_split(self.take(key), len(parts)), strict=True))
 
+    def unstack_qkv(self, prefix: str) -> None:
+        """timm's `qkv` layer, to layers named `q`, `k` and `v`."""
+        for kind in ("weight", "bias"):
+            self.unstack(f"{prefix}qkv.{kind}", *(f"{prefix}{name}.{kind}" for name in "qkv"))
+
     def modules(self, ours: str, theirs: str, names: Mapping[str, str]) -> None:
         """`names` maps our modules to theirs, under the two prefixes."""
         for name, source in names.items():

@@ -1,4 +1,4 @@
-"""Position tables for another resolution or text length."""
+"""Position tables for another resolution, text length or number of frames."""
 
 import math
 from dataclasses import replace
@@ -10,6 +10,8 @@ from scipy.interpolate import CubicSpline
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import TextConfig, VisionConfig
+
+INFLATIONS = ("zeros", "nearest", "linear")
 
 Resampler = Float[np.ndarray, "new old"]
 
@@ -50,6 +52,22 @@ def with_text_length(bundle: Bundle, length: int) -> Bundle:
     tokenizer = bundle.tokenizer and bundle.tokenizer.with_length(length)
     config = replace(bundle.config, text=new)
     return replace(bundle, config=config, weights=weights, tokenizer=tokenizer)
+
+
+def with_frames(bundle: Bundle, frames: int, inflation: str) -> Bundle:
+    """Frozen-in-Time's rules. Fewer frames keep the first rows."""
+    vision, times = bundle.config.vision_side, bundle.weights["stack/times"]
+    old, rows = len(times), np.arange(frames)
+    if frames <= old or inflation == "zeros":
+        by = np.eye(frames, old)
+    elif inflation == "nearest":
+        by = np.eye(old)[rows * old // frames]
+    else:
+        centres = np.clip((rows + 0.5) * old / frames - 0.5, 0, old - 1)
+        by = np.maximum(1 - abs(centres[:, None] - np.arange(old)), 0)
+    vision = replace(vision, stack=replace(vision.stack, frames=frames))
+    weights = bundle.weights | {"stack/times": (by @ times).astype(np.float32)}
+    return replace(bundle, config=replace(bundle.config, vision=vision), weights=weights)
 
 
 def check_image_size(vision: VisionConfig) -> None:

@@ -15,11 +15,10 @@ from vlmo_jax.models.config import (
 )
 from vlmo_jax.models.stack import LANGUAGE, VISION
 from vlmo_jax.pretrained.importer import Importer, attention, expert
-from vlmo_jax.pretrained.vit import IMAGENET
+from vlmo_jax.pretrained.vit import CENTRE_CROP
 
 MARK = "image_cls.backbone.fusion_token"
 HEAD_WIDTH, CAPTION_LENGTH, OCR_LENGTH = 64, 40, 30  # a file's shapes do not tell these
-PICTURES: dict[str, Any] = {"resampling": "bilinear", "crop": 1.0, "crop_to_even": True, **IMAGENET}
 BERT_BLOCK = {
     "attention_norm": "norm1",
     **attention("q_proj", "k_proj", "v_proj", "out_proj", within="self_attn."),
@@ -44,7 +43,7 @@ def convert(file: Importer, sizes: Mapping[str, Any]) -> ModelConfig:
         mlp_width=file.shape("blocks.0.mlp.fc1.weight")[0],
     )
     side = patch * math.isqrt(file.shape("pos_embed")[1] - 1)
-    vision = VisionConfig(stack, side, patch, projection=embedding_width, **PICTURES)
+    vision = VisionConfig(stack, side, patch, projection=embedding_width, **CENTRE_CROP)
     layers = file.count(r"^scene_text_fusion_blocks\.\d+\.norm1\.weight")
     _blocks(file, "stack", "blocks", stack.layers, VISION)
     _blocks(file, "aggregation/side", "scene_text_fusion_blocks", layers, LANGUAGE)
@@ -81,8 +80,7 @@ def _blocks(file: Importer, ours: str, theirs: str, layers: int, name: str) -> N
     }
     for layer in range(layers):
         prefix = f"{theirs}.{layer}."
-        for kind in ("weight", "bias"):
-            file.unstack(f"{prefix}attn.qkv.{kind}", *(f"{prefix}attn.{n}.{kind}" for n in "qkv"))
+        file.unstack_qkv(f"{prefix}attn.")
         file.modules(f"{ours}/layer_{layer}/", prefix, block)
 
 

@@ -1,6 +1,7 @@
 """transformers' ViT and DINOv2."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from vlmo_jax.models.config import ModelConfig, VisionConfig
 from vlmo_jax.models.stack import VISION
@@ -8,6 +9,7 @@ from vlmo_jax.pretrained.importer import Importer, attention, expert
 from vlmo_jax.pretrained.settings import Settings, preprocessing, stack_config
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+CENTRE_CROP: dict[str, Any] = dict(IMAGENET, resampling="bilinear", crop=1.0, crop_to_even=True)
 ATTENTION = attention(
     "attention.query", "attention.key", "attention.value", "output.dense", within="attention."
 )

@@ -10,6 +10,8 @@ from ml_collections.config_dict import placeholder
 from vlmo_jax.errors import unknown
 from vlmo_jax.models.sizes import SIZES, Size
 
+TERMS = ("itc", "ftc", "tag", "mask", "itm", "mlm", "mim", "vqa", "nlvr2")
+
 
 def base_config(size: str | None = None) -> ConfigDict:
     """The defaults for a VLMo of a named size or, with none, for whatever `init_from` holds."""
@@ -42,6 +44,8 @@ def base_config(size: str | None = None) -> ConfigDict:
                 "text_length": placeholder(int),
                 "text_pooling": placeholder(str),
                 "embedding_width": placeholder(int),
+                "projections": "linear",
+                "temperature": placeholder(float),
                 "experts": True,
                 "second_itc": True,
                 "drop_path": 0.0,
@@ -56,7 +60,21 @@ def base_config(size: str | None = None) -> ConfigDict:
                 "gated": placeholder(bool),
                 "ranking": placeholder(str),
             },
-            "loss": dict.fromkeys(["itc", "ftc", "itm", "mlm", "mim", "vqa", "nlvr2"], 0.0),
+            "video": {
+                "frames": placeholder(int),
+                "layers": placeholder(int),
+                "inflation": "zeros",
+            },
+            "objects": {
+                "count": 10,
+                "drop": 0.2,
+                "shift": True,
+                "shrink": True,
+                "tags": "alone",
+                "visual": "clip",
+                "symmetric": False,
+            },
+            "loss": dict.fromkeys(TERMS, 0.0),
             "negatives": {"hard": True, "group": 0, "mask_duplicates": True},
             "augmentation": {"min_area": 0.5, "flip": True, "randaugment": True},
             "optimizer": {

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 import grain
@@ -20,15 +21,20 @@ from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
+from vlmo_jax.pipeline.clips import default_frames
 from vlmo_jax.pipeline.datasets import Dataset, Split
-from vlmo_jax.pipeline.rows import RowMaker, Samples, describe_inputs, supports
+from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.samples import Samples, describe_inputs, supports
 from vlmo_jax.training import settings, workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.optimizer import CODEBOOK, trainable
+from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.sharding import by_row, make_mesh, replicated
 from vlmo_jax.training.start import starting_point
 from vlmo_jax.training.step import State, make_init, make_step
+
+ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
 
 
 class Run:
@@ -40,10 +46,19 @@ class Run:
         loss, mixture = settings.loss_config(config), parse_mixture(config.dataset)
         datasets = [Dataset(name, config.data_dir) for name in mixture]
         samples = [Samples(dataset["train"], tuple(dict(loss.weights))) for dataset in datasets]
-        sources = [Source(s, w or len(s)) for s, w in zip(samples, mixture.values(), strict=True)]
+        sources = [
+            Source(part, weight * len(part) / len(whole) if weight else len(part))
+            for whole, weight in zip(samples, mixture.values(), strict=True)
+            for part in whole.by_shape()
+        ]
         for term, _ in loss.weights:
             if not any(term in each.terms for each in samples):
                 raise UserError(f"No dataset feeds loss.{term}: {describe_inputs(term)}.")
+        objects = settings.object_options(config)
+        if objects.change_main_streams and not any(each.split.has_objects for each in samples):
+            raise UserError(
+                "objects.tags and objects.visual need objects: run `vlmo annotate NAME --objects`."
+            )
 
         self.start = runs.saved_step(folder) or 0
         experiment = workdir.describe(config, [len(each) for each in samples])
@@ -67,18 +82,22 @@ class Run:
         self.optimizer = settings.optimizer_config(config, epoch, paths)
         settings.check_frozen(fresh, self.optimizer)
         # A start that is already a whole model is scored too, so that the best is never worse.
-        new = [path for path in fresh if not path.startswith(("aggregation/", "fusion_"))]
-        self.score_start = not self.start and not new
+        self.score_start = not self.start and all(map(ADDITION.search, fresh))
         self.model = Model(bundle.config, choose_compute(config.dtype))
         self.step = make_step(self.model, loss, self.optimizer, self.mesh)
         augmentation = Augmentation(**config.augmentation) if config.augment else None
-        make_row = RowMaker(bundle.config, self.tokenizer, augmentation)
+        self.frames = config.video.frames or default_frames(bundle.config.vision)
+        make_row = RowMaker(bundle.config, self.tokenizer, augmentation, self.frames, objects)
         self._batches = batches(sources, make_row, config.batch_size, config.seed)
         self.validation = _validation(datasets, bundle.config.heads) if config.eval_every else None
 
         workdir.record(folder, experiment)
         if not self.start:
             write_description(folder, bundle.config, self.tokenizer)
+            if shown := [
+                s.samples for s in sources if s.samples.clips or s.samples.split.has_objects
+            ]:
+                draw_inputs(shown, make_row, folder / PREVIEW)
 
     def first_state(self) -> tuple[State, Window]:
         """The latest checkpoint's, or a new one."""
@@ -124,7 +143,8 @@ class Run:
 
     def validate(self, state: State) -> Result:
         assert self.validation
-        return Evaluator(Runner(self.model, state.params, self.tokenizer), *self.validation)()
+        runner = Runner(self.model, state.params, self.tokenizer)
+        return Evaluator(runner, *self.validation, frames=self.frames)()
 
 
 def _check_scene_text(splits: list[Split], itc_weight: float) -> None:

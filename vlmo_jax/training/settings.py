@@ -3,12 +3,16 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import fields
 
 from ml_collections import ConfigDict
 
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.models.config import RANKINGS
-from vlmo_jax.objectives.loss import LossConfig
+from vlmo_jax.objectives.loss import CONTRASTIVE, LossConfig
+from vlmo_jax.pipeline.clips import MAX_FRAMES
+from vlmo_jax.pipeline.objects import TAG_USES, VISUAL_INPUTS, ObjectOptions
+from vlmo_jax.pretrained.resize import INFLATIONS
 from vlmo_jax.training.config import base_config, flat
 from vlmo_jax.training.optimizer import DECAYED, OptimizerConfig, trainable
 
@@ -24,10 +28,15 @@ AT_LEAST = {
     "model.codebook_size": 2,
     "scene_text.encoder_layers": 1,
     "scene_text.length": 3,
+    "model.temperature": 0.001,
+    "video.frames": 1,
+    "objects.count": 1,
 }  # no other number may be negative
 AT_MOST = {
     "seed": 2**31 - 1,
     "model.drop_path": 0.99,
+    "video.frames": MAX_FRAMES,
+    "objects.drop": 1,
     "augmentation.min_area": 1,
     "optimizer.warmup": 1,
     "optimizer.beta2": 0.99999,
@@ -36,6 +45,10 @@ CHOICES = {
     "optimizer.decay": ("linear", "cosine"),
     "model.text_pooling": ("first", "last", "mean"),
     "scene_text.ranking": RANKINGS,
+    "model.projections": ("linear", "frozen_in_time"),
+    "video.inflation": INFLATIONS,
+    "objects.tags": TAG_USES,
+    "objects.visual": VISUAL_INPUTS,
 }
 
 
@@ -67,13 +80,17 @@ def check(config: ConfigDict, devices: int) -> None:
         raise UserError("Every loss weight is 0. Set one, such as --config.loss.itc=1.")
     if "itm" in terms and "itc" not in terms:
         raise UserError("ITM draws its negatives from ITC's similarities. Set loss.itc above 0.")
+    if terms & {"tag", "mask"} and "itc" not in terms:
+        raise UserError("loss.tag and loss.mask add to the matching loss. Set loss.itc above 0.")
+    if config.objects.tags == "after_caption" and "tag" not in terms:
+        raise UserError("objects.tags=after_caption feeds the tag stream. Set loss.tag above 0.")
     if terms & {"vqa", "nlvr2"} and len(terms) > 1:
         raise UserError("loss.vqa and loss.nlvr2 each train alone. Set the other weights to 0.")
     if config.negatives.group == 1:
         raise UserError(
             "A group of one row has no negatives. Set negatives.group to 0, or above 1."
         )
-    if terms & {"itc", "ftc"} and config.batch_size < 2:
+    if terms & CONTRASTIVE and config.batch_size < 2:
         raise UserError("A contrastive loss needs negatives. Set batch_size to 2 or more.")
 
 
@@ -89,7 +106,17 @@ def check_frozen(fresh: Iterable[str], optimizer: OptimizerConfig) -> None:
 def loss_config(config: ConfigDict) -> LossConfig:
     weights = tuple((name, weight) for name, weight in config.loss.items() if weight)
     negatives = config.negatives
-    return LossConfig(weights, negatives.hard, negatives.group, negatives.mask_duplicates)
+    return LossConfig(
+        weights,
+        negatives.hard,
+        negatives.group,
+        negatives.mask_duplicates,
+        config.objects.symmetric,
+    )
+
+
+def object_options(config: ConfigDict) -> ObjectOptions:
+    return ObjectOptions(**{f.name: config.objects[f.name] for f in fields(ObjectOptions)})
 
 
 def optimizer_config(config: ConfigDict, samples: int, paths: Iterable[str]) -> OptimizerConfig:

@@ -1,10 +1,12 @@
 """The model that a run starts from: the config's, or `init_from`'s with this run's heads."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import islice
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
@@ -13,10 +15,16 @@ from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import FUSED_HEADS, ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
+from vlmo_jax.pipeline.clips import CLIP_FRAMES
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
 from vlmo_jax.pretrained.report import Report
-from vlmo_jax.pretrained.resize import check_image_size, with_image_size, with_text_length
+from vlmo_jax.pretrained.resize import (
+    check_image_size,
+    with_frames,
+    with_image_size,
+    with_text_length,
+)
 from vlmo_jax.training.start_scene_text import caption_encoder_copy, with_scene_text
 
 IMAGE_SIZE, TEXT_LENGTH = 224, 40  # where neither config nor checkpoint gives one
@@ -32,6 +40,7 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
     source = _resized(original, config)
     terms = {name for name, weight in config.loss.items() if weight}
     terms |= {"itc"} if "ftc" in terms else set()  # the two share the caption's head
+    terms -= {"tag", "mask"}  # they have no head of their own
     vision, text, tokenizer = source.config.vision, source.config.text, source.tokenizer
     vision = _agreeing(vision, config) if vision else _fresh_vision(config)
     if terms == {"mim"} and not text:
@@ -51,10 +60,15 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
 
     model = _with_heads(ModelConfig(vision, text, source.config.heads), terms, config)
-    model = with_scene_text(model, source, config.scene_text)
+    model = with_scene_text(_with_time(model, config.video), source, config.scene_text)
     if "vqa" in terms:
         model = replace(model, answers=_answers(source.config, config, splits))
-    return _transfer(original, source, model, tokenizer)
+    bundle, report = _transfer(original, source, model, tokenizer)
+    if config.model.temperature:
+        log_scale = np.array(-math.log(config.model.temperature), np.float32)
+        for head in {"itc", "vl_itc"}.intersection(model.heads):
+            bundle.weights[f"{head}_log_scale"] = log_scale
+    return bundle, report
 
 
 def _read_sources(config: ConfigDict) -> Bundle:
@@ -84,6 +98,8 @@ def _read_sources(config: ConfigDict) -> Bundle:
 def _resized(source: Bundle, config: ConfigDict) -> Bundle:
     if source.config.vision and config.image_size:
         source = with_image_size(source, config.image_size)
+    if "stack/times" in source.weights and config.video.frames:
+        source = with_frames(source, config.video.frames, config.video.inflation)
     if text := source.config.text:
         length = config.model.text_length or min(text.length, LONGEST_INHERITED_TEXT)
         if length != text.length and not text.mask_padding:
@@ -170,12 +186,29 @@ def _with_heads(source: ModelConfig, terms: set[str], config: ConfigDict) -> Mod
         text = replace(text, stack=stack, dropout=dropout, pooling=pooling)
     if "itc" not in terms or "itc" not in source.heads:
         width = (options.embedding_width or vision.stack.width) if "itc" in terms else 0
-        vision = replace(vision, projection=width)
-        text = text and replace(text, projection=width, projection_bias=False)
+        frozen = options.projections == "frozen_in_time"
+        vision = replace(vision, projection=width, projection_bias=frozen)
+        text = text and replace(
+            text, projection=width, projection_bias=frozen, projection_relu=frozen
+        )
     elif options.embedding_width not in (None, source.embedding_width):
         raise UserError(f"model.embedding_width must be the checkpoint's {source.embedding_width}.")
     codebook_size = options.codebook_size if "mim" in terms else 0
     return ModelConfig(vision, text, tuple(sorted(terms | second_itc)), (), codebook_size)
+
+
+def _with_time(model: ModelConfig, options: ConfigDict) -> ModelConfig:
+    """A key that is not set keeps the checkpoint's value. Only the dual encoder reads a clip."""
+    vision, stack = model.vision_side, model.vision_side.stack
+    layers = stack.time_layers if options.layers is None else options.layers
+    if layers > stack.layers:
+        raise UserError(f"video.layers must be at most the {stack.layers} vision layers.")
+    if options.layers and "itc" not in model.heads:
+        raise UserError("Only loss.itc reads a whole clip. Set video.layers=0.")
+    layers = layers if "itc" in model.heads else 0
+    frames = (options.frames or stack.frames or CLIP_FRAMES) if layers else 0
+    stack = replace(stack, time_layers=layers, frames=frames)
+    return replace(model, vision=replace(vision, stack=stack))
 
 
 def _transfer(

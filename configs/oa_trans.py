@@ -1,0 +1,66 @@
+"""OA-Trans: a space-time ViT and DistilBERT, taught by objects.
+
+Presets: pretrain; msrvtt, msvd, didemo or lsmdc, for fine-tuning; tiny, on rendered clips; and
+siglip, which gives SigLIP time and objects on a small machine. Add ",clip" to pretrain to start
+from CLIP, and ",12f" to a benchmark for 12 frames.
+
+The paper gives no batch size, rate or temperature. These are from the authors' code.
+"""
+
+from ml_collections import ConfigDict
+
+from vlmo_jax import UserError, base_config
+
+BENCHMARKS = ("msrvtt", "msvd", "didemo", "lsmdc")
+PAPER = ("pretrain", "pretrain,clip", *BENCHMARKS, *(f"{name},12f" for name in BENCHMARKS))
+LOSS = {"itc": 2.0, "tag": 0.5, "mask": 0.5}  # itc is the mean of two directions; the paper sums
+
+
+def get_config(preset: str = "pretrain") -> ConfigDict:
+    if preset in ("tiny", "siglip"):
+        return _tiny() if preset == "tiny" else _siglip()
+    if preset not in PAPER:
+        raise UserError(f"Unknown preset {preset!r}. Choose tiny, siglip, {', '.join(PAPER)}.")
+    name, _, variant = preset.partition(",")
+    config = base_config()
+    config.model.update(temperature=0.05, text_length=64)
+    config.augmentation.randaugment = False
+    config.optimizer.update(decay="cosine", warmup=0.0, weight_decay=0.0, beta2=0.999)
+    config.optimizer.freeze = ("itc_log_scale",)
+    if name in BENCHMARKS:  # `init_from` has to name the pre-trained model
+        config.update(dataset=name, batch_size=64, learning_rate=3e-5)
+        config.epochs = 5 if name in ("msrvtt", "msvd") else 20  # an epoch shows every caption
+        config.video.frames = 12 if variant else 8
+        config.loss.itc = LOSS["itc"]
+        return config
+    config.update(dataset="webvid:1,cc3m:1", epochs=128, batch_size=1024, learning_rate=2e-4)
+    config.init_from = "openai/clip-vit-base-patch16" if variant else "google/vit-base-patch16-224"
+    config.init_text_from = "distilbert/distilbert-base-uncased"
+    config.model.update(projections="frozen_in_time", embedding_width=256)
+    config.video.update(frames=4, layers=12)
+    config.loss.update(LOSS)
+    return config
+
+
+def _tiny() -> ConfigDict:
+    config = base_config("tiny")
+    config.update(dataset="scenes_clips", tokenizer="learn", image_size=32, augment=False)
+    config.update(steps=600, batch_size=32, learning_rate=1e-3, eval_every=200)
+    config.model.update(layers=2, text_length=12, text_pooling="mean")
+    config.video.update(frames=4, layers=2)
+    config.loss.update(LOSS)
+    config.optimizer.clip_norm = 1.0
+    return config
+
+
+def _siglip() -> ConfigDict:
+    """Trains the top two layers of each tower, which are the ones that get time."""
+    config = base_config()
+    config.update(init_from="google/siglip-base-patch16-224", epochs=1, batch_size=16)
+    config.update(learning_rate=1e-5, log_every=5, eval_every=50, checkpoint_every=50)
+    config.video.update(frames=4, layers=2)
+    config.loss.update(LOSS)
+    config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
+    config.optimizer.update(decay="cosine", clip_norm=1.0, freeze_layers=10)
+    config.optimizer.rate_multipliers = (("/time", 10.0),)
+    return config

@@ -1,0 +1,82 @@
+"""Reads and checks the files of one example, and makes its record."""
+
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.clips import sample_indices
+from vlmo_jax.pipeline.objects import DETECTED_FRAMES
+from vlmo_jax.pipeline.pictures import open_picture
+from vlmo_jax.pipeline.record import Record, Word, encodable
+from vlmo_jax.pipeline.video import Video, read_frames
+
+from .example import Example, Found
+
+MAX_FILE_BYTES = 256 * 2**20  # of a picture, and of a clip's stored frames
+
+Frame = tuple[bytes, tuple[int, int]]  # as it is stored, and its size before any shrinking
+
+
+def load(example: Example, max_side: int, max_frames: int) -> Record | str:
+    """The record, or what is wrong with it."""
+    try:
+        frames = [_picture(each, max_side) for each in example.pictures]
+        frames += _clip(example.video, max_side, max_frames) if example.video else []
+    except UserError as error:
+        return str(error)
+    captions = tuple(text for caption in example.captions if (text := encodable(caption).strip()))
+    words = tuple(_in_shares(word, frames[0][1], example) for word in example.scene_text)
+    questions = tuple(each._replace(text=encodable(each.text)) for each in example.questions)
+    detected = sample_indices(len(frames), DETECTED_FRAMES)
+    objects = tuple(
+        o._replace(frame=detected[o.frame], tag=encodable(o.tag)) for o in example.objects
+    )
+    contents = tuple(content for content, _ in frames)
+    return Record(
+        encodable(example.id), contents, captions, questions, example.label, words, objects
+    )
+
+
+def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:
+    try:
+        if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        content = picture.read_bytes() if isinstance(picture, Path) else picture()
+        image = open_picture(content)
+    except (OSError, UserError) as error:
+        raise UserError(f"{picture}: {error}" if isinstance(picture, Path) else error) from error
+    return _as_jpeg(image, max_side) if 0 < max_side < max(image.size) else (content, image.size)
+
+
+def _clip(video: Video, max_side: int, max_frames: int) -> Iterator[Frame]:
+    room = MAX_FILE_BYTES
+    for image in read_frames(video, max_frames):
+        frame = _as_jpeg(image, max_side)
+        if (room := room - len(frame[0])) < 0:
+            raise UserError(
+                f"Its frames are over the limit of {MAX_FILE_BYTES >> 20} MiB. Lower --max_side "
+                "or --max_frames."
+            )
+        yield frame
+
+
+def _as_jpeg(image: Image.Image, max_side: int) -> Frame:
+    size = image.size
+    if max_side:
+        image.thumbnail((max_side, max_side))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=95)
+    return buffer.getvalue(), size
+
+
+def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
+    box = np.divide(word.box, (word.size or pixels) * 2)
+    if not (abs(box - 0.5) <= 1).all():  # real boxes overshoot an edge a little
+        raise UserError(
+            f"{example.origin or example.id}: the box {word.box} of {word.text!r} lies far outside "
+            f"a picture of {word.size or pixels}. Use the pictures that the OCR was made from."
+        )
+    return Word(encodable(word.text), tuple(box.tolist()))

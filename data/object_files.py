@@ -1,0 +1,113 @@
+"""Objects that people already have: COCO instance files, and the OA-Trans authors' `.npz` files."""
+
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.objects import DETECTED_FRAMES
+from vlmo_jax.pipeline.pickles import read_pickle
+from vlmo_jax.pipeline.record import Detection
+
+from .example import Example, Source, read_json, reading
+
+VOCABULARY = "objects_vocab.txt"
+
+
+class ObjectIndex:
+    """Finds objects by the name of a picture's or a video's file, without its extension."""
+
+    def __init__(self, path: Path) -> None:
+        source = Source(path)
+        self._listed: dict[str, list[Detection]] = {}
+        self._folders: dict[str, set[Path]] = defaultdict(set)  # read only when they are asked for
+        for file in source.files("**/instances_*.json", "**/[0-7].npz"):
+            if file.suffix.lower() == ".npz":
+                self._folders[_key(file.parent.name)].add(file.parent)
+            else:
+                with reading(file, "a COCO instances file"):
+                    self._listed |= _coco(file)
+        if self._folders:
+            names = source.first(VOCABULARY)
+            if not names:
+                raise UserError(f"The .npz files hold class numbers. Put {VOCABULARY} in {path}.")
+            with reading(names, "a list of classes"):
+                lines = names.read_text(encoding="utf-8-sig").splitlines()
+            self._tags = dict(enumerate(line.partition(",")[0].strip().lower() for line in lines))
+
+    def find(self, file: Path) -> list[Detection] | None:
+        folders = sorted(self._folders.get(_key(file.name), ()))
+        if len(folders) > 1:
+            folders = [each for each in folders if each.parent.name == file.parent.name] or folders
+        if len(folders) > 1:
+            raise UserError(
+                f"The objects of {file} could be {folders[0]} or {folders[1]}. Keep one."
+            )
+        if not folders:
+            return self._listed.get(_key(file.name))
+        paths = ((frame, folders[0] / f"{frame}.npz") for frame in range(DETECTED_FRAMES))
+        return [each for frame, path in paths if path.exists() for each in self._npz(path, frame)]
+
+    def added_to(self, read: Callable[[], Iterable[Example]]) -> Iterator[Example]:
+        """A file that no entry names has no objects, but some file has to be named."""
+        file, named = None, False
+        for example in read():
+            file = next(iter(example.files), Path(example.id))
+            objects = self.find(file) if example.pictures or example.video else None
+            named |= objects is not None
+            yield replace(example, objects=objects or ())
+        if file and not named:
+            raise UserError(f"--objects_from names none of the files, such as {file.name}.")
+
+    def _npz(self, path: Path, frame: int) -> list[Detection]:
+        with reading(path, "an OA-Trans object file"):
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    boxes = np.lib.format.read_array(archive.open("bbox.npy"), allow_pickle=False)
+                    # `info` is a pickle behind an array's header, and NumPy would run it.
+                    np.lib.format.read_magic(pickled := archive.open("info.npy"))
+                    np.lib.format.read_array_header_1_0(pickled)
+                    (info,) = read_pickle(pickled)
+            except zipfile.BadZipFile as error:
+                raise ValueError(error) from error
+            if beyond := set(map(int, info["objects_id"])) - self._tags.keys():
+                raise UserError(f"{path} has class {min(beyond)}, which {VOCABULARY} lacks.")
+            size = info["image_w"], info["image_h"]
+            found = zip(info["objects_id"], boxes, info["objects_conf"], strict=True)
+            return [
+                Detection(frame, self._tags[c], _shares(b, size), float(s)) for c, b, s in found
+            ]
+
+
+def _coco(path: Path) -> dict[str, list[Detection]]:
+    """A crowd is no one object, and is left out."""
+    content = read_json(path)
+    tags = {each["id"]: each["name"] for each in content["categories"]}
+    images = {each["id"]: each for each in content["images"]}
+    objects: dict[int, list[Detection]] = {id: [] for id in images}
+    for each in content["annotations"]:
+        if not each.get("iscrowd"):
+            (x, y, width, height), image = each["bbox"], images[each["image_id"]]
+            box = _shares([x, y, x + width, y + height], (image["width"], image["height"]))
+            score = float(each.get("score", 1))
+            objects[image["id"]].append(Detection(0, tags[each["category_id"]], box, score))
+    found = {_key(Path(images[id]["file_name"]).name): each for id, each in objects.items()}
+    if len(found) < len(objects):
+        raise UserError(f"{path} has pictures with the same file name. Give each its own.")
+    return found
+
+
+def _shares(box: Iterable[float], size: tuple[float, float]) -> tuple[float, ...]:
+    if not min(size) > 0:
+        raise ValueError(f"a picture's size is {size}")
+    return tuple(np.divide(list(box), size * 2).clip(0, 1).tolist())
+
+
+def _key(name: str) -> str:
+    """COCO's 2014 names end in the 2017 ones."""
+    return re.sub(r"^COCO_[a-z]+\d{4}_|\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name)

@@ -1,0 +1,39 @@
+"""Word-to-patch attention maps, as in OA-Trans's figures, for any dual encoder."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.inference.runner import Runner
+from vlmo_jax.pipeline.pictures import Picture
+from vlmo_jax.pipeline.video import is_video, read_clip
+
+
+class Maps(NamedTuple):
+    frames: UInt8[np.ndarray, "frames height width 3"]  # as the model saw them
+    cosines: Float[np.ndarray, "words frames rows columns"]
+
+
+def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, layers: int) -> Maps:
+    """Each word is encoded alone. With 0, `frames` and `layers` are the model's own numbers."""
+    run.require("itc", "An attention map")
+    vision = run.config.vision_side
+    if not 0 <= layers <= vision.stack.layers:
+        raise UserError(
+            f"layers must be from 1 to the model's {vision.stack.layers}, not {layers}."
+        )
+    if not words:
+        raise UserError("An attention map needs at least one word.")
+    if isinstance(file, str | os.PathLike) and is_video(file):
+        pixels = run.frames(read_clip(file, run.clip_length(frames)))
+    else:
+        pixels = run.frames([file])
+    patches = run.once("patch_vectors", pixels, layers=layers or vision.stack.layers)
+    cosines = np.einsum(
+        "wd,fnd->wfn", run("encode_text", map(run.text, words), len(words)), patches
+    )
+    return Maps(pixels, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))

@@ -1,0 +1,228 @@
+"""The dual encoder: pictures, clips and texts, each by itself, to vectors in one space."""
+
+import math
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from vlmo_jax.models.attention import Gate
+from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.embeddings import PatchEmbedding, PatchMask, TokenIds, WordEmbedding
+from vlmo_jax.models.heads import VisionPool
+from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, unit
+from vlmo_jax.models.relative_bias import RelativeBias
+from vlmo_jax.models.scene_text import Aggregation, SceneText
+from vlmo_jax.models.space_time import Clip
+from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Stack
+
+Frames = UInt8[Array, "batch frames height width 3"]  # an image is a clip of one frame
+Lengths = Int[Array, "batch"]
+Vectors = Float[Array, "batch width"]
+# Unit vectors, by head: "itc", "vl_itc" (VLMo's second) or "ftc" (ViSTA's [FUS]).
+Embeddings = dict[str, Vectors]
+
+# What a row's key is folded with.
+DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE, SCENE_TEXT = range(5)
+MIN_TEMPERATURE = 0.01  # ViSTA's; VLMo has no bound
+
+
+class DualEncoder(nn.Module):
+    config: ModelConfig
+    compute: Compute = Compute()
+
+    def setup(self) -> None:
+        config, compute = self.config, self.compute
+        if vision := config.vision:
+            self.patch_embedding = PatchEmbedding(vision, compute)
+            self.stack = Stack(vision.stack, compute)
+            self.relative_bias = RelativeBias(
+                vision, config.text.relative_span if config.text else 0
+            )
+            self.vision_pool = VisionPool(vision, compute)
+            self.vision_projection = dense(vision.projection, compute, bias=vision.projection_bias)
+            self.vl_vision_projection = dense(vision.projection, compute, bias=False)
+            if config.scene_text:
+                self.aggregation = Aggregation(config.scene_text, vision.stack, compute)
+                self.fusion_projection = dense(config.embedding_width, compute, bias=False)
+        if text := config.text:
+            width = config.text_stack.width
+            self.word_embedding = WordEmbedding(text, width)
+            self.text_stack = Stack(text.stack, compute) if text.stack else self.stack
+            self.text_projection = dense(text.projection, compute, bias=text.projection_bias)
+            self.vl_text_projection = dense(text.projection, compute, bias=False)
+        # Only a shared stack has to be told what a token is.
+        types = [LANGUAGE, VISION, "second_image"][: 2 + ("nlvr2" in config.heads)]
+        self.types = {
+            name: self.param(f"{name}_type", nn.initializers.zeros, (width,))
+            for name in (types if config.is_mome else [])
+        }
+        self.log_scales: dict[str, Array] = {
+            head: self.param(f"{head}_log_scale", nn.initializers.constant(-math.log(0.07)), ())
+            for head in ("itc", "vl_itc")
+            if head in config.heads
+        }
+
+    def encode_visual(
+        self,
+        frames: Frames,
+        scene_text: SceneText | None = None,
+        keys: RowKeys = None,
+        vl: bool = False,
+        keep_patches: PatchMask | None = None,
+    ) -> Embeddings:
+        """A clip's vector is the mean of its frames'. `vl` adds the second ITC's.
+
+        `keep_patches` are those that OA-Trans pools of its one-frame anchor.
+        """
+        count, first = frames.shape[1], self.config.vision_side.pooling == "first"
+        keys, scene_text = jax.tree.map(lambda a: jnp.repeat(a, count, 0), (keys, scene_text))
+        x, clip = self._patches(frames)
+        vectors = {}
+        if scene_text is None:
+            outputs = FIRST_TOKEN if first and keep_patches is None else EVERY_TOKEN
+            passes = self._alone(x, VISION, None, keys, outputs, vl, clip)
+        else:
+            image, fusion = self._aggregate(x, scene_text, keys, clip)
+            passes = {"itc": image}
+            if "ftc" in self.config.heads:
+                vectors["ftc"] = self.fusion_projection(fusion)
+        for head, tokens in passes.items():
+            vectors[head] = self._project(self.vision_pool(tokens, keep_patches), head)
+        return {
+            head: unit(rearrange(unit(each), "(b t) d -> b t d", t=count).mean(axis=1))
+            for head, each in vectors.items()
+        }
+
+    def patch_vectors(self, frames: Frames, layers: int) -> Float[Array, "batch frames patches d"]:
+        """Each patch after that many layers, pooled and projected as if it were all there is."""
+        vision, (x, clip) = self.config.vision_side, self._patches(frames)
+        segments, bias = ((VISION, vision.tokens),), self._bias(image=True, length=0)
+        x = self.stack(x, segments, bias, layers=slice(layers), clip=clip)
+        x = x if layers == vision.stack.layers else self.stack.finish(x)
+        alone = rearrange(x[:, int(vision.class_token) :], "b n d -> (b n) 1 d")
+        alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # pooling skips a class token
+        vectors = unit(self._project(self.vision_pool(alone), "itc"))
+        return vectors.reshape(*frames.shape[:2], vision.grid**2, -1)
+
+    def visual_vector(self, frames: Frames, *scene_text: Array) -> Vectors:
+        """The one vector that retrieval ranks by. As in ViSTA, an average is not made unit."""
+        if not self.config.scene_text:
+            return self.encode_visual(frames)["itc"]
+        ocr = SceneText(*scene_text)
+        vectors, ranking = self.encode_visual(frames, ocr), self.config.scene_text.ranking
+        if ranking == "image":
+            return vectors["itc"]
+        if ranking == "switch":
+            return jnp.where(ocr.found[:, None], vectors["ftc"], vectors["itc"])
+        return vectors["ftc"] if ranking == "fusion" else (vectors["ftc"] + vectors["itc"]) / 2
+
+    def encode_text(
+        self,
+        tokens: TokenIds,
+        lengths: Lengths,
+        keys: RowKeys = None,
+        vl: bool = False,
+        words: Bool[Array, "batch length"] | None = None,
+    ) -> Embeddings:
+        """Tags give `words`, whose mean is read unless the tower reads its last token."""
+        text = self.config.text_side
+        lengths = lengths if text.mask_padding else jnp.full_like(lengths, tokens.shape[1])
+        position, count = jnp.arange(tokens.shape[1]), lengths[:, None]
+        outputs, weights = {
+            "first": (FIRST_TOKEN, jnp.ones_like(count)),
+            "last": (EVERY_TOKEN, position == count - 1),
+            "mean": (EVERY_TOKEN, (position < count) / count),
+        }[text.pooling]
+        if words is not None and text.pooling != "last":
+            outputs, weights = EVERY_TOKEN, words / jnp.maximum(words.sum(1, keepdims=True), 1)
+        x = self._words(tokens, keys)
+        projections = {"itc": self.text_projection, "vl_itc": self.vl_text_projection}
+        embeddings = {}
+        for head, hidden in self._alone(x, LANGUAGE, lengths, keys, outputs, vl).items():
+            pooled = jnp.sum(hidden * weights[..., None], axis=1)
+            pooled = nn.relu(pooled) if text.projection_relu else pooled
+            embeddings[head] = unit(projections[head](pooled) if text.projection else pooled)
+        return embeddings
+
+    def inverse_temperature(self, head: str) -> Float[Array, ""]:
+        log_scale = self.log_scales[head]
+        if self.config.scene_text:  # the gradient passes the bound, where SigLIP and CLIP start
+            log_scale -= jax.lax.stop_gradient(nn.relu(log_scale + math.log(MIN_TEMPERATURE)))
+        return jnp.exp(log_scale)
+
+    def _patches(self, frames: Frames) -> tuple[Hidden, Clip | None]:
+        """A row per frame."""
+        vision, images = self.config.vision_side, rearrange(frames, "b t h w c -> (b t) h w c")
+        clip = Clip(frames.shape[1], vision.class_token) if vision.stack.time_layers else None
+        return self._typed(self.patch_embedding(images), VISION), clip
+
+    def _project(self, pooled: Vectors, head: str) -> Vectors:
+        projection = self.vision_projection if head == "itc" else self.vl_vision_projection
+        return projection(pooled) if self.config.vision_side.projection else pooled
+
+    def _words(self, tokens: TokenIds, keys: RowKeys) -> Hidden:
+        return self._typed(self.word_embedding(tokens, fold(keys, DROPOUT)), LANGUAGE)
+
+    def _typed(self, x: Hidden, name: str) -> Hidden:
+        return x + self.types[name] if self.types else x
+
+    def _bias(self, image: bool, length: int) -> Float[Array, "layers heads tokens tokens"] | None:
+        on_vision_stack = image or self.config.is_mome
+        if on_vision_stack and self.config.vision_side.relative_bias:
+            return self.relative_bias(image, length)
+        return None
+
+    def _aggregate(
+        self, x: Hidden, ocr: SceneText, keys: RowKeys, clip: Clip | None
+    ) -> tuple[Hidden, Vectors]:
+        """ViSTA's pass over a picture: the image's tokens, and the fusion feature."""
+        assert self.config.scene_text
+        vision, tokens = self.config.vision_side, x.shape[1]
+        first = vision.stack.layers - self.config.scene_text.layers
+        bias = self._bias(image=True, length=0)
+        run = partial(self.stack, keys=fold(keys, DROP_PATH), clip=clip)
+        x = run(x, ((VISION, tokens),), bias, layers=slice(first))
+        bias = None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1)))
+        outputs = slice(0, None, tokens) if vision.pooling == "first" else EVERY_TOKEN
+
+        def vision_layer(x: Hidden, layer: int, gate: Gate) -> Hidden:
+            layers = slice(first + layer, first + layer + 1)
+            return run(x, ((VISION, tokens + 1),), bias, layers=layers, outputs=outputs, gate=gate)
+
+        a, b = self.aggregation(x, vision_layer, ocr, fold(keys, SCENE_TEXT))
+        return a[:, :-1], a[:, -1] + self.stack.finish(b)[:, 0]  # one final norm for both sides
+
+    def _alone(
+        self,
+        x: Hidden,
+        modality: str,
+        lengths: Lengths | None,
+        keys: RowKeys,
+        outputs: slice = EVERY_TOKEN,
+        vl: bool = False,
+        clip: Clip | None = None,
+    ) -> dict[str, Hidden]:
+        """The pass over one modality. With `vl` it forks where the VL experts begin."""
+        image, tokens = modality == VISION, x.shape[1]
+        stack = self.stack if image else self.text_stack
+        run = partial(
+            stack,
+            segments=((modality, tokens),),
+            bias=self._bias(image, 0 if image else tokens),
+            lengths=lengths,
+            keys=fold(keys, DROP_PATH),
+            outputs=outputs,
+            clip=clip,
+        )
+        if not vl:
+            return {"itc": run(x)}
+        fork = stack.config.layers - stack.config.vl_layers
+        x, top = run(x, layers=slice(fork)), slice(fork, None)
+        return {
+            "itc": run(x, layers=top),
+            "vl_itc": run(x, layers=top, joint=True, keys=fold(keys, VL_DROP_PATH)),
+        }

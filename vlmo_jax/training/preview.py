@@ -1,0 +1,37 @@
+"""A picture of what the pipeline feeds: clip, masked anchor, caption and tags."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vlmo_jax.evaluation.sheet import draw_sheet
+from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.samples import Samples
+
+PREVIEW = "inputs.png"
+ROWS, FRAMES = 6, 12
+
+
+def draw_inputs(sources: Sequence[Samples], make_row: RowMaker, path: Path) -> None:
+    """The texts are decoded from their tokens, so they show what the length limit cut."""
+    tokenizer, rng = make_row.tokenizer, np.random.default_rng(0)
+    drawn = (sources[number % len(sources)] for number in range(ROWS))
+    rows = [make_row(samples, int(rng.integers(len(samples))), rng) for samples in drawn]
+    rows = [row for row in rows if "frames" in row]
+    if not rows or not tokenizer:
+        return
+    count = min(max(len(row["frames"]) for row in rows), FRAMES)
+    columns = {f"frame {index + 1}": ("frames", index) for index in range(count)}
+    columns |= {"masked anchor": ("anchor", 0)} if any("anchor" in row for row in rows) else {}
+    texts = {"": "tokens", "tags: ": "tag_tokens"}
+    sheet = [
+        (
+            "\n".join(
+                name + tokenizer.decode(row[key]) for name, key in texts.items() if key in row
+            ),
+            [row[key][i] if i < len(row.get(key, ())) else None for key, i in columns.values()],
+        )
+        for row in rows
+    ]
+    draw_sheet(sheet, list(columns), path)
