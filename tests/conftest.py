@@ -13,7 +13,7 @@ os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
-    """Small cuts of the rendered datasets: `toy`, `toy_pairs`, `toy_text` and `toy_images`."""
+    """Small cuts of the rendered datasets: toy, toy_pairs, toy_clips, toy_text and toy_images."""
     from tests.helpers import build_toys
 
     return build_toys(tmp_path_factory.mktemp("datasets"))

@@ -1,9 +1,11 @@
 import io
 import json
 from dataclasses import replace
+from fractions import Fraction
 from itertools import groupby, islice
 from pathlib import Path
 
+import av
 import jax
 import numpy as np
 import pytest
@@ -71,6 +73,24 @@ def noise_picture(seed=0, size=(24, 16)):
     )
 
 
+def write_video(path, times=range(40), codec="mpeg4", size=(32, 24)):
+    """Frame n has the grey 6 n, and is on show from `times[n]` tenths of a second."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=10, width=size[0], height=size[1])
+        stream.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        for number, time in enumerate(times):
+            frame = av.VideoFrame.from_image(Image.new("RGB", size, (6 * number % 256,) * 3))
+            frame.pts, frame.time_base = time, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def frame_numbers(frames):
+    return [round(np.mean(frame) / 6) for frame in frames]
+
+
 def build_toys(folder):
     def cut(name):
         splits = groupby(RENDERED[name](0), lambda example: example.split)
@@ -80,6 +100,7 @@ def build_toys(folder):
     for name, examples in {
         "toy": scenes,
         "toy_pairs": cut("scenes_pairs"),
+        "toy_clips": cut("scenes_clips"),
         "toy_text": [replace(each, pictures=(), questions=()) for each in scenes],
         "toy_images": [replace(each, captions=(), questions=()) for each in scenes],
     }.items():

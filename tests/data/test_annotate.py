@@ -1,4 +1,3 @@
-import importlib
 import json
 import string
 from dataclasses import replace
@@ -8,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import REAL_DATA, needs_real_data, noise_picture
+from vlmo_jax.data import annotators
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.scene_text import recognise
@@ -38,10 +38,10 @@ def test_an_interrupted_run_harms_nothing_and_goes_on(photos, tmp_path, vlmo, mo
         return (Word(f"é {image.width}", (0, 0, 0.5, 1)),)
 
     before = records()
-    monkeypatch.setattr(importlib.import_module("vlmo_jax.data.annotate"), "recognise", widths)
+    monkeypatch.setattr(annotators, "recognise", widths)
     assert vlmo("annotate", "d", "--ocr", where)[0] == 130
     assert records() == before
-    with (tmp_path / "data/d/ocr-progress.txt").open("a") as journal:
+    with (tmp_path / "data/d/scene_text-progress.txt").open("a") as journal:
         journal.write('\n0123 [["cut sh')
 
     assert vlmo("annotate", "d", "--ocr", where)[0] == 0

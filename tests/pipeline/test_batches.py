@@ -10,7 +10,8 @@ from vlmo_jax import UserError
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.rows import RowMaker, Samples
+from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
 

@@ -1,17 +1,19 @@
 from dataclasses import replace
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import REAL_DATA, encoded, micro_model, needs_real_data, noise_picture
+from tests.helpers import encoded, micro_model, noise_picture
 from vlmo_jax import UserError
-from vlmo_jax.pipeline.augment import OPERATIONS, Augmentation, augment, random_crop
+from vlmo_jax.pipeline.augment import OPERATIONS, Augmentation, random_crop, random_view
 from vlmo_jax.pipeline.pictures import fit, open_picture
-from vlmo_jax.pipeline.video import sample_frames
 
 VISION = micro_model().vision
+
+
+def augment(picture, vision, augmentation, rng):
+    return random_view(picture.size, augmentation, rng).show(picture, vision)
 
 
 def test_a_rotated_photo_is_upright():
@@ -74,29 +76,3 @@ def test_flips(flip, share):
 def test_the_ten_operations_differ():
     picture = noise_picture(size=(64, 64)).point(lambda value: 40 + value**2 // 400)
     assert len({operation(picture, 1).tobytes() for operation in OPERATIONS}) == 10
-
-
-@pytest.mark.parametrize(
-    ("name", "codec"), [("a.mp4", "mpeg4"), ("a.webm", "libvpx"), ("a.avi", "mpeg4")]
-)
-def test_frames_come_from_the_middles_of_equal_spans(name, codec, tmp_path):
-    with av.open(str(tmp_path / name), "w") as container:
-        stream = container.add_stream(codec, rate=10, width=32, height=32)
-        for number in range(40):
-            frame = av.VideoFrame.from_image(Image.new("RGB", (32, 32), (6 * number,) * 3))
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    shown = [np.mean(frame) / 6 for frame in sample_frames(tmp_path / name, 4)]
-    assert shown == pytest.approx([5, 15, 25, 35], abs=0.6)
-
-
-@needs_real_data
-def test_real_containers():
-    for path in (REAL_DATA / "formats/video/containers").iterdir():
-        assert len({frame.tobytes() for frame in sample_frames(path, 4)}) == 4
-
-
-def test_a_broken_video_is_named(tmp_path):
-    (tmp_path / "x.mp4").write_bytes(b"<html>")
-    with pytest.raises(UserError, match=r"x\.mp4"):
-        sample_frames(tmp_path / "x.mp4", 1)

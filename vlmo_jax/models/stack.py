@@ -141,8 +141,8 @@ class Stack(nn.Module):
         for layer in range(config.layers)[layers]:
             last = layer == config.layers - 1
             if clip and layer == first_with_time:
-                times = self.param("times", nn.initializers.zeros, (config.frames, config.width))
-                x = clip.enter(x, times)
+                shape = config.frames, config.width
+                x = clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
             x = Block(config, self.compute, name=f"layer_{layer}")(
                 x,
                 self._route(segments, layer, joint),

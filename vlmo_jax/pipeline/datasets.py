@@ -70,13 +70,15 @@ class Split:
         self.has_scene_text = bool(self.counts["scene_text"].any())
         self.has_objects = bool(self.counts["objects"].any())
         self.has_clips = bool(self.counts["frames"].max() > 1)
-        self._source = tfds.builder_from_directory(dataset.folder).as_data_source(split)
+        self._source = tfds.builder_from_directory(dataset.folder).as_data_source(
+            split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
+        )
 
     def __len__(self) -> int:
         return len(self._source)
 
     def __getitem__(self, index: int) -> Record:
-        return Record.from_features(self._source[index])
+        return Record.parse(self._source[index])
 
     def __iter__(self) -> Iterator[Record]:
         return (self[index] for index in range(len(self)))

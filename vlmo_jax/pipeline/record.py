@@ -1,11 +1,13 @@
 """The one record that every format becomes."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
+from tensorflow_datasets.proto import tf_example_pb2
 
 _TEXT = tfds.features.Text()
 _BOX = tfds.features.Tensor(shape=(4,), dtype=np.float32)  # x0, y0, x1, y1 in 0..1
@@ -85,22 +87,25 @@ class Record:
         )
 
     @staticmethod
-    def from_features(features: dict[str, Any]) -> "Record":
-        columns = [map(bytes.decode, features["questions"][name]) for name in Question._fields]
-        words = zip(features["scene_text"]["word"], features["scene_text"]["box"], strict=True)
-        objects = zip(*(features["objects"][name] for name in Detection._fields), strict=True)
+    def parse(serialized: bytes) -> "Record":
+        """Straight from the proto: TFDS's general decoder takes longer than a small picture."""
+        fields = tf_example_pb2.Example.FromString(serialized).features.feature
+
+        def texts(name: str) -> list[str]:
+            return [each.decode() for each in fields[name].bytes_list.value]
+
+        def boxes(name: str) -> Iterator[tuple[float, ...]]:
+            return zip(*[iter(fields[name].float_list.value)] * 4, strict=True)
+
+        *questions, answers = (texts(f"questions/{name}") for name in Question._fields)
+        frames, scores = fields["objects/frame"].int64_list, fields["objects/score"].float_list
+        objects = frames.value, texts("objects/tag"), boxes("objects/box"), scores.value
         return Record(
-            features["id"].decode(),
-            tuple(features["frames"]),
-            tuple(caption.decode() for caption in features["captions"]),
-            tuple(
-                Question(id, text, answer, tuple(json.loads(answers)))
-                for id, text, answer, answers in zip(*columns, strict=True)
-            ),
-            int(features["label"]),
-            tuple(Word(text.decode(), tuple(box.tolist())) for text, box in words),
-            tuple(
-                Detection(int(frame), tag.decode(), tuple(box.tolist()), float(score))
-                for frame, tag, box, score in objects
-            ),
+            texts("id")[0],
+            tuple(fields["frames"].bytes_list.value),
+            tuple(texts("captions")),
+            tuple(map(Question, *questions, (tuple(json.loads(each)) for each in answers))),
+            fields["label"].int64_list.value[0],
+            tuple(map(Word, texts("scene_text/word"), boxes("scene_text/box"))),
+            tuple(map(Detection, *objects)),
         )

@@ -236,4 +236,6 @@ def _transfer(
     )
     if "second_image_type" in report.fresh and "vision_type" in weights:
         weights["second_image_type"] = weights["vision_type"]  # as in the release
+    if "stack/times" in report.fresh and original.config.vision:  # frames begin as pictures
+        weights["stack/times"] = np.zeros(shapes["stack/times"], np.float32)
     return Bundle(model, weights | copied, tokenizer), report

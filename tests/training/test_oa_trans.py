@@ -1,0 +1,96 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vlmo_jax
+from tests.helpers import logged, noise_picture, shrink, write_video
+from vlmo_jax.configs import finetune, linear_probe, oa_trans
+from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.training import settings
+from vlmo_jax.training.start import starting_point
+
+
+@pytest.fixture(scope="module")
+def watcher(tmp_path_factory, data_dir):
+    """Trained on clips that have objects, and on pictures that have none."""
+    config, workdir = shrink(oa_trans.get_config("tiny"), data_dir), tmp_path_factory.mktemp("oa")
+    config.update(dataset="toy_clips,toy", log_every=1, augment=True)
+    vlmo_jax.train(config, workdir)
+    return workdir
+
+
+def test_clips_and_pictures_take_turns(watcher):
+    with_objects = [line.get("tag", 0) > 0 and line.get("mask", 0) > 0 for line in logged(watcher)]
+    assert sum(with_objects) == 3 and all(line["itc"] > 0 for line in logged(watcher))
+    assert min(Image.open(watcher / "inputs.png").size) > 200
+
+
+def test_eval_takes_frames_and_paragraphs(watcher, trained, data_dir, vlmo, tmp_path):
+    def evaluate(checkpoint, *flags):
+        where = f"--checkpoint={checkpoint}", "--dataset=toy_clips", f"--data_dir={data_dir}"
+        return vlmo("eval", *where, *flags)
+
+    files = f"--output={tmp_path}/scores.json", f"--picture={tmp_path}/hits.png"
+    assert evaluate(watcher, "--paragraphs", *files)[0] == 0
+    assert json.loads((tmp_path / "scores.json").read_text())["frames"] == 4
+    code, message = evaluate(watcher, "--frames=8")
+    assert code and "video.frames" in message
+    assert evaluate(trained, "--frames=1", *files)[0] == 0
+    assert json.loads((tmp_path / "scores.json").read_text())["frames"] == 1
+
+
+@pytest.mark.parametrize("model", ["watcher", "trained"])
+def test_attention_maps(model, request, vlmo, tmp_path):
+    checkpoint, clip = request.getfixturevalue(model), write_video(tmp_path / "a.mp4")
+    loaded = vlmo_jax.load(checkpoint)
+    maps = loaded.attention_maps(clip, ["red", "circle"])
+    assert maps.shape == (2, 4, 2, 2) and abs(maps).max() <= 1 and not np.allclose(*maps)
+    assert loaded.attention_maps(noise_picture(), "red", layers=1).shape == (1, 1, 2, 2)
+    flags = f"--checkpoint={checkpoint}", "--words=red,$_^$", f"--picture={tmp_path}/maps.png"
+    assert vlmo("attend", clip, *flags)[0] == 0 and Image.open(tmp_path / "maps.png").width > 200
+
+
+def start(init_from, **video):
+    config = finetune.get_config()
+    config.init_from = str(init_from)
+    config.video.update(video)
+    return starting_point(config, [])
+
+
+def test_time_is_gained_grown_or_dropped(trained, watcher):
+    bundle, report = start(trained, layers=1, frames=3)
+    assert all("/time" in path for path in report.fresh)
+    np.testing.assert_array_equal(bundle.weights["stack/times"], np.zeros((3, 16)))
+    times = read_checkpoint(watcher).weights["stack/times"]
+    bundle, report = start(watcher, frames=8, inflation="nearest")
+    np.testing.assert_array_equal(bundle.weights["stack/times"], times.repeat(2, axis=0))
+    assert report.resized == ("stack/times",) and not report.fresh
+    assert "stack/times" in start(watcher, layers=0)[1].dropped
+
+
+def test_the_linear_probe_trains_the_projections_alone(watcher, data_dir, tmp_path):
+    config = linear_probe.get_config()
+    config.update(init_from=str(watcher), dataset="toy_clips", data_dir=data_dir)
+    config.update(steps=2, batch_size=4, learning_rate=1e-2, eval_every=0)
+    vlmo_jax.train(config, tmp_path)
+    before, after = (read_checkpoint(each).weights for each in (watcher, tmp_path))
+    changed = {path for path in after if (after[path] != before[path]).any()}
+    assert changed == {"vision_projection/kernel", "text_projection/kernel"}
+
+
+def test_object_terms_need_objects(data_dir, tmp_path):
+    config = shrink(oa_trans.get_config("tiny"), data_dir)
+    config.dataset = "toy"
+    with pytest.raises(vlmo_jax.UserError, match="vlmo annotate NAME --objects"):
+        vlmo_jax.train(config, tmp_path)
+
+
+@pytest.mark.parametrize("preset", oa_trans.PAPER)
+def test_paper_presets(preset):
+    config, pretraining = oa_trans.get_config(preset), preset.startswith("pretrain")
+    settings.check(config, devices=8)
+    objects = {"tag": 0.5, "mask": 0.5} if pretraining else {}
+    assert dict(settings.loss_config(config).weights) == {"itc": 2.0} | objects
+    assert config.video.frames == (4 if pretraining else 12 if "12f" in preset else 8)
