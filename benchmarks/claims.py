@@ -18,7 +18,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import vlmo_jax
-from vlmo_jax.configs import demo, vista, vlmo_stage1, vlmo_stage2
+from vlmo_jax.configs import demo, oa_trans, vista, vlmo_stage1, vlmo_stage2
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Dataset
@@ -78,6 +78,23 @@ def signs(bench: Bench, changes: dict[str, Any]) -> Scores:
     }
 
 
+def clips(bench: Bench, changes: dict[str, Any]) -> Scores:
+    """Recall, and how often a caption prefers its clip to the same frames in reverse."""
+    checkpoint = bench.train(oa_trans.get_config("tiny"), "pairs", changes)
+    evaluator = bench.evaluator(checkpoint, "scenes_clips")
+    gallery = evaluator.embed()
+    texts, videos = gallery.texts.vectors, gallery.visuals.vectors
+    margins = np.sum(texts * (videos - videos[np.arange(len(videos)) ^ 1]), axis=1)
+    lines = Path(checkpoint, "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+    speed = statistics.median(json.loads(line)["samples_per_second"] for line in lines)
+    return {
+        "R@1": evaluator.retrieval(gallery).scores["t2v_r1"],
+        "direction": 100 * float(np.mean(np.where(abs(margins) < 1e-6, 0.5, margins > 0))),
+        "ms a step": 1000 * oa_trans.get_config("tiny").batch_size / speed,
+    }
+
+
+NO_OBJECTS = {"loss.tag": 0.0, "loss.mask": 0.0}
 NO_OCR = {"scene_text.layers": 0, "loss.ftc": 0.0, "loss.itc": 1.0}
 FTC_ALONE = {"loss.itc": 0.0, "loss.ftc": 1.0, "scene_text.ranking": "fusion"}
 # With one layer the image token cannot see OCR, so only the fusion token can rank by it.
@@ -93,12 +110,19 @@ ARMS: dict[str, Callable[[Bench], Scores]] = {
     "no_ocr": lambda bench: signs(bench, NO_OCR),
     "ftc_alone": lambda bench: signs(bench, FTC_ALONE),
     "one_layer": lambda bench: signs(bench, ONE_LAYER),
+    "no_object_term": lambda bench: clips(bench, NO_OBJECTS),
+    "frame_averaging": lambda bench: clips(bench, NO_OBJECTS | {"video.layers": 0}),
+    "tag": lambda bench: clips(bench, {"loss.mask": 0.0}),
+    "mask": lambda bench: clips(bench, {"loss.tag": 0.0}),
+    "tag_and_mask": lambda bench: clips(bench, {}),
 }
 CLAIMS = {
     "experts": ["vlmo", "shared_feed_forward"],
     "negatives": ["vlmo", "local_negatives", "random_negatives"],
     "stages": ["vlmo", "staged"],
     "scene_text": ["vista", "no_ocr", "ftc_alone", "one_layer"],
+    "motion": ["no_object_term", "frame_averaging"],
+    "objects": ["no_object_term", "tag", "mask", "tag_and_mask"],
 }
 
 
