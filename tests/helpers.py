@@ -78,7 +78,7 @@ def write_video(path, times=range(40), codec="mpeg4", size=(32, 24)):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=10, width=size[0], height=size[1])
-        stream.pix_fmt = "rgb8" if codec == "gif" else "yuv420p"
+        stream.codec_context.qmin = stream.codec_context.qmax = 2
         for number, time in enumerate(times):
             frame = av.VideoFrame.from_image(Image.new("RGB", size, (6 * number % 256,) * 3))
             frame.pts, frame.time_base = time, Fraction(1, 10)
@@ -88,7 +88,7 @@ def write_video(path, times=range(40), codec="mpeg4", size=(32, 24)):
 
 
 def frame_numbers(frames):
-    return [round(np.mean(frame) / 6) for frame in frames]
+    return [round((np.mean(frame) + 1) / 6) for frame in frames]
 
 
 def build_toys(folder):

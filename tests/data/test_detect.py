@@ -1,7 +1,6 @@
-import numpy as np
 import pytest
 
-from tests.helpers import write_video
+from tests.helpers import frame_numbers, write_video
 from vlmo_jax.data import annotators
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -23,7 +22,7 @@ def test_eight_frames_a_clip_through_an_interruption(annotate, tmp_path, monkeyp
     seen = []
 
     def grey(image):
-        seen.append(round(np.mean(image) / 6))
+        seen.append(*frame_numbers([image]))
         if len(seen) == 3:
             raise KeyboardInterrupt
         return [(str(seen[-1]), (0, 0, 1, 1), 0.75)]
@@ -50,7 +49,7 @@ def test_a_transformers_detector(annotate, tmp_path):
         head.layers[-1].bias.data = answer
     model.save_pretrained(tmp_path / "detector")
     transformers.YolosImageProcessor().save_pretrained(tmp_path / "detector")
-    code, output = annotate(f"--detector={tmp_path}/detector", "--detector_size=32")
+    code, output = annotate(f"--detector={tmp_path}/detector", "--detector_size=64")
     assert code == 0, output
     _, tag, box, score = objects(tmp_path, "test")[0]
     assert tag == "cat" and [*box, score] == pytest.approx([0.4, 0.1, 0.6, 0.4, 0.8], abs=1e-5)

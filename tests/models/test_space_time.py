@@ -23,9 +23,14 @@ def encode(config, params, clips, *ocr):
 
 def silent_start(config):
     """Random image weights, and time as an image model gains it."""
-    fresh = flatten_dict(initial_params(config, jax.random.key(0)), sep="/")
-    new = {path: each for path, each in fresh.items() if "/time_" in path}
-    return random_weights(config) | new | {"stack/times": np.zeros((3, 16), np.float32)}
+
+    @jax.jit
+    def new(key):
+        fresh = flatten_dict(initial_params(config, key), sep="/")
+        return {path: each for path, each in fresh.items() if "/time_" in path}
+
+    times = {"stack/times": np.zeros((3, 16), np.float32)}
+    return random_weights(config) | new(jax.random.key(0)) | times
 
 
 @pytest.mark.parametrize("path", [*PATHS, "vista"])
@@ -75,5 +80,5 @@ def test_the_anchor_pools_its_kept_patches(path):
             {"params": params}, CLIPS[:, :1], keep_patches=keep, method="encode_visual"
         )
     )()["itc"]
-    alone = Model(config).apply({"params": params}, CLIPS[:, :1], 2, method="patch_vectors")
+    alone = run(Model(config), params, lambda model, x: model.patch_vectors(x, 2), CLIPS[:, :1])
     np.testing.assert_allclose(pooled, alone[:, 0][keep], atol=1e-5)

@@ -71,10 +71,11 @@ def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
 def test_real_containers_against_decoding_every_frame():
     for path in (REAL_DATA / "formats/video/containers").iterdir():
         with av.open(str(path)) as container:
-            every = [frame.to_image().tobytes() for frame in container.decode(video=0)]
+            every = list(container.decode(video=0))
         for span, frame in enumerate(read_frames(Video(path), 4)):
             middle = int((span + 0.5) * len(every) / 4)
-            assert frame.tobytes() in every[middle - 1 : middle + 2], path
+            size = {"width": frame.width, "height": frame.height}  # one has oblong pixels
+            assert frame in [each.to_image(**size) for each in every[middle - 1 : middle + 2]], path
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>", b"ffconcat version 1.0\nfile other.mp4\n"])
