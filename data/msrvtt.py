@@ -12,7 +12,7 @@ from .tabular import read_rows
 
 TEST_1K_A = ("MSRVTT_JSFUSION_test.csv", "val_list_jsfusion.txt", "test_list.txt")
 TRAIN_9K = ("MSRVTT_train.9k.csv", "train_list_jsfusion.txt", "MSRVTT_train.csv", "train_list.txt")
-LISTS = {
+LISTS: dict[str, dict[str, tuple[str, ...]]] = {
     "9k": {"train": TRAIN_9K, "test": TEST_1K_A},
     "7k": {"train": ("MSRVTT_train.7k.csv",), "test": TEST_1K_A},
     "full": {split: (f"{split}_list_full.txt",) for split in ("train", "val", "test")},

@@ -65,7 +65,8 @@ def draw_maps(maps: Maps, words: Sequence[str], path: Path) -> None:
 def _thumbnail(frames: Sequence[bytes], words: Sequence[Word]) -> Image.Image:
     """Four frames of a clip, in reading order, unless there are words to show on its middle one."""
     if len(frames) > 1 and not words:
-        a, b, c, d = (_thumbnail([frames[i]], ()) for i in sample_indices(len(frames), 4))
+        shown = [frames[index] for index in sample_indices(len(frames), 4)]
+        a, b, c, d = (np.asarray(_thumbnail([frame], ())) for frame in shown)
         return Image.fromarray(np.vstack([np.hstack([a, b]), np.hstack([c, d])]))
     image = open_picture(frames[len(frames) // 2])
     scale = THUMBNAIL / max(image.size)

@@ -117,7 +117,7 @@ class Runner:
             done += len(block)
         return outputs
 
-    def once(self, method: str, *row: np.ndarray, **options: int) -> np.ndarray:
+    def once(self, method: str, *row: np.ndarray, **options: Any) -> np.ndarray:
         """`method` on a single row."""
         apply = partial(self.model.apply, method=method, **options)
         return np.asarray(jax.jit(apply)({"params": self.params}, *(x[None] for x in row))[0])

@@ -15,11 +15,12 @@ from vlmo_jax.pretrained.vit import CENTRE_CROP
 
 MARK = "video_model.temporal_embed"
 HEAD_WIDTH, TEMPERATURE = 64, 0.05  # a file does not tell these
+PROJECTIONS = ("q", "k", "v", "proj")
 BLOCK = {
     "time_norm": "norm3",
-    **{f"time_{ours}": theirs for ours, theirs in attention(*"qkv", "proj", "timeattn.").items()},
+    **{f"time_{ours}": theirs for ours, theirs in attention(*PROJECTIONS, "timeattn.").items()},
     "attention_norm": "norm1",
-    **attention(*"qkv", "proj", "attn."),
+    **attention(*PROJECTIONS, "attn."),
     **expert(VISION, "norm2", "mlp.fc1", "mlp.fc2"),
 }
 
