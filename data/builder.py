@@ -133,7 +133,10 @@ def _rank(example: Example) -> int:
 def _holdout_rule(ranks: list[int], holdout: Mapping[str, float]) -> Callable[[Example], str]:
     sizes = [max(1, round(share * len(ranks))) for share in holdout.values()]
     if holdout and sum(sizes) >= len(ranks):
-        raise UserError(f"--holdout would leave none of the {len(ranks)} training examples.")
+        raise UserError(
+            f"--holdout would leave none of the {len(ranks)} training files. A file's captions "
+            "and clips stay together."
+        )
     bounds = {split: ranks[end] for split, end in zip(holdout, np.cumsum(sizes), strict=True)}
 
     def split_of(example: Example) -> str:

@@ -56,7 +56,10 @@ def _listed(source: Source, path: Path, captions: Captions) -> Captions:
     """The clips of a list with their captions. In 1k-A a clip has one query."""
     if path.suffix == ".csv":
         rows = read_rows(path, {"file": ["video_id"]}, {"query": ["sentence"]})
-        return {r["file"]: [r["query"]] if r["query"] else captions[r["file"]] for _, r in rows}
+        queries: Captions = defaultdict(list)
+        for _, row in rows:
+            queries[row["file"]] += [row["query"]] if row["query"] else []
+        return {id: texts or captions[id] for id, texts in queries.items()}
     listed = {id: captions[id] for _, id in read_lines(path)}
     if path.name != "val_list_jsfusion.txt":
         return listed

@@ -13,6 +13,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.pickles import read_pickle
 from vlmo_jax.pipeline.record import Detection
+from vlmo_jax.pipeline.video import Video
 
 from .example import Example, Source, read_json, reading
 
@@ -24,14 +25,15 @@ class ObjectIndex:
 
     def __init__(self, path: Path) -> None:
         source = Source(path)
-        self._listed: dict[str, list[Detection]] = {}
+        self._listed: dict[str, dict[Path, list[Detection]]] = defaultdict(dict)
         self._folders: dict[str, set[Path]] = defaultdict(set)  # read only when they are asked for
         for file in source.files("**/instances_*.json", "**/[0-7].npz"):
             if file.suffix.lower() == ".npz":
                 self._folders[_key(file.parent.name)].add(file.parent)
             else:
                 with reading(file, "a COCO instances file"):
-                    self._listed |= _coco(file)
+                    for name, objects in _coco(file):
+                        self._listed[_key(name.name)][file / name] = objects
         if self._folders:
             names = source.first(VOCABULARY)
             if not names:
@@ -41,16 +43,16 @@ class ObjectIndex:
             self._tags = dict(enumerate(line.partition(",")[0].strip().lower() for line in lines))
 
     def find(self, file: Path) -> list[Detection] | None:
-        folders = sorted(self._folders.get(_key(file.name), ()))
-        if len(folders) > 1:
-            folders = [each for each in folders if each.parent.name == file.parent.name] or folders
-        if len(folders) > 1:
-            raise UserError(
-                f"The objects of {file} could be {folders[0]} or {folders[1]}. Keep one."
-            )
-        if not folders:
-            return self._listed.get(_key(file.name))
-        paths = ((frame, folders[0] / f"{frame}.npz") for frame in range(DETECTED_FRAMES))
+        listed = self._listed.get(_key(file.name), {})
+        places = sorted(self._folders.get(_key(file.name), listed))
+        if not places:
+            return None
+        place, *others = [each for each in places if _same_folder(each, file)] or places
+        if others:
+            raise UserError(f"The objects of {file} could be {place} or {others[0]}. Keep one.")
+        if place in listed:
+            return listed[place]
+        paths = ((frame, place / f"{frame}.npz") for frame in range(DETECTED_FRAMES))
         return [each for frame, path in paths if path.exists() for each in self._npz(path, frame)]
 
     def added_to(self, read: Callable[[], Iterable[Example]]) -> Iterator[Example]:
@@ -59,6 +61,11 @@ class ObjectIndex:
         for example in read():
             file = next(iter(example.files), Path(example.id))
             objects = self.find(file) if example.pictures or example.video else None
+            if objects and example.video and example.video != Video(example.video.file):
+                raise UserError(
+                    f"{example.id} is a part of a video, and --objects_from describes whole ones. "
+                    "Leave it out, and run `vlmo annotate NAME --objects`."
+                )
             named |= objects is not None
             yield replace(example, objects=objects or ())
         if file and not named:
@@ -84,7 +91,7 @@ class ObjectIndex:
             ]
 
 
-def _coco(path: Path) -> dict[str, list[Detection]]:
+def _coco(path: Path) -> Iterable[tuple[Path, list[Detection]]]:
     """A crowd is no one object, and is left out."""
     content = read_json(path)
     tags = {each["id"]: each["name"] for each in content["categories"]}
@@ -96,10 +103,15 @@ def _coco(path: Path) -> dict[str, list[Detection]]:
             box = _shares([x, y, x + width, y + height], (image["width"], image["height"]))
             score = float(each.get("score", 1))
             objects[image["id"]].append(Detection(0, tags[each["category_id"]], box, score))
-    found = {_key(Path(images[id]["file_name"]).name): each for id, each in objects.items()}
+    found = {Path(images[id]["file_name"]): each for id, each in objects.items()}
     if len(found) < len(objects):
         raise UserError(f"{path} has pictures with the same file name. Give each its own.")
-    return found
+    return found.items()
+
+
+def _same_folder(place: Path, file: Path) -> bool:
+    """COCO names a split's file after its folder: instances_val2017.json lists val2017/."""
+    return place.parent.name.removeprefix("instances_").removesuffix(".json") == file.parent.name
 
 
 def _shares(box: Iterable[float], size: tuple[float, float]) -> tuple[float, ...]:

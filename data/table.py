@@ -70,15 +70,23 @@ def _by_picture(
         if isinstance(media, Path):
             yield known | {"pictures": [media]}, rows
         else:
-            times = f"#t={media.start:.10g},{media.end:.10g}".removesuffix(",inf").removesuffix(
-                "#t=0"
-            )
+            times = f"#t={media.start:.10g},{media.end:.10g}"
+            times = times.removesuffix(",inf").removesuffix("#t=0")
             yield known | {"id": file + times, "group": file, "video": media}, rows
 
 
 def _times(place: str, row: Mapping[str, Any]) -> tuple[float, float]:
     times = {"start": 0.0, "end": math.inf}
     for name in times:
+        words = "end|stop|duration" if name == "end" and _texts(row["start"]) else name
+        alike = [header for header in row["headers"] if re.match(rf"({words})(\b|_|time)", header)]
+        if alike and row[name] is None and not set(alike) & set(OPTIONAL[name]):
+            raise UserError(
+                f"{place}: the column {alike[0]!r} may cut the video. If it holds the {name} in "
+                f"seconds, pass --{name}_column; if not, rename it."
+            )
+        if len(_texts(row[name])) > 1:
+            raise UserError(f"{place} has more than one {name}. Give each clip its own row.")
         for text in _texts(row[name]):
             if not (parts := TIME.fullmatch(text)):
                 raise UserError(f"{place}: give its {name} in seconds or as h:mm:ss, not {text!r}.")

@@ -40,7 +40,7 @@ def read_rows(path: Path, required: Columns, optional: Columns) -> Iterator[tupl
                 name: next((row[_tidy(h)] for h in headers if _tidy(h) in row), None)
                 for name, headers in {**required, **optional}.items()
             }
-            yield f"{path.name}, row {number}", values
+            yield f"{path.name}, row {number}", values | {"headers": list(row)}
 
 
 def _tidy(header: str) -> str:
@@ -52,9 +52,10 @@ def _absent(headers: Sequence[str] | Mapping[str, Any], required: Columns) -> li
 
 
 def _no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
+    flag = f", or for a table of your own name it with --{name}_column"
     return UserError(
         f"{place} has no column {required[name][0]!r}; it has {list(found)}. "
-        f"Name the right one with --{name}_column."
+        f"Rename the right one{'' if name == 'folder' else flag}."
     )
 
 

@@ -78,7 +78,8 @@ def write_video(path, times=range(40), codec="mpeg4", size=(32, 24)):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=10, width=size[0], height=size[1])
-        stream.codec_context.qmin = stream.codec_context.qmax = 2
+        if codec != "libvpx":  # which refuses a fixed quality
+            stream.codec_context.qmin = stream.codec_context.qmax = 2
         for number, time in enumerate(times):
             frame = av.VideoFrame.from_image(Image.new("RGB", size, (6 * number % 256,) * 3))
             frame.pts, frame.time_base = time, Fraction(1, 10)

@@ -71,7 +71,7 @@ TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir
         (TRAIN + "--config.optimizer.freeze=('attention',)", "frozen at its random start"),
         (TRAIN + "--config.loss.ftc=1", "Set scene_text.layers"),
         (TRAIN + "--config.scene_text.layers=1", "image token cannot see scene text"),
-        ("annotate toy", "--ocr is required"),
+        ("annotate toy", "one of --ocr and --objects"),
         ("annotate toy_text --ocr --data_dir={data}", "holds no pictures"),
         ("export --out=x", "Name the checkpoint"),
     ],

@@ -49,6 +49,27 @@ def test_wrong_times_name_the_row(times, cause, prepare, clips, tmp_path):
     assert "row 2" in message and cause in message
 
 
+@pytest.mark.parametrize("headers", ["Start (s),End (s)", "start,duration", "start_frame,x"])
+def test_a_column_that_may_be_a_time_is_not_ignored(headers, prepare, clips, tmp_path):
+    clips("b.mp4")
+    (tmp_path / "t.csv").write_text(f"file,caption,{headers}\nb.mp4,x,0,1")
+    assert "may cut the video" in prepare("table", tmp_path / "t.csv")
+
+
+def test_objects_go_to_the_picture_in_their_own_folder(prepare, put, tmp_path):
+    put("train/1.jpg", "val/1.jpg")
+    (tmp_path / "t.csv").write_text("file,caption,split\ntrain/1.jpg,a,train\nval/1.jpg,b,val")
+    for split in ("train", "val"):
+        content = {
+            "categories": [{"id": 0, "name": split}],
+            "images": [{"id": 0, "file_name": "1.jpg", "width": 2, "height": 2}],
+            "annotations": [{"image_id": 0, "category_id": 0, "bbox": [0, 0, 1, 1]}],
+        }
+        (tmp_path / f"instances_{split}.json").write_text(json.dumps(content))
+    splits = prepare("table", tmp_path / "t.csv", f"--objects_from={tmp_path}")
+    assert [record.objects[0].tag for (record,) in splits.values()] == list(splits)
+
+
 def test_webdataset(prepare, tmp_path):
     files = {"0.mp4": write_video(tmp_path / "b.mp4", range(3)).read_bytes(), "0.txt": b"grey"}
     with tarfile.open(tmp_path / "0.tar", "w") as archive:

@@ -28,6 +28,21 @@ def test_frames_come_from_the_middles_of_equal_spans(name, codec, tmp_path):
     assert shown(path, 99, 3.3, 9.0) == [33, 34, 35]
 
 
+@pytest.mark.parametrize("name", ["a.ts", "a.flv"])
+def test_containers_that_seek_past_a_key_frame(name, tmp_path):
+    path = write_video(tmp_path / name, range(0, 360, 10), "libx264")
+    assert is_video(path) and shown(path, 2, 12.0, 18.0) == [13, 16]
+    assert shown(path, 99, 0.0, 3.0) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_a_cut_off_video_is_refused(name, tmp_path):
+    path = write_video(tmp_path / name, range(2000))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    with pytest.raises(UserError, match=r"cut off after .* of 200\.0 s"):
+        shown(path, 4)
+
+
 def test_a_gif_is_a_video_if_it_moves(tmp_path):
     frames = [Image.new("L", (8, 8), 6 * n) for n in range(3)]
     frames[0].save(tmp_path / "still.gif")
@@ -36,6 +51,10 @@ def test_a_gif_is_a_video_if_it_moves(tmp_path):
     )
     assert is_video(tmp_path / "a.gif") and not is_video(tmp_path / "still.gif")
     assert shown(tmp_path / "a.gif", 3) == [1, 1, 1]
+    content = (tmp_path / "a.gif").read_bytes()
+    for length in range(len(content)):
+        (tmp_path / "cut.gif").write_bytes(content[:length])
+        assert isinstance(is_video(tmp_path / "cut.gif"), bool)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.webm", "libvpx")])
@@ -44,19 +63,23 @@ def test_a_variable_rate_is_sampled_by_time(name, codec, tmp_path):
     assert shown(write_video(tmp_path / name, times, codec), 4) == [10, 20, 22, 24]
 
 
-def test_a_phones_video_is_upright(tmp_path):
+@pytest.mark.parametrize(
+    ("turn", "size", "corner"),
+    [((0, 1, -1, 0), (32, 64), (24, 8)), ((-1, 0, 0, 1), (64, 32), (56, 8))],
+    ids=["clockwise", "mirrored"],
+)
+def test_a_phones_video_is_upright(turn, size, corner, tmp_path):
     picture = Image.new("RGB", (64, 32))
-    picture.paste("white", (0, 0, 32, 32))
+    picture.paste("white", (0, 0, 16, 16))
     with av.open(str(path := tmp_path / "a.mp4"), "w") as container:
         stream = container.add_stream("mpeg4", rate=10, width=64, height=32)
         container.mux(stream.encode(av.VideoFrame.from_image(picture)) + stream.encode())
-    content, one = path.read_bytes(), 1 << 16
+    content, (a, b, c, d) = path.read_bytes(), (each << 16 for each in turn)
     matrix = content.index(b"tkhd") + 44
-    clockwise = struct.pack(">9i", 0, one, 0, -one, 0, 0, 0, 0, 1 << 30)  # ISO 14496-12
-    path.write_bytes(content[:matrix] + clockwise + content[matrix + 36 :])
+    turned = struct.pack(">9i", a, b, 0, c, d, 0, 0, 0, 1 << 30)  # ISO 14496-12
+    path.write_bytes(content[:matrix] + turned + content[matrix + 36 :])
     (frame,) = read_clip(path, 1)
-    assert frame.size == (32, 64)
-    assert frame.getpixel((16, 8))[0] > 240 and frame.getpixel((16, 56))[0] < 15
+    assert frame.size == size and frame.getpixel(corner)[0] > 240 and np.mean(frame) < 40
 
 
 def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):

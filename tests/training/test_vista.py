@@ -22,11 +22,8 @@ def reader(tmp_path_factory, data_dir):
     splits = groupby(RENDERED["scenes_signs"](0), lambda example: example.split)
     build([each for _, all in splits for each in islice(all, 24)].copy, "toy_signs", data_dir)
     config, workdir = shrink(vista.get_config("tiny"), data_dir), tmp_path_factory.mktemp("vista")
-    config.dataset, config.model.drop_path, config.scene_text.ranking = (
-        "toy_signs,toy",
-        0.1,
-        "switch",
-    )
+    config.dataset, config.scene_text.ranking = "toy_signs,toy", "switch"
+    config.model.update(patch_size=8, drop_path=0.1)
     vlmo_jax.train(config, workdir)
     return workdir
 

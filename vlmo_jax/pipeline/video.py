@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from typing import IO
 
 import av
 from av.container import InputContainer
-from PIL import Image
+from av.stream import Stream
+from PIL import Image, ImageOps
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.clips import sample_indices
@@ -19,7 +21,7 @@ from vlmo_jax.pipeline.pictures import MAX_PIXELS
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".avi", ".webm", ".mov", ".mkv", ".m4v"),
-    *(".mpg", ".mpeg", ".wmv", ".flv", ".3gp", ".ogv"),
+    *(".mpg", ".mpeg", ".wmv", ".flv", ".3gp", ".ogv", ".ts", ".mts", ".m2ts"),
 )
 # Containers only: FFmpeg also reads playlists, which would open other files and addresses.
 DEMUXERS = "mov,avi,matroska,gif,mpeg,mpegts,asf,flv,ogg"
@@ -70,7 +72,7 @@ def is_video(path: str | os.PathLike) -> bool:
     """By its extension. A GIF is a video if it moves."""
     suffix = Path(path).suffix.lower()
     if suffix == ".gif":
-        with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        with suppress(Exception), Image.open(path) as image:  # the builder reports a broken one
             return getattr(image, "is_animated", False)
     return suffix in VIDEO_SUFFIXES
 
@@ -90,27 +92,35 @@ class _Reader:
         self.tick = float(self.stream.time_base)
         stretch = min(max(self.stream.sample_aspect_ratio or 1, 0.25), 4)
         self.size = max(round(codec.width * stretch), 1), codec.height
-        self.first = min((time for time, _ in islice(self._packets(), 16)), default=math.nan)
-        if math.isnan(self.first):
+        early = [p for p in islice(container.demux(self.stream), 16) if _shown_at(p) < math.inf]
+        if not early:
             raise ValueError("it has no frames")
-        self.first = max(self.first, (self.stream.start_time or 0) * self.tick)  # after a trim
+        # Frames are stored in the order of decoding, which may start before any is shown.
+        self.opening = min(t for t in (early[0].dts, early[0].pts) if t is not None) * self.tick
+        self.first = max(min(map(_shown_at, early)), (self.stream.start_time or 0) * self.tick)
         self.frames: Iterator[av.VideoFrame] = iter(())
         self.shown: av.VideoFrame | None = None
         self.next: av.VideoFrame | None = None
 
     def window(self, video: Video) -> tuple[float, float]:
         """The last packets give the true end, which a header may lack or misstate."""
-        self._seek(self.first + 1e7)
-        last = max((time + duration for time, duration in self._packets()), default=None)
-        if last is None:
-            raise ValueError("its end is missing")
+        stated = max((self.container.duration or 0) / av.time_base, self.stream.frames * self.tick)
+
+        def end_of(*streams: Stream) -> float:
+            self._seek(self.first + (stated or 1e7))
+            return max((time + duration for time, duration in self._packets(*streams)), default=0)
+
+        last, whole = end_of(self.stream), 0.9 * stated - 1  # headers are a little off
+        sound = self.container.streams.audio  # which may go on after the last frame
+        if last < min(whole, self.first + video.end) and end_of(self.stream, *sound) < whole:
+            raise ValueError(f"it is cut off after {last:.1f} of {stated:.1f} s")
         if video.start and self.first + video.start >= last:
             raise ValueError(f"it ends at {last - self.first:.1f} s, before {video.start} s")
         return self.first + video.start, min(self.first + video.end, last)
 
     def count(self, start: float, end: float, most: int) -> int:
         self._seek(start)
-        near = takewhile(lambda packet: packet[0] < end + SEEK_BEYOND, self._packets())
+        near = takewhile(lambda packet: packet[0] < end + SEEK_BEYOND, self._packets(self.stream))
         inside = (time for time, _ in near if start - 1e-6 <= time < end - 1e-6)
         return max(1, len(list(islice(inside, most))))
 
@@ -124,18 +134,35 @@ class _Reader:
         if self.shown is None:
             raise ValueError("its frames cannot be decoded")
         image = self.shown.to_image(width=self.size[0], height=self.size[1])
+        if matrix := self.shown.side_data.get("DISPLAYMATRIX"):
+            a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+            image = ImageOps.flip(image) if a * d < b * c else image
         return image.rotate(self.shown.rotation, expand=True)
 
     def _time(self, frame: av.VideoFrame) -> float:
         return (frame.pts or 0) * self.tick
 
     def _seek(self, moment: float) -> None:
-        self.container.seek(
-            int(max(moment - SEEK_MARGIN, self.first) / self.tick), stream=self.stream
-        )
+        """Goes to before the key frame of `moment`. MPEG and FLV files may land after it."""
+        margin = SEEK_MARGIN
+        while moment - margin > self.first:
+            self._jump(moment - margin)
+            keys = (each for each in self.container.demux(self.stream) if each.is_keyframe)
+            if next(map(_shown_at, keys), math.inf) <= moment:
+                return self._jump(moment - margin)
+            margin *= 2
+        self._jump(self.opening)
 
-    def _packets(self) -> Iterator[tuple[float, float]]:
+    def _jump(self, moment: float) -> None:
+        self.container.seek(round(moment / self.tick), stream=self.stream)
+
+    def _packets(self, *streams: Stream) -> Iterator[tuple[float, float]]:
         """The start and the duration of each, from where the file stands."""
-        for packet in self.container.demux(self.stream):
-            if (time := packet.dts if packet.pts is None else packet.pts) is not None:
-                yield time * self.tick, (packet.duration or 0) * self.tick
+        for packet in self.container.demux(*streams):
+            if (time := _shown_at(packet)) < math.inf:
+                yield time, float((packet.duration or 0) * packet.time_base)
+
+
+def _shown_at(packet: av.Packet) -> float:
+    time = packet.dts if packet.pts is None else packet.pts
+    return math.inf if time is None else float(time * packet.time_base)

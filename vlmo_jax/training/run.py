@@ -60,6 +60,10 @@ class Run:
                 "objects.tags and objects.visual need objects: run `vlmo annotate NAME --objects`."
             )
 
+        bare = [each.split.name for each in samples if not each.split.has_objects]
+        if bare and (config.loss.tag or config.loss.mask):
+            say(f"No objects in {', '.join(bare)}. `vlmo annotate NAME --objects` adds them.")
+
         self.start = runs.saved_step(folder) or 0
         experiment = workdir.describe(config, [len(each) for each in samples])
         if self.start or runs.saved_step(folder, runs.BEST) is not None:
