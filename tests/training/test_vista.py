@@ -31,10 +31,12 @@ def reader(tmp_path_factory, data_dir):
 def test_eval_names_the_ranking_and_says_when_ocr_is_missing(reader, data_dir, vlmo, tmp_path):
     assert all(line["ftc"] > 0 for line in logged(reader))
     command = ["eval", f"--checkpoint={reader}", f"--data_dir={data_dir}"]
-    files = [f"--output={tmp_path}/scores.json", f"--picture={tmp_path}/hits.png"]
-    assert "ranking: switch, OCR in" in vlmo(*command, "--dataset=toy_signs", *files)[1]
+    output = f"--output={tmp_path}/scores.json"
+    assert "ranking: switch, OCR in" in vlmo(*command, "--dataset=toy_signs", output)[1]
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert scores["ranking"] == "switch" and 0 < scores["with_ocr"] < 24
+    # Every picture of this split has a sign, so there are boxes whichever ones rank first.
+    vlmo(*command, "--dataset=toy_signs", "--split=test_quoted", f"--picture={tmp_path}/hits.png")
     pixels = np.asarray(Image.open(tmp_path / "hits.png"))[..., :3]
     assert (abs(pixels - (255, 0, 200)) < 50).all(axis=-1).any()  # the boxes' magenta
     assert "no OCR, though the model reads it" in vlmo(*command, "--dataset=toy")[1]
