@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# Compiling every installed file is slow, so Python compiles those that it imports.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint
 
@@ -20,14 +22,17 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: set PYTHON.")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
 # Only the comparisons with transformers need torch. They skip where it cannot be installed.
-.venv/installed-test: .venv/installed
-	$(INSTALL) --editable '.[test,ocr]'
-	$(INSTALL) --editable '.[parity]' || echo "Without torch, the comparisons with transformers will skip."
-	touch $@
+.venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[test,ocr,parity]' || { \
+		echo "Trying again without torch: the comparisons with transformers will skip."; \
+		$(INSTALL) --editable '.[test,ocr]'; }
+	touch $@ .venv/installed

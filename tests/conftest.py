@@ -1,13 +1,17 @@
 import os
 import tempfile
+from importlib.metadata import version
 
 import pytest
 
-# Compiling takes far longer than running at these sizes. Child processes inherit both settings.
+# Compiling takes far longer than running at these sizes. Child processes inherit these settings.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 
