@@ -82,6 +82,14 @@ def test_a_phones_video_is_upright(turn, size, corner, tmp_path):
     assert frame.size == size and frame.getpixel(corner)[0] > 240 and np.mean(frame) < 40
 
 
+def test_a_tag_in_latin_1_is_harmless(tmp_path):
+    path = write_video(tmp_path / "a.avi", range(36))
+    content = path.read_bytes()
+    assert b"Lavf" in content  # the encoder's name
+    path.write_bytes(content.replace(b"Lavf", b"caf\xe9"))
+    assert shown(path, 4) == [4, 13, 22, 31]
+
+
 def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
     path, decoded = write_video(tmp_path / "hour.mp4", range(0, 36_000, 10), size=(16, 16)), set()
     time = video._Reader._time

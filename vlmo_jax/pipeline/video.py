@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import av
 from av.container import InputContainer
@@ -25,6 +25,8 @@ VIDEO_SUFFIXES = (
 )
 # Containers only: FFmpeg also reads playlists, which would open other files and addresses.
 DEMUXERS = "mov,avi,matroska,gif,mpeg,mpegts,asf,flv,ogg"
+# PyAV 18 needs this to open a file whose title is not UTF-8. PyAV 19 has no such option.
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 STORED_FRAMES = 32
 SEEK_BEYOND, SEEK_MARGIN = 5.0, 0.5  # seconds; a frame is stored before it is shown
 
@@ -47,7 +49,7 @@ def read_frames(
     try:
         with (
             source() if callable(source) else open(source, "rb") as file,
-            av.open(file, "r", None, {"format_whitelist": DEMUXERS}, metadata_errors="ignore") as f,
+            av.open(file, "r", None, {"format_whitelist": DEMUXERS}, **LENIENT_TAGS) as f,
         ):
             reader = _Reader(f)
             start, end = reader.window(video)

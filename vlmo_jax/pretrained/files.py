@@ -13,7 +13,7 @@ import safetensors.numpy
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pickles import read_pickle
 
-STORAGE_TYPES = {
+STORAGE_TYPES: dict[str, Any] = {
     "DoubleStorage": np.float64,
     "FloatStorage": np.float32,
     "HalfStorage": np.float16,
