@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Compiling every installed file is slow, so Python compiles those that it imports.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint
 
 install: .venv/installed
 
@@ -14,7 +15,10 @@ demo: install
 		--output=runs/demo/scores.json --picture=runs/demo/retrieval.png
 
 test: lint
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-test
+	$(PYTEST) -m slow
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
