@@ -128,7 +128,10 @@ def toy_config(data_dir):
     return config
 
 
+TIMING = ("samples_per_second", "utilisation", "input_wait")
+
+
 def logged(workdir):
     """The lines of metrics.jsonl, without their timing."""
     lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [{k: v for k, v in line.items() if k != "samples_per_second"} for line in lines]
+    return [{k: v for k, v in line.items() if k not in TIMING} for line in lines]

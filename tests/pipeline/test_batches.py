@@ -39,7 +39,7 @@ def test_each_epoch_holds_every_sample_once_in_a_new_order(data_dir):
 def test_a_batch_depends_on_seed_and_step_alone(data_dir, workers):
     mixture = {"toy/train": 3, "toy/val": 1}
     expected = [pipeline(data_dir, mixture)[step] for step in range(5, 9)]
-    with closing(iter(stream(pipeline(data_dir, mixture)[5:9], workers))) as resumed:
+    with closing(iter(stream(pipeline(data_dir, mixture)[5:9], workers, dict))) as resumed:
         np.testing.assert_equal(list(resumed), expected)
 
 

@@ -17,7 +17,7 @@ from vlmo_jax.models import relative_bias
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.stack import Block
 from vlmo_jax.objectives.contrastive import draw_negatives
-from vlmo_jax.objectives.loss import LossConfig, Negatives, itm_logits, total_loss
+from vlmo_jax.objectives.loss import LossConfig, Negatives, itm_logits, total_loss, with_negatives
 from vlmo_jax.pretrained import vlmo
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
@@ -151,7 +151,7 @@ def test_fused_pass_layer_by_layer(ref):
         close(ref.text_first(ours), expected)
     close(fused[:, : ref.image_tokens], ref["fused_image"])
     close(fused[:, ref.image_tokens :], ref["fused_text"])
-    close(ref.run("pooled", ref.frames, *ref.text), ref["fused_pooled"])
+    close(ref.run(pooled, ref.frames, *ref.text), ref["fused_pooled"])
 
 
 def test_both_contrastive_heads(ref):
@@ -174,9 +174,13 @@ def test_negatives_are_drawn_with_the_releases_weights(ref):
         np.testing.assert_allclose(shares, weights / weights.sum(1, keepdims=True), atol=0.015)
 
 
+def pooled(model, frames, *text):
+    return model.pooled(model.patches(frames), *text, None)
+
+
 def test_itm_and_mlm_logits(ref):
     batch = ref.batch
-    logits = ref.run(lambda model, batch: itm_logits(model, batch, ref.keys, ref.negatives), batch)
+    logits = ref.run(itm_logits, with_negatives(batch, ref.negatives), ref.keys)
     close(logits.swapaxes(0, 1).reshape(-1, 2), ref["itm_logits"])
     masked = batch["masked_tokens"], batch["lengths"], batch["masked_positions"]
     close(ref.run("mlm", ref.frames, *masked), ref["mlm_logits"])
@@ -239,7 +243,7 @@ def test_new_resolution(ref):
     close(ref.run("encode_visual", frames, bundle=bundle)["itc"], ref["resized_itc_image"])
     fused = ref.run("fuse", frames, *ref.text, bundle=bundle)
     close(fused[:, bundle.config.vision.tokens :], ref["resized_fused_text"])
-    close(ref.run("pooled", frames, *ref.text, bundle=bundle), ref["resized_fused_pooled"])
+    close(ref.run(pooled, frames, *ref.text, bundle=bundle), ref["resized_fused_pooled"])
 
 
 @pytest.mark.parametrize("path", sorted(REFERENCE.glob("vlmo_*/weights_fp16.pt")))

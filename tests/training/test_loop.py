@@ -74,8 +74,9 @@ def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, t
 
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(trained, data_dir, tmp_path):
     workdir, config = shutil.copytree(trained, tmp_path / "run"), toy_config(data_dir)
-    config.update(learning_rate=1e30, steps=12, checkpoint_every=1)
+    config.update(learning_rate=1e30, steps=12, checkpoint_every=1, keep_checkpoints=1)
     with pytest.raises(vlmo_jax.UserError, match="not finite at step 8"):
         vlmo_jax.train(config, workdir)
-    assert saved_step(workdir) == 7  # its loss was finite, though its update was huge
-    assert (workdir / "checkpoints" / "6").exists()
+    # Step 7's loss was finite, but the weights that it left were not fit to keep.
+    assert saved_step(workdir) == 6
+    np.testing.assert_equal(read_run(workdir).weights, read_run(trained).weights)

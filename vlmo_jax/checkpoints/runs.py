@@ -1,7 +1,8 @@
 """A workdir's Orbax checkpoints. No other module calls Orbax."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import jax
@@ -13,33 +14,72 @@ from vlmo_jax.checkpoints.bundle import Bundle, read_description
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import param_shapes
+from vlmo_jax.pipeline.paths import is_remote
 
 EXPERIMENT = "experiment.json"  # the training config; it marks a folder as a workdir
 LATEST, BEST = "checkpoints", "best"
 
 
+def _folder(workdir: Path, series: str) -> Path:
+    return (workdir if is_remote(workdir) else workdir.absolute()) / series
+
+
 def saved_step(workdir: Path, series: str = LATEST) -> int | None:
     """The last step of a series that was saved whole."""
-    folder = workdir.absolute() / series
+    folder = _folder(workdir, series)
     return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
 
 
 class Series:
-    """Checkpoints that are written in the background, of which the last `keep` stay."""
+    """Checkpoints written in the background, of which the last `keep` stay.
+
+    Every host has to make the same calls.
+    """
 
     def __init__(self, workdir: Path, series: str, keep: int) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(workdir.absolute() / series, options=options)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep,
+            cleanup_tmp_directories=True,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                barrier_sync_key_prefix=series
+            ),
+        )
+        self._folder = _folder(workdir, series)
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, step: int, notes: dict[str, Any], **trees: Any) -> None:
+        if step in self._manager.all_steps():  # a best step that a changed run has reached again
+            self.delete(step)
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
-        self._manager.save(step, args=ocp.args.Composite(notes=ocp.args.JsonSave(notes), **items))
+        with self._explained():
+            request = ocp.args.Composite(notes=ocp.args.JsonSave(notes), **items)
+            self._manager.save(step, args=request, force=True)
 
-    def __enter__(self) -> "Series":
-        return self
+    def wait(self) -> None:
+        with self._explained():
+            self._manager.wait_until_finished()
 
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
-        self._manager.close()
+    def steps(self) -> list[int]:
+        self.wait()
+        return sorted(self._manager.all_steps())
+
+    def delete(self, step: int) -> None:
+        self.wait()
+        self._manager.delete(step)
+
+    def close(self) -> None:
+        with self._explained():
+            self._manager.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise UserError(
+                f"Cannot save in {self._folder}: {str(error)[:500]}\nIf the disk is full, make "
+                "room. The same command resumes from the last whole checkpoint."
+            ) from error
 
 
 def restore(
@@ -47,7 +87,7 @@ def restore(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The notes, and the trees laid out as their `targets` say, whatever devices saved them."""
     items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
-    folder = workdir.absolute() / series / str(step)
+    folder = _folder(workdir, series) / str(step)
     try:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
             request = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)

@@ -37,6 +37,7 @@ def main(arguments: list[str]) -> None:
     flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
     flags.answers()
     flags.data_dir()
+    flags.hosts()
     flags.parse(arguments, required=["checkpoint", "dataset"])
     options = flags.values
     for name in ["predictions"] if options.task == "retrieval" else RETRIEVAL_ONLY:
@@ -45,6 +46,7 @@ def main(arguments: list[str]) -> None:
     for flag in (options[name] for name in ("output", "picture", "predictions")):
         if flag.value:
             flag.value = str(output_file(flag.value, picture=flag.name == "picture"))
+    flags.join_hosts()
     evaluate(options)
 
 
@@ -52,9 +54,10 @@ def evaluate(options: Any) -> None:
     from vlmo_jax.evaluation.figure import draw_hits
     from vlmo_jax.evaluation.tasks import Evaluator
     from vlmo_jax.inference.model import open_runner
-    from vlmo_jax.pipeline.datasets import Dataset
+    from vlmo_jax.pipeline.datasets import open_datasets
+    from vlmo_jax.pipeline.hosts import is_leader
 
-    split = Dataset(options.dataset, options.data_dir)[options.split]
+    split = open_datasets([options.dataset], options.data_dir)[0][options.split]
     run, report = open_runner(
         options.checkpoint,
         options.answers,
@@ -63,7 +66,8 @@ def evaluate(options: Any) -> None:
         options.dtype,
         options.ranking,
     )
-    if report.resized or report.dropped:
+    run = run.on_all_hosts()
+    if is_leader() and (report.resized or report.dropped):
         print(f"{options.checkpoint}\n{report}", file=sys.stderr)
     reads = run.config.scene_text if options.task == "retrieval" else None
     if options.shuffle_ocr and not (reads and split.has_scene_text):
@@ -78,6 +82,8 @@ def evaluate(options: Any) -> None:
         result = evaluator.retrieval(gallery, options.rerank)
     else:
         result = evaluator()
+    if not is_leader():
+        return
 
     scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
     scores |= {"frames": evaluator.frames} if clips else {}

@@ -39,6 +39,18 @@ class Flags:
             "data_dir", "", "Where datasets live; else $TFDS_DATA_DIR, ~/tensorflow_datasets."
         )
 
+    def hosts(self) -> None:
+        self.text("coordinator_address", "", "Many hosts: HOST:PORT of process 0.")
+        self.number("num_processes", "Many hosts: how many. 1 runs alone, even under a launcher.")
+        flags.DEFINE_integer(
+            "process_id", None, "Many hosts: this one's number, from 0.", flag_values=self.values
+        )
+
+    def join_hosts(self) -> None:
+        from vlmo_jax.pipeline.hosts import join
+
+        join(self.values.coordinator_address, self.values.num_processes, self.values.process_id)
+
     def answers(self) -> None:
         self.text("answers", "", "The answer list of a released VQA file: JSON, or one a line.")
 
@@ -48,7 +60,7 @@ class Flags:
             print(self.usage, end="\n\n")
             for flag in (self.values[name] for name in self.values):
                 default = f" Default: {flag.default}." if flag.default else ""
-                print(f"  --{flag.name:19}{flag.help}{default}")
+                print(f"  --{flag.name:21}{flag.help}{default}")
             raise SystemExit(0)
         try:
             positional = self.values(["vlmo", *arguments])[1:]

@@ -4,84 +4,27 @@ NAME is a config that ships with the package, or the path of a config file.
 Running the same command again resumes.
 """
 
-import importlib
-import inspect
-import runpy
-from pathlib import Path
+from ml_collections import ConfigDict
 
-from ml_collections import ConfigDict, config_flags
-
+from vlmo_jax.commands.configs import parse_with_config
 from vlmo_jax.commands.parsing import Flags
-from vlmo_jax.errors import UserError, unknown
 
 
 def main(arguments: list[str]) -> None:
-    config, workdir = parse(arguments)
+    config, flags = parse(arguments)
+    flags.join_hosts()
     from vlmo_jax.training.loop import train  # after --help, which needs no JAX
 
-    train(config, workdir)
+    train(config, flags.values.workdir, profile=flags.values.profile)
 
 
-def parse(arguments: list[str]) -> tuple[ConfigDict, str]:
+def parse(arguments: list[str]) -> tuple[ConfigDict, Flags]:
     flags = Flags(__doc__)
     flags.text("config", "", "The experiment.")
-    flags.text("workdir", "", "The folder for checkpoints and logs.")
+    flags.text("workdir", "", "The folder for checkpoints and logs, on a disk or at gs://.")
+    flags.text("profile", "", "Trace these steps for TensorBoard, as in 10:15.")
     flags.data_dir()
-    # The keys that can be overridden are known only once the config is read.
-    overrides, others = _split_overrides(arguments)
-    flags.parse(others, required=["config", "workdir"])
-    config = _override(_read_config(flags.values.config), overrides)
-    if "epochs" in overrides and "steps" not in overrides:
-        config.steps = 0
+    flags.hosts()
+    config = parse_with_config(flags, arguments, required=["workdir"])
     config.data_dir = flags.values.data_dir or config.data_dir
-    return config, flags.values.workdir
-
-
-def _split_overrides(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
-    overrides, others, remaining = {}, [], list(arguments)
-    while remaining:
-        argument = remaining.pop(0)
-        if not argument.startswith("--config."):
-            others.append(argument)
-            continue
-        key, equals, value = argument.removeprefix("--config.").partition("=")
-        if not equals:
-            value = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
-        overrides[key] = value
-    return overrides, others
-
-
-def _read_config(text: str) -> ConfigDict:
-    name, colon, preset = text.partition(":")
-    shipped = Path(importlib.import_module("vlmo_jax.configs").__path__[0])
-    path = (
-        Path(name).expanduser() if name.endswith(".py") or "/" in name else shipped / f"{name}.py"
-    )
-    if not path.is_file():
-        raise unknown("config", name, (file.stem for file in shipped.glob("[!_]*.py")))
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if not get_config:
-        raise UserError(f"{path} must define get_config(), which returns a ConfigDict.")
-    if colon and not inspect.signature(get_config).parameters:
-        raise UserError(f"{name} has no presets. Leave out {colon + preset!r}.")
-    try:
-        config = get_config(preset) if colon else get_config()
-    except (AttributeError, KeyError, TypeError) as error:  # a mistyped key or value in the file
-        raise UserError(f"In {path}: {error}") from error
-    if not isinstance(config, ConfigDict) or "data_dir" not in config:
-        raise UserError(f"get_config() in {path} must return a changed vlmo_jax.base_config().")
-    return config
-
-
-def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
-    from vlmo_jax.training.config import flat
-
-    for key in overrides.keys() - flat(config).keys():
-        raise unknown("config key", key, flat(config))
-    flags, arguments = Flags(__doc__), [f"--config.{key}={v}" for key, v in overrides.items()]
-    config_flags.DEFINE_config_dict("config", config, flag_values=flags.values, sys_argv=arguments)
-    try:
-        flags.parse(arguments)
-    except TypeError as error:
-        raise UserError(str(error)) from error
-    return flags.values.config
+    return config, flags

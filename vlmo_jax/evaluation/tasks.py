@@ -1,6 +1,6 @@
 """Scores a split on one of the paper's tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls, sides
-from vlmo_jax.inference.runner import Runner
+from vlmo_jax.inference.runner import Rows, Runner
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.clips import sample_indices
-from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.samples import describe_inputs, supports
 
@@ -73,7 +73,7 @@ class Evaluator:
         is_clip = split.counts["frames"][self._pictures_of] > 1
         for records in filter(len, map(np.flatnonzero, (~is_clip, is_clip))):
             self._embed_visuals(records, visuals)
-        texts = run("encode_text", map(run.text, captions), len(captions))
+        texts = run("encode_text", lambda row: run.text(captions[row]), len(captions))
         return Gallery(captions, *sides(texts, visuals, owners, captions if by_caption else None))
 
     def retrieval(self, gallery: Gallery | None = None, rerank: int = 0) -> Result:
@@ -130,7 +130,10 @@ class Evaluator:
 
     def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> None:
         """Fills in the rows of records that all have one shape."""
-        rows = read_ahead(lambda row: self.run.visual(*self.shown(records[row])), len(records))
+
+        def rows(row: int) -> tuple:
+            return self.run.visual(*self.shown(records[row]))
+
         done = 0
         for block in self.run.blocks("visual_vector", rows, len(records)):
             vectors[records[done : done + len(block)]] = block
@@ -140,11 +143,11 @@ class Evaluator:
         own = self.split[int(self._pictures_of[record])]
         return self.run.frames(own.frames[:count] if count > 1 else [own.middle_frame])
 
-    def _pairs(self, records: Indices, texts: Sequence[str], frames: int = 1) -> Iterator[tuple]:
+    def _pairs(self, records: Indices, texts: Sequence[str], frames: int = 1) -> Rows:
         def pair(row: int) -> tuple:
             return self._frames(records[row], frames), *self.run.text(texts[row])
 
-        return read_ahead(pair, len(texts))
+        return pair
 
     def _fuse(
         self, head: str, records: Indices, texts: Sequence[str], frames: int = 1

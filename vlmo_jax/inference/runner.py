@@ -1,7 +1,7 @@
-"""Runs a model's methods over any number of rows, in batches of one shape on all local devices."""
+"""Runs a model's methods over any number of rows, in batches of one shape on many devices."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -14,13 +14,19 @@ from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.layers import Params
+from vlmo_jax.models.layers import Params, whole
 from vlmo_jax.models.model import Model
+from vlmo_jax.pipeline import hosts
 from vlmo_jax.pipeline.clips import MAX_FRAMES, default_frames
+from vlmo_jax.pipeline.datasets import read_ahead
 from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
 from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words, recognise
 from vlmo_jax.pipeline.tokenizer import Tokenizer
+
+# The rows in order, or a function that makes row n. On many hosts only a function will do, since
+# each host makes just its own rows. All get every result.
+Rows = Iterable[tuple] | Callable[[int], tuple]
 
 ROWS_PER_DEVICE = 32
 HEAD_TRAINED_BY = {
@@ -38,21 +44,36 @@ def use_compile_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(root / "vlmo_jax"))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _apply(model: Model, method: str, params: Params, *inputs: Array) -> Array:
-    outputs: Any = model.apply({"params": params}, *inputs, method=method)
-    return outputs["itc"] if isinstance(outputs, dict) else outputs
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        outputs: Any = model.apply({"params": params}, *inputs, method=method)
+        return whole(outputs["itc"] if isinstance(outputs, dict) else outputs)
 
 
 class Runner:
     def __init__(
-        self, model: Model, params: Params, tokenizer: Tokenizer | None, batch_size: int = 0
+        self,
+        model: Model,
+        params: Params,
+        tokenizer: Tokenizer | None,
+        batch_size: int = 0,
+        mesh: Mesh | None = None,
     ) -> None:
-        mesh = Mesh(np.array(jax.local_devices()), ("data",))
+        """It uses this host's devices or, given the `mesh` that `params` lie on, all of that."""
         self.model, self.config, self.tokenizer = model, model.config, tokenizer
-        self.params = jax.device_put(params, NamedSharding(mesh, PartitionSpec()))
-        self._by_row, self._devices = NamedSharding(mesh, PartitionSpec("data")), mesh.size
-        self._batch_size = batch_size or ROWS_PER_DEVICE * mesh.size
+        self._mesh = mesh or Mesh(np.array(jax.local_devices()), ("data",))
+        everywhere = NamedSharding(self._mesh, PartitionSpec())
+        self.params = params if mesh else jax.device_put(params, everywhere)
+        self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
+        self._rows_at_once = batch_size
+
+    def on_all_hosts(self) -> "Runner":
+        if jax.process_count() == 1:
+            return self
+        mesh = Mesh(np.array(jax.devices()), ("data",))
+        params = hosts.to_devices(NamedSharding(mesh, PartitionSpec()), jax.device_get(self.params))
+        return Runner(self.model, params, self.tokenizer, self._rows_at_once, mesh)
 
     def require(self, head: str, purpose: str) -> None:
         if head not in self.config.heads:
@@ -105,9 +126,7 @@ class Runner:
             raise UserError(f"A text must be a string, not {type(text).__name__}.")
         return self._text_tokenizer()(encodable(text))[:2]
 
-    def __call__(
-        self, method: str, rows: Iterable[tuple], count: int
-    ) -> Float[np.ndarray, "count outputs"]:
+    def __call__(self, method: str, rows: Rows, count: int) -> Float[np.ndarray, "count outputs"]:
         """`method` of the model on `count` rows, each a tuple of its arguments."""
         outputs, done = np.empty((0, 0), np.float32), 0
         for block in self.blocks(method, rows, count):
@@ -122,18 +141,23 @@ class Runner:
         apply = partial(self.model.apply, method=method, **options)
         return np.asarray(jax.jit(apply)({"params": self.params}, *(x[None] for x in row))[0])
 
-    def blocks(self, method: str, rows: Iterable[tuple], count: int) -> Iterator[np.ndarray]:
+    def blocks(self, method: str, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
         # A few rows go in a small batch; powers of two keep the number of compilations low.
-        size = min(self._batch_size, 1 << max(count - 1, 0).bit_length())
-        size += -size % self._devices
-        rows = iter(tqdm(rows, method, count, leave=False, disable=None, delay=3))
-        running = []
-        while batch := list(islice(rows, size)):
-            padded = batch + batch[-1:] * (size - len(batch))
-            inputs = jax.device_put([np.stack(c) for c in zip(*padded, strict=True)], self._by_row)
-            running.append((_apply(self.model, method, self.params, *inputs), len(batch)))
+        most = self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
+        size = min(most, 1 << max(count - 1, 0).bit_length())
+        size += -size % self._mesh.size
+        own, starts = hosts.rows_of_host(self._by_row, size), np.arange(0, count, size)
+        if callable(rows):  # the last row fills the last batch
+            make, numbers = rows, np.minimum(starts[:, None] + own, count - 1).ravel()
+            rows = read_ahead(lambda index: make(int(numbers[index])), len(numbers))
+        rows, running = iter(rows), []
+        hidden = None if hosts.is_leader() else True
+        for start in tqdm(starts, method, leave=False, disable=hidden, delay=3, unit="batch"):
+            batch = list(islice(rows, len(own)))
+            batch += batch[-1:] * (len(own) - len(batch))
+            inputs = hosts.to_devices(self._by_row, [np.stack(c) for c in zip(*batch, strict=True)])
+            running.append((_apply(self.model, method, self._mesh, self.params, *inputs), start))
             if len(running) > 1:
-                outputs, real = running.pop(0)
-                yield np.asarray(outputs)[:real]
-        yield from (np.asarray(outputs)[:real] for outputs, real in running)
+                yield np.asarray(running.pop(0)[0])
+        yield from (np.asarray(outputs)[: count - start] for outputs, start in running)

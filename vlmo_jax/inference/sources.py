@@ -7,6 +7,7 @@ from vlmo_jax.checkpoints.exports import read_export
 from vlmo_jax.checkpoints.runs import EXPERIMENT, read_run
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.hub import local_or_hub
+from vlmo_jax.pipeline.paths import is_remote
 from vlmo_jax.pretrained import families
 from vlmo_jax.pretrained.settings import Settings
 
@@ -29,6 +30,8 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
         return read_run(path, best)
     if best:
         raise UserError(f"{name} is not a workdir, so it has no best step. Leave out {BEST}.")
+    if is_remote(path):
+        raise UserError(f"{name} is not a workdir. Copy other checkpoints out of the bucket first.")
     if path.is_file():
         return families.import_file(path, answers)
     if not (path / CONFIG).exists():

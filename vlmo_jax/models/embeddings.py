@@ -6,7 +6,16 @@ from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from vlmo_jax.models.config import TextConfig, VisionConfig
-from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm, normal
+from vlmo_jax.models.layers import (
+    Compute,
+    Dense,
+    Hidden,
+    RowKeys,
+    dropout_scale,
+    layer_norm,
+    normal,
+    whole,
+)
 
 Images = UInt8[Array, "batch height width 3"]
 TokenIds = Int[Array, "batch length"]
@@ -27,7 +36,7 @@ class PatchEmbedding(nn.Module):
     @nn.compact
     def __call__(self, images: Images, masked: PatchMask | None = None) -> Hidden:
         config, width = self.config, self.config.stack.width
-        x = nn.Dense(
+        x = Dense(
             width,
             use_bias=config.patch_bias,
             dtype=self.compute.dtype,
@@ -52,7 +61,8 @@ class WordEmbedding(nn.Module):
     @nn.compact
     def __call__(self, tokens: TokenIds, keys: RowKeys = None) -> Hidden:
         config = self.config
-        x = jnp.take(self.param("words", normal, (config.vocab_size, self.width)), tokens, axis=0)
+        words = self.param("words", normal, (config.vocab_size, self.width))
+        x = jnp.take(whole(words), tokens, axis=0)
         if config.segment:
             x += self.param("segment", normal, (self.width,))
         if config.absolute_positions:

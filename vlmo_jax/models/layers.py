@@ -30,6 +30,7 @@ class Compute:
 
     dtype: str = "float32"  # of matrix products; all else is float32
     cudnn: bool = False
+    remat: bool = False  # keep only each layer's input, and run it again for the backward pass
 
 
 def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int = -1) -> Array:
@@ -37,11 +38,31 @@ def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int =
     return max(0.02, 8 / shape[axis]) * jax.random.normal(key, shape, dtype)
 
 
+def own_rows(x: Array) -> Array:
+    """Keeps each row on its device in a training step, so that it is the weights that travel."""
+    return _placed(x, jax.sharding.get_abstract_mesh().axis_names)
+
+
+def whole(x: Array) -> Array:
+    """Gathers a sharded table, since looking rows up in its pieces would gather the batch."""
+    return _placed(x)
+
+
+def _placed(x: Array, *axes: Any) -> Array:
+    alone = jax.sharding.get_abstract_mesh().size <= 1
+    return x if alone else jax.lax.with_sharding_constraint(x, jax.sharding.PartitionSpec(*axes))
+
+
+class Dense(nn.Dense):
+    def __call__(self, x: Float[Array, "batch ... width"]) -> Float[Array, "batch ... features"]:
+        return own_rows(super().__call__(own_rows(x)))
+
+
 def dense(
     features: int, compute: Compute, name: str | None = None, bias: bool = True, zero: bool = False
 ) -> nn.Dense:
     init: Callable[..., Array] = nn.initializers.zeros if zero else partial(normal, axis=0)
-    return nn.Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
+    return Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
 
 
 def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:

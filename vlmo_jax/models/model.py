@@ -44,6 +44,10 @@ class Model(DualEncoder):
 
     # The fusion encoder.
 
+    def patches(self, frames: Frames, image_type: str = VISION) -> Hidden:
+        """What a picture brings to a fused pass. Several passes may share it."""
+        return self._typed(self.patch_embedding(middle_frame(frames)), image_type)
+
     def fuse(
         self,
         frames: Frames,
@@ -51,10 +55,13 @@ class Model(DualEncoder):
         lengths: Lengths,
         keys: RowKeys = None,
         outputs: slice = EVERY_TOKEN,
-        image_type: str = VISION,
+    ) -> Hidden:
+        return self._fused(self.patches(frames), tokens, lengths, keys, outputs)
+
+    def _fused(
+        self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys, outputs: slice
     ) -> Hidden:
         """The fused pass over [image; text]. The image goes first to keep padding last."""
-        image = self._typed(self.patch_embedding(middle_frame(frames)), image_type)
         text = self._words(tokens, keys)
         return self.stack(
             jnp.concatenate([image, text], axis=1),
@@ -66,16 +73,9 @@ class Model(DualEncoder):
             outputs=outputs,
         )
 
-    def pooled(
-        self,
-        frames: Frames,
-        tokens: TokenIds,
-        lengths: Lengths,
-        keys: RowKeys = None,
-        image_type: str = VISION,
-    ) -> Vectors:
-        t_cls = self.config.vision_side.tokens
-        fused = self.fuse(frames, tokens, lengths, keys, slice(t_cls, t_cls + 1), image_type)
+    def pooled(self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys) -> Vectors:
+        t_cls = image.shape[1]
+        fused = self._fused(image, tokens, lengths, keys, slice(t_cls, t_cls + 1))
         return jnp.tanh(self.pooler(fused[:, 0]))
 
     # The heads, each named after its objective. All return logits.
@@ -83,20 +83,24 @@ class Model(DualEncoder):
     def itm(
         self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
     ) -> Float[Array, "batch 2"]:
-        return self.itm_head(self.pooled(frames, tokens, lengths, keys)).astype(jnp.float32)
+        return self.itm_on_patches(self.patches(frames), tokens, lengths, keys)
+
+    def itm_on_patches(
+        self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
+    ) -> Float[Array, "batch 2"]:
+        return self.itm_head(self.pooled(image, tokens, lengths, keys)).astype(jnp.float32)
 
     def vqa(
         self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
     ) -> Float[Array, "batch answers"]:
-        return self.vqa_head(self.pooled(frames, tokens, lengths, keys))
+        return self.vqa_head(self.pooled(self.patches(frames), tokens, lengths, keys))
 
     def nlvr2(
         self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
     ) -> Float[Array, "batch 2"]:
-        first = self.pooled(frames[:, :1], tokens, lengths, keys)
-        second = self.pooled(
-            frames[:, 1:], tokens, lengths, fold(keys, SECOND_IMAGE), "second_image"
-        )
+        left, right = self.patches(frames[:, :1]), self.patches(frames[:, 1:], "second_image")
+        first = self.pooled(left, tokens, lengths, keys)
+        second = self.pooled(right, tokens, lengths, fold(keys, SECOND_IMAGE))
         return self.nlvr2_head(jnp.concatenate([first, second], axis=-1))
 
     def mlm(

@@ -1,8 +1,11 @@
 """The one Transformer block, which is VLMo's Mixture-of-Modality-Experts, and a stack of them."""
 
+from functools import partial
 from itertools import groupby
+from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -12,6 +15,7 @@ from vlmo_jax.models.layers import (
     ACTIVATIONS,
     Compute,
     Hidden,
+    Params,
     RowKeys,
     dense,
     dropout_scale,
@@ -22,6 +26,15 @@ from vlmo_jax.models.space_time import Clip
 VISION, LANGUAGE, VL = "vision", "language", "vl"
 Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
 EVERY_TOKEN, FIRST_TOKEN = slice(None), slice(0, 1)
+TIME_SUBLAYER = {"time_norm", "time_attention"}
+
+
+class Form(NamedTuple):
+    """What a layer does, apart from its weights."""
+
+    segments: Segments
+    outputs: slice
+    clip: Clip | None
 
 
 class Expert(nn.Module):
@@ -50,15 +63,13 @@ class Block(nn.Module):
     def __call__(
         self,
         x: Hidden,
-        segments: Segments,
+        form: Form,
         bias: Bias,
-        lengths: Lengths,
         survival: Float[Array, "batch branches"] | None,
-        outputs: slice = EVERY_TOKEN,
-        gate: Gate = None,
-        clip: Clip | None = None,
+        lengths: Lengths,
+        gate: Gate,
     ) -> Hidden:
-        config = self.config
+        config, (segments, outputs, clip) = self.config, form
         norm = layer_norm(config.norm_eps, "attention_norm")
         attention = Attention(config.heads, self.compute, config.causal, name="attention")
         attention_scale, expert_scale = self._scale("attention_scale"), self._scale("expert_scale")
@@ -138,24 +149,53 @@ class Stack(nn.Module):
             survival = dropout_scale(keys, rates, (config.layers, 1 + len(segments)))
 
         first_with_time = config.layers - config.time_layers
-        for layer in range(config.layers)[layers]:
-            last = layer == config.layers - 1
-            if clip and layer == first_with_time:
-                shape = config.frames, config.width
-                x = clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
-            x = Block(config, self.compute, name=f"layer_{layer}")(
-                x,
+
+        def form(layer: int) -> Form:
+            last = layer == config.layers - 1 and not config.causal
+            return Form(
                 self._route(segments, layer, joint),
-                None if bias is None else bias[layer],
-                lengths,
-                None if survival is None else survival[:, layer],
-                outputs if last and not config.causal else EVERY_TOKEN,
-                gate,
+                outputs if last else EVERY_TOKEN,
                 clip if layer >= first_with_time else None,
             )
-            if last:
-                return self.finish(x[:, outputs] if config.causal else x)
+
+        chosen = range(config.layers)[layers]
+        for alike, group in groupby(chosen, form):
+            numbers = list(group)
+            if clip and numbers[0] == first_with_time:
+                shape = config.frames, config.width
+                x = clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
+            own = [
+                (None if bias is None else bias[n], None if survival is None else survival[:, n])
+                for n in numbers
+            ]
+            x = self._run_alike(x, alike, dict(zip(numbers, own, strict=True)), lengths, gate)
+        if config.layers - 1 in chosen:
+            return self.finish(x[:, outputs] if config.causal else x)
         return x[:, :tokens]
+
+    def _run_alike(
+        self, x: Hidden, form: Form, layers: dict[int, tuple], lengths: Lengths, gate: Gate
+    ) -> Hidden:
+        """Layers of one form, each with its own bias and survival. Under remat they are a loop."""
+        if not self.compute.remat or self.is_initializing():
+            for number, (bias, survival) in layers.items():
+                block = Block(self.config, self.compute, name=f"layer_{number}")
+                x = block(x, form, bias, survival, lengths, gate)
+            return x
+
+        block, experts = Block(self.config, self.compute, parent=None), dict(form.segments)
+        idle = {VISION, LANGUAGE, VL} - experts.keys() | (set() if form.clip else TIME_SUBLAYER)
+
+        @partial(jax.checkpoint, prevent_cse=len(layers) == 1)
+        def run(x: Hidden, layer: tuple[Params, tuple]) -> tuple[Any, None]:
+            return block.apply({"params": layer[0]}, x, form, *layer[1], lengths, gate), None
+
+        stored: list[Params] = [self.get_variable("params", f"layer_{n}") for n in layers]
+        used = ({name: each[name] for name in each.keys() - idle} for each in stored)
+        first, *rest = zip(used, layers.values(), strict=True)
+        if not rest:  # the last layer may give fewer tokens than it takes, which no loop can
+            return run(x, first)[0]
+        return jax.lax.scan(run, x, jax.tree.map(lambda *each: jnp.stack(each), first, *rest))[0]
 
     def _route(self, segments: Segments, layer: int, joint: bool) -> Segments:
         """Modality and depth pick the expert. There is no learned router."""

@@ -14,8 +14,8 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from vlmo_jax.models.dual_encoder import Embeddings, Vectors
-from vlmo_jax.models.layers import Params, fold
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.layers import Params, fold, own_rows
+from vlmo_jax.models.model import Model, middle_frame
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.contrastive import (
     Logits,
@@ -24,8 +24,8 @@ from vlmo_jax.objectives.contrastive import (
     distinct_rows,
     draw_negatives,
     info_nce,
-    masked_mean,
 )
+from vlmo_jax.objectives.rows import fetch_rows, map_in_parts, sum_in_parts
 
 Batch = dict[str, Array]
 Terms = dict[str, Float[Array, ""]]
@@ -57,6 +57,7 @@ class LossConfig:
     negative_group: int = 0  # ITM draws within groups of this many rows; 0 is the whole batch
     mask_duplicates: bool = True
     symmetric_objects: bool = False  # `tag` and `mask` as the mean of both directions
+    accumulation: int = 1  # `embed` and `fuse` take the batch in this many parts
 
 
 class Negatives(NamedTuple):
@@ -74,19 +75,33 @@ def total_loss(
     negatives: Negatives | None = None,
 ) -> tuple[Float[Array, ""], Terms]:
     """The loss, and each term before its weight. Given `negatives` replace ITM's own draw."""
-    model = model.bind({"params": params})
     weights = {name: weight for name, weight in config.weights if NEEDS[name] <= batch.keys()}
-    rows = jnp.arange(len(next(iter(batch.values()))))
+    rows = own_rows(jnp.arange(len(next(iter(batch.values())))))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+
+    def embed_part(part: tuple[Batch, Keys]) -> tuple[Embeddings, Embeddings]:
+        return embed(model.bind({"params": params}), *part)
+
+    def fuse_part(params: Params, part: tuple[Batch, Keys, Batch]) -> tuple[Array, Terms]:
+        batch, keys, shares = part
+        losses = fuse(model.bind({"params": params}), set(shares), batch, keys)
+        sums = {name: jnp.sum(shares[name] * losses[name]) for name in shares}
+        return weighted(sums), sums
+
+    def weighted(terms: Terms) -> Float[Array, ""]:
+        return sum((weights[name] * term for name, term in terms.items()), jnp.zeros(()))
 
     terms: Terms = {}
     if weights.keys() & CONTRASTIVE:
-        contrasts, drawn = contrast(model, config, batch, keys, *embed(model, batch, keys))
-        terms |= {name: term for name, term in contrasts.items() if name in weights}
+        vectors = map_in_parts(embed_part, (batch, keys), config.accumulation)
+        contrasts, drawn = contrast(model.bind({"params": params}), config, batch, keys, *vectors)
+        terms = {name: term for name, term in contrasts.items() if name in weights}
         negatives = negatives or drawn
-    for name, (losses, valid) in fuse(model, set(weights), batch, keys, negatives).items():
-        terms[name] = masked_mean(losses, valid)
-    return jnp.sum(jnp.stack([weights[name] * terms[name] for name in terms])), terms
+    if "itm" in weights and negatives:
+        batch = with_negatives(batch, negatives)
+    shares = {name: _shares(name, batch) for name in sorted(weights.keys() - CONTRASTIVE)}
+    fused, sums = sum_in_parts(fuse_part, params, (batch, keys, shares), config.accumulation)
+    return weighted(terms) + fused, terms | sums
 
 
 def embed(model: Model, batch: Batch, keys: Keys) -> tuple[Embeddings, Embeddings]:
@@ -115,7 +130,7 @@ def contrast(
 
     def scaled(queries: Vectors, candidates: Vectors, head: str = "itc") -> Logits:
         similarity = jnp.matmul(queries, candidates.T, precision=jax.lax.Precision.HIGHEST)
-        return model.inverse_temperature(head) * similarity
+        return own_rows(model.inverse_temperature(head) * similarity)
 
     def among(rows_with: str) -> Pairs:
         return allowed & batch[rows_with][:, None] & batch[rows_with]
@@ -143,54 +158,67 @@ def contrast(
     )
 
 
+def with_negatives(batch: Batch, negatives: Negatives) -> Batch:
+    """Brings each row the picture and the text that were drawn against it."""
+    picture = fetch_rows(middle_frame(batch["frames"])[:, None], negatives.image)
+    tokens, lengths = fetch_rows((batch["tokens"], batch["lengths"]), negatives.text)
+    return batch | {
+        "drawn_frames": picture,
+        "drawn_tokens": tokens,
+        "drawn_lengths": lengths,
+        "drawn": negatives.valid,
+    }
+
+
 def fuse(
-    model: Model, terms: set[str], batch: Batch, keys: Keys, negatives: Negatives | None
-) -> dict[str, tuple[Float[Array, "batch ..."], Bool[Array, "batch ..."]]]:
-    """Each remaining term's losses, and which of them count."""
+    model: Model, terms: set[str], batch: Batch, keys: Keys
+) -> dict[str, Float[Array, "batch ..."]]:
+    """The losses of the terms that are not contrastive, row by row."""
     losses = {}
-    every_row = jnp.ones(len(keys), bool)
-    if "itm" in terms and negatives:
-        logits = itm_logits(model, batch, keys, negatives)
+    if "itm" in terms:
+        logits = itm_logits(model, batch, keys)
         matched = jnp.broadcast_to(jnp.array([1, 0, 0]), logits.shape[:2])
-        valid = jnp.stack([every_row, negatives.valid, negatives.valid], axis=1)
-        losses["itm"] = cross_entropy(logits, matched), valid
+        losses["itm"] = cross_entropy(logits, matched)
     if "mlm" in terms:
         text = batch["masked_tokens"], batch["lengths"], batch["masked_positions"]
         logits = model.mlm(batch.get("frames"), *text, fold(keys, MLM_PASS))
-        labels = batch["masked_labels"]
-        losses["mlm"] = cross_entropy(logits, jnp.maximum(labels, 0)), labels >= 0
+        losses["mlm"] = cross_entropy(logits, jnp.maximum(batch["masked_labels"], 0))
     if "mim" in terms:
         logits, codes = model.mim(batch["frames"], batch["masked_patches"], fold(keys, MIM_PASS))
-        losses["mim"] = cross_entropy(logits, codes), batch["masked_patches"]
+        losses["mim"] = cross_entropy(logits, codes)
     if "vqa" in terms:
         logits = model.vqa(*_pair(batch), fold(keys, TASK_PASS))
-        per_answer = optax.sigmoid_binary_cross_entropy(logits, batch["answer_scores"])
-        losses["vqa"] = per_answer.sum(axis=1), every_row
+        losses["vqa"] = optax.sigmoid_binary_cross_entropy(logits, batch["answer_scores"]).sum(1)
     if "nlvr2" in terms:
         logits = model.nlvr2(*_pair(batch), fold(keys, TASK_PASS))
-        losses["nlvr2"] = cross_entropy(logits, batch["label"]), every_row
+        losses["nlvr2"] = cross_entropy(logits, batch["label"])
     return losses
 
 
-def itm_logits(
-    model: Model, batch: Batch, keys: Keys, negatives: Negatives
-) -> Float[Array, "batch 3 2"]:
+def _shares(term: str, batch: Batch) -> Float[Array, "batch ..."]:
+    """What each of a term's losses weighs in its mean over the whole batch."""
+    counts = jnp.ones(len(next(iter(batch.values()))), bool)
+    if term == "itm":
+        counts = jnp.stack([counts, batch["drawn"], batch["drawn"]], axis=1)
+    elif term == "mlm":
+        counts = jnp.asarray(batch["masked_labels"] >= 0)
+    elif term == "mim":
+        counts = batch["masked_patches"]
+    return counts / jnp.maximum(counts.sum(), 1)
+
+
+def itm_logits(model: Model, batch: Batch, keys: Keys) -> Float[Array, "batch 3 2"]:
     """For each row: its own pair, (drawn image, own text) and (own image, drawn text)."""
-    frames, tokens, lengths = _pair(batch)
+    image, text = model.patches(batch["frames"]), (batch["tokens"], batch["lengths"])
     passes = [
-        (frames, tokens, lengths),
-        (fetch_rows(frames, negatives.image), tokens, lengths),
-        (frames, fetch_rows(tokens, negatives.text), fetch_rows(lengths, negatives.text)),
+        (image, *text),
+        (model.patches(batch["drawn_frames"]), *text),
+        (image, batch["drawn_tokens"], batch["drawn_lengths"]),
     ]
     keyed = [(*inputs, fold(keys, ITM_PASS + number)) for number, inputs in enumerate(passes)]
     # A row's passes lie side by side, which keeps them on the row's device.
     inputs = [jax.lax.collapse(jnp.stack(each, axis=1), 0, 2) for each in zip(*keyed, strict=True)]
-    return rearrange(model.itm(*inputs), "(b passes) c -> b passes c", passes=len(passes))
-
-
-def fetch_rows(array: Array, rows: Int[Array, "batch"]) -> Array:
-    """The one place where a row's inputs cross to another row, and so to another device."""
-    return array[rows]
+    return rearrange(model.itm_on_patches(*inputs), "(b p) c -> b p c", p=len(passes))
 
 
 def _pair(batch: Batch) -> tuple[Array, Array, Array]:

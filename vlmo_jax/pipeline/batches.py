@@ -1,16 +1,21 @@
 """The Grain pipeline. The batch of step n is a function of the seed and n alone."""
 
+import multiprocessing
+import os
 import signal
+import sys
+import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.rows import Row, RowMaker
 from vlmo_jax.pipeline.samples import Samples
 
 
@@ -37,9 +42,25 @@ def parse_mixture(text: str) -> dict[str, float | None]:
 
 
 def batches(
-    sources: Sequence[Source], make_row: RowMaker, batch_size: int, seed: int
+    sources: Sequence[Source],
+    make_row: RowMaker,
+    batch_size: int,
+    seed: int,
+    share: Sequence[int] = (),
 ) -> grain.MapDataset:
-    """Endless. Sources of one shape that feed the same terms share batches; the rest take turns."""
+    """Endless. Sources of one shape that feed the same terms share batches; the rest take turns.
+
+    A host names its `share` of a batch's rows, and reads no others.
+    """
+    places = list(share) or list(range(batch_size))
+
+    def batched(rows: grain.MapDataset) -> grain.MapDataset:
+        def row(index: int) -> Row:
+            step, place = divmod(index, len(places))
+            return rows[step * batch_size + places[place]]
+
+        return grain.MapDataset.range(sys.maxsize).map(row).batch(len(places), drop_remainder=True)
+
     kinds = defaultdict(list)
     for number, (samples, weight) in enumerate(sources):
         own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
@@ -47,10 +68,7 @@ def batches(
         rows = indices.random_map(partial(make_row, samples))
         kinds[samples.terms, samples.clips].append((rows, weight))
     return _mix(
-        [
-            (_mix(rows).batch(batch_size, drop_remainder=True), sum(weight for _, weight in rows))
-            for rows in kinds.values()
-        ]
+        [(batched(_mix(rows)), sum(weight for _, weight in rows)) for rows in kinds.values()]
     )
 
 
@@ -59,14 +77,36 @@ def _mix(weighted: Sequence[tuple[grain.MapDataset, float]]) -> grain.MapDataset
     return grain.MapDataset.mix(datasets, weights) if len(datasets) > 1 else datasets[0]
 
 
-def stream(dataset: grain.MapDataset, workers: int) -> grain.IterDataset:
-    """Makes batches in order, in `workers` processes or, with none, in the reading thread."""
+def stream(
+    dataset: grain.MapDataset, workers: int, to_devices: Callable[[Row], Any]
+) -> Generator[Any, None, None]:
+    """Batches in order, made by `workers` processes or a thread, and moved ahead of their use."""
     batches = dataset.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-    if not workers:
-        return batches
-    options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
-    return batches.mp_prefetch(options, worker_init_fn=_leave_interrupts_to_the_trainer)
+    if workers:
+        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
+        batches = batches.mp_prefetch(options, worker_init_fn=_follow_the_trainer)
+    ahead = grain.experimental.ThreadPrefetchIterDataset
+    moved = ahead(ahead(batches, prefetch_buffer_size=4).map(to_devices), prefetch_buffer_size=2)
+    try:
+        with closing(iter(moved)) as iterator:
+            yield from iterator
+    except RuntimeError as error:
+        if "terminated unexpectedly" not in str(error):
+            raise
+        raise UserError(
+            "A data worker died. If memory ran out, lower `workers`. The same command resumes from "
+            "the last checkpoint."
+        ) from error
 
 
-def _leave_interrupts_to_the_trainer(index: int, count: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _follow_the_trainer(index: int, count: int) -> None:
+    """A scheduler signals every process, but the trainer needs batches until it has saved."""
+
+    def end_with_the_trainer() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=end_with_the_trainer, daemon=True).start()

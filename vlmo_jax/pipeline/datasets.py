@@ -3,7 +3,8 @@
 import importlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.pipeline import hosts
+from vlmo_jax.pipeline.paths import as_path
 from vlmo_jax.pipeline.record import Record
 
 FORMAT_VERSION = 1
@@ -23,7 +26,7 @@ T = TypeVar("T")
 
 
 def data_root(data_dir: str = "") -> Path:
-    return Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    return as_path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
 
 
 def dataset_folder(name: str, data_dir: str = "") -> Path:
@@ -64,7 +67,7 @@ class Split:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.name = f"{dataset.name}/{split}"
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
-        with np.load(counts_file(dataset.folder, split)) as counts:
+        with counts_file(dataset.folder, split).open("rb") as file, np.load(file) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
         self.counts.setdefault("objects", np.zeros_like(self.counts["frames"]))
         self.has_scene_text = bool(self.counts["scene_text"].any())
@@ -84,7 +87,21 @@ class Split:
         return (self[index] for index in range(len(self)))
 
 
+def open_datasets(names: Collection[str], data_dir: str) -> list[Dataset]:
+    """The leading host goes first, so that hosts with one disk prepare a rendered dataset once."""
+    for turn in (True, False):
+        with hosts.together():
+            if hosts.is_leader() == turn:
+                datasets = [Dataset(name, data_dir) for name in names]
+    return datasets
+
+
+def cores() -> int:
+    """Those that this process may use: a scheduler often gives it a part of the machine."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def read_ahead(work: Callable[[int], T], count: int) -> Iterator[T]:
     """`work(0)`, `work(1)` and so on in order, computed a little ahead on other threads."""
-    options = grain.ReadOptions(min(os.cpu_count() or 1, 16), prefetch_buffer_size=64)
+    options = grain.ReadOptions(min(cores(), 16), prefetch_buffer_size=64)
     return iter(grain.MapDataset.range(count).map(work).to_iter_dataset(options) if count else ())

@@ -5,11 +5,12 @@ from pathlib import Path
 import huggingface_hub
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.paths import as_path
 
 
 def local_or_hub(name: str, *patterns: str) -> Path:
     """The path `name` if it exists, else a download of the hub repository's matching files."""
-    path = Path(name).expanduser()
+    path = as_path(name)
     if name and path.exists():
         return path
     advice = "Give the path of an existing file or folder, or a Hugging Face id such as owner/name."

@@ -39,6 +39,10 @@ def base_config(size: str | None = None) -> ConfigDict:
             "keep_checkpoints": 3,
             "workers": placeholder(int),
             "dtype": "auto",
+            "sharding": "data",
+            "shard_group": 0,
+            "remat": False,
+            "accumulation": 1,
             "model": {
                 **shape,
                 "text_length": placeholder(int),

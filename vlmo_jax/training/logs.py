@@ -1,89 +1,117 @@
-"""The progress bar, metrics.jsonl and TensorBoard."""
+"""Averages a run's metrics, times it, and shows its progress. Only the leading host writes."""
 
-import json
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from types import TracebackType
+from typing import TypeVar
 
 import jax
 import numpy as np
 from clu.metrics import Average
 from jaxtyping import Array
-from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
+from vlmo_jax.pipeline.hosts import is_leader
+from vlmo_jax.training.log_files import LogFiles
+
+T = TypeVar("T")
 Window = dict[str, tuple[float, int]]  # each metric's total and count since the last log line
 
 
+class Diverged(ArithmeticError):
+    def __init__(self, step: int) -> None:
+        self.step = step
+
+
 class Logger:
-    """Metrics stay on the devices until a line is due, so the host never waits for a step."""
+    """A step's metrics are read while the next one runs, so the devices never wait for the host."""
 
     def __init__(self, workdir: Path, start: int, steps: int, batch: int, window: Window) -> None:
-        path = workdir / "metrics.jsonl"
-        self._file = path.open("a+b")
-        self._file.truncate(_length_up_to(path, start))
-        self._board = SummaryWriter(str(workdir / "tensorboard"), purge_step=start + 1)
-        self._bar = tqdm(initial=start, total=steps, unit="step", disable=None, dynamic_ncols=True)
+        self._files = LogFiles(workdir, start) if is_leader() else None
+        hidden = None if is_leader() else True  # None: where there is no terminal
+        self._bar = tqdm(
+            initial=start, total=steps, unit="step", disable=hidden, dynamic_ncols=True
+        )
         self._averages = {name: Average(*np.array(pair)) for name, pair in window.items()}
-        self._pending: list[Mapping[str, Array]] = []
+        self._pending: tuple[int, Mapping[str, Array]] | None = None
         self._steps, self._batch = steps, batch
-        self._timed_steps, self._since = 0, time.perf_counter()
+        self.restart_clock()
 
-    def add(self, metrics: Mapping[str, Array]) -> None:
-        self._pending.append(metrics)
+    def restart_clock(self) -> None:
+        self._timed_steps, self._since = 0, time.perf_counter()
+        self._waited = self._least_seconds = 0.0
+
+    def timed(self, batches: Iterable[T]) -> Iterator[T]:
+        asked = time.perf_counter()
+        for batch in batches:
+            self._waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def add(self, step: int, metrics: Mapping[str, Array], least_seconds: float) -> None:
+        """`least_seconds` is what the step's matrix products take at the devices' peak rate."""
+        self._read_pending()
+        self._pending = step, metrics
         self._timed_steps += 1
+        self._least_seconds += least_seconds
         self._bar.update()
 
+    def _read_pending(self) -> None:
+        if not self._pending:
+            return
+        (step, metrics), self._pending = jax.device_get(self._pending), None
+        if not all(map(math.isfinite, metrics.values())):
+            raise Diverged(step)
+        for name, value in metrics.items():
+            one, so_far = Average(np.float64(value), np.float64(1)), self._averages.get(name)
+            self._averages[name] = so_far.merge(one) if so_far else one
+
     def window(self) -> Window:
-        """Waits for the pending steps. A checkpoint keeps this, so a resumed log is the same."""
-        for metrics in jax.device_get(self._pending):
-            for name, value in metrics.items():
-                one, so_far = Average(np.float64(value), np.float64(1)), self._averages.get(name)
-                self._averages[name] = so_far.merge(one) if so_far else one
-        self._pending.clear()
+        """Waits for the last step. A checkpoint keeps this, so a resumed log is the same."""
+        self._read_pending()
         return {name: (float(a.total), int(a.count)) for name, a in self._averages.items()}
 
     def close_window(self) -> dict[str, float]:
         """The means since the last call, and the speed."""
-        self.window()
+        self._read_pending()
         means = {name: float(each.compute()) for name, each in self._averages.items()}
         self._averages.clear()
-        speed = self._timed_steps * self._batch / (time.perf_counter() - self._since)
-        return {"loss": means.pop("loss"), **means, "samples_per_second": round(speed, 2)}
-
-    def restart_clock(self) -> None:
-        self._timed_steps, self._since = 0, time.perf_counter()
+        seconds = time.perf_counter() - self._since
+        return {
+            "loss": means.pop("loss"),
+            **means,
+            "samples_per_second": round(self._timed_steps * self._batch / seconds, 2),
+            "utilisation": round(self._least_seconds / seconds, 4),
+            "input_wait": round(self._waited / seconds, 4),
+        }
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
-        self._file.write(json.dumps({"step": step, **values}).encode() + b"\n")
-        self._file.flush()
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+        if self._files:
+            self._files.write(step, values)
         speed = values["samples_per_second"]
-        status = f"loss {values['loss']:.3f}, {speed:.1f} samples/s"
+        status = (
+            f"loss {values['loss']:.3f}, {speed:.1f} samples/s, utilisation "
+            f"{values['utilisation']:.0%}, input wait {values['input_wait']:.0%}"
+        )
         self._bar.set_postfix_str(status)
         if self._bar.disable:  # no terminal, as in a batch job
             left = tqdm.format_interval((self._steps - step) * self._batch / max(speed, 0.01))
             say(f"step {step}/{self._steps}: {status}, {left} left")
         self.restart_clock()
 
-    def __enter__(self) -> "Logger":
-        return self
+    def flush(self) -> None:
+        if self._files:
+            self._files.upload()
 
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
-        for resource in (self._bar, self._board, self._file):
-            resource.close()
+    def close(self) -> None:
+        self._bar.close()
+        if self._files:
+            self._files.close()
 
 
 def say(message: str) -> None:
     """Prints above the progress bar."""
-    with tqdm.external_write_mode():
-        print(message, flush=True)
-
-
-def _length_up_to(path: Path, step: int) -> int:
-    """Lines after a checkpoint, and one cut short by a crash, will be written again."""
-    lines = path.read_bytes().splitlines(keepends=True)
-    whole = (line for line in lines if line.endswith(b"}\n"))
-    return sum(len(line) for line in whole if json.loads(line)["step"] <= step)
+    if is_leader():
+        with tqdm.external_write_mode():
+            print(message, flush=True)

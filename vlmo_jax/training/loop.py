@@ -6,82 +6,113 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import jax
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import use_compile_cache
-from vlmo_jax.training.logs import Logger, say
+from vlmo_jax.pipeline import hosts
+from vlmo_jax.pipeline.paths import as_path
+from vlmo_jax.training.claim import claimed
+from vlmo_jax.training.logs import Diverged, Logger, say
 from vlmo_jax.training.optimizer import make_schedule
+from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
+from vlmo_jax.training.step import State
+from vlmo_jax.training.workdir import check_free
 
 
-def train(config: ConfigDict, workdir: str | os.PathLike) -> None:
+def train(config: ConfigDict, workdir: str | os.PathLike, *, profile: str = "") -> None:
     """Trains to the config's last step, resuming from `workdir` if it holds a checkpoint.
 
-    SIGTERM or Ctrl-C saves the current step and raises KeyboardInterrupt.
+    SIGTERM or Ctrl-C on any host saves a step and raises KeyboardInterrupt on all. `profile` names
+    steps to trace, as in "10:15".
     """
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise UserError(
             'Data workers import your script. Call train under `if __name__ == "__main__":`.'
         )
     use_compile_cache()
-    run = Run(config, Path(workdir).expanduser())
-    steps, schedule = run.optimizer.steps, make_schedule(run.optimizer)
-    if run.start >= steps:
-        say(f"{workdir} is already at step {run.start}. Raise steps or epochs to train on.")
-        return
+    folder = as_path(workdir)
+    with ExitStack() as stack:
+        tracer = stack.enter_context(closing(Profile(profile, folder)))
+        with hosts.together():
+            check_free(folder)
+            if hosts.is_leader():
+                stack.enter_context(claimed(folder))
+        run = Run(config, folder)
+        if run.start >= run.optimizer.steps:
+            say(f"{workdir} is already at step {run.start}. Raise steps or epochs to train on.")
+            return
+        _take_steps(run, tracer)
+    say(f"Step {run.optimizer.steps} is saved in {workdir}.")
+
+
+def _take_steps(run: Run, tracer: Profile) -> None:
+    config, steps, schedule = run.config, run.optimizer.steps, make_schedule(run.optimizer)
     state, window = run.first_state()
-    say(run.overview(state))
-    best_score = _best_score(run.folder)
+    say(run.overview())
+    best_score, any_host = _best_score(run.folder), hosts.Vote(run.mesh)
 
     with (
-        runs.Series(run.folder, runs.LATEST, config.keep_checkpoints) as latest,
-        runs.Series(run.folder, runs.BEST, keep=1) as best,
-        Logger(run.folder, run.start, steps, config.batch_size, window) as logger,
+        # Only the next step's loss shows that a checkpoint is good, so one more has to stay.
+        closing(runs.Series(run.folder, runs.LATEST, max(config.keep_checkpoints, 2))) as latest,
+        closing(runs.Series(run.folder, runs.BEST, keep=1)) as best,
+        closing(Logger(run.folder, run.start, steps, config.batch_size, window)) as logger,
         closing(run.batches()) as batches,
         _deferred_interrupts() as interrupted,
+        _explained_divergence(latest, run.start),
     ):
 
-        def validated(step: int) -> dict[str, float]:
+        def validated(step: int, state: State) -> dict[str, float]:
             nonlocal best_score
             result = run.validate(state)
             say(f"step {step}: val {result}")
-            if result.headline is not None and result.headline > best_score:
+            if result.headline is not None and hosts.leaders_choice(result.headline > best_score):
                 best_score = result.headline
                 best.save(step, {"score": best_score}, params=state.params)
             return {f"val/{name}": score for name, score in result.scores.items()}
 
         if run.validation and run.score_start:
-            validated(0)
-        for step, batch in enumerate(batches, start=run.start + 1):
+            validated(0, state)
+        for step, batch in enumerate(logger.timed(batches), start=run.start + 1):
+            tracer.before(step, state)
+            least_seconds = run.least_seconds(state, batch)
             state, metrics = run.step(state, batch, config.seed)
             if step == run.start + 1:
                 logger.restart_clock()  # compiling is not training
-            logger.add(metrics)
+            logger.add(step, metrics, least_seconds)
 
-            stop = interrupted.is_set()
+            stop = any_host(interrupted.is_set())
             validate = run.validation and _due(step, config.eval_every, steps)
-            log = validate or _due(step, config.log_every, steps)
-            save = stop or _due(step, config.checkpoint_every, steps)
-            if (log or save) and not all(map(math.isfinite, jax.device_get(metrics).values())):
-                raise UserError(
-                    f"The loss or its gradient is not finite at step {step}; no checkpoint was "
-                    "replaced. Lower learning_rate, or set optimizer.clip_norm in a new workdir."
-                )
-            if log:
+            if validate or _due(step, config.log_every, steps):
                 values = logger.close_window() | {"learning_rate": float(schedule(step - 1))}
-                logger.write(step, values | (validated(step) if validate else {}))
-            if save:
+                logger.write(step, values | (validated(step, state) if validate else {}))
+            if stop or _due(step, config.checkpoint_every, steps):
+                logger.flush()
+                best.wait()  # a resumed run will not score the steps before its checkpoint again
                 latest.save(step, logger.window(), params=state.params, optimizer=state.optimizer)
             if stop and step < steps:
                 say(f"Saving step {step}. The same command resumes from it.")
                 raise KeyboardInterrupt
-    say(f"Step {steps} is saved in {workdir}.")
+        for older in latest.steps()[: -config.keep_checkpoints]:
+            latest.delete(older)
+
+
+@contextmanager
+def _explained_divergence(latest: runs.Series, start: int) -> Iterator[None]:
+    try:
+        yield
+    except Diverged as error:
+        if start < error.step - 1 in latest.steps():  # it holds the very weights that failed
+            latest.delete(error.step - 1)
+        raise UserError(
+            f"The loss or its gradient is not finite at step {error.step}; no good checkpoint was "
+            "replaced. Lower learning_rate, or set optimizer.clip_norm in a new workdir."
+        ) from None
 
 
 def _due(step: int, every: int, last: int) -> bool:

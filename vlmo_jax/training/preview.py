@@ -1,5 +1,6 @@
 """A picture of what the pipeline feeds: clip, masked anchor, caption and tags."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,4 +35,6 @@ def draw_inputs(sources: Sequence[Samples], make_row: RowMaker, path: Path) -> N
         )
         for row in rows
     ]
-    draw_sheet(sheet, list(columns), path)
+    with tempfile.TemporaryDirectory() as scratch:  # `path` may be in a bucket
+        draw_sheet(sheet, list(columns), Path(scratch, PREVIEW))
+        path.write_bytes(Path(scratch, PREVIEW).read_bytes())

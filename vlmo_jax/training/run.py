@@ -1,13 +1,14 @@
 """Everything that a run needs, put together from its config."""
 
 import math
-import os
 import re
+from collections.abc import Generator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import grain
 import jax
-import jax.numpy as jnp
+import numpy as np
 from clu import parameter_overview
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
@@ -19,20 +20,23 @@ from vlmo_jax.evaluation.tasks import HEAD_OF_TASK, Evaluator, Result
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
+from vlmo_jax.objectives.loss import Batch
+from vlmo_jax.pipeline import hosts
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
 from vlmo_jax.pipeline.clips import default_frames
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import Dataset, Split, cores, open_datasets
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples, describe_inputs, supports
 from vlmo_jax.training import settings, workdir
 from vlmo_jax.training.codebook import fit_codebook
+from vlmo_jax.training.cost import matrix_flops, peak_flops
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.optimizer import CODEBOOK, trainable
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.sharding import by_row, make_mesh, replicated
 from vlmo_jax.training.start import starting_point
-from vlmo_jax.training.step import State, make_init, make_step
+from vlmo_jax.training.step import State, make_init, make_step, state_layout
 
 ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
 
@@ -40,11 +44,11 @@ ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time sta
 class Run:
     def __init__(self, config: ConfigDict, folder: Path) -> None:
         """Raises for a user's mistake before anything is compiled or written."""
-        self.config, self.folder, self.mesh = config, folder, make_mesh()
-        settings.check(config, self.mesh.size)
-        workdir.check_free(folder)
+        settings.check(config, jax.device_count())
+        self.config, self.folder = config, folder
+        self.mesh = make_mesh(None, config.sharding, config.shard_group)
         loss, mixture = settings.loss_config(config), parse_mixture(config.dataset)
-        datasets = [Dataset(name, config.data_dir) for name in mixture]
+        datasets = open_datasets(mixture, config.data_dir)
         samples = [Samples(dataset["train"], tuple(dict(loss.weights))) for dataset in datasets]
         sources = [
             Source(part, weight * len(part) / len(whole) if weight else len(part))
@@ -65,7 +69,7 @@ class Run:
             say(f"No objects in {', '.join(bare)}. `vlmo annotate NAME --objects` adds them.")
 
         self.start = runs.saved_step(folder) or 0
-        experiment = workdir.describe(config, [len(each) for each in samples])
+        experiment = workdir.describe(config, samples)
         if self.start or runs.saved_step(folder, runs.BEST) is not None:
             workdir.check_same(folder, experiment)
         fresh: tuple[str, ...] = ()
@@ -87,46 +91,50 @@ class Run:
         settings.check_frozen(fresh, self.optimizer)
         # A start that is already a whole model is scored too, so that the best is never worse.
         self.score_start = not self.start and all(map(ADDITION.search, fresh))
-        self.model = Model(bundle.config, choose_compute(config.dtype))
+        self.model = Model(bundle.config, replace(choose_compute(config.dtype), remat=config.remat))
         self.step = make_step(self.model, loss, self.optimizer, self.mesh)
         augmentation = Augmentation(**config.augmentation) if config.augment else None
         self.frames = config.video.frames or default_frames(bundle.config.vision)
         make_row = RowMaker(bundle.config, self.tokenizer, augmentation, self.frames, objects)
-        self._batches = batches(sources, make_row, config.batch_size, config.seed)
+        self._batches = partial(batches, sources, make_row, config.batch_size, config.seed)
+        self._flops: dict[tuple, float] = {}
         self.validation = _validation(datasets, bundle.config.heads) if config.eval_every else None
 
-        workdir.record(folder, experiment)
-        if not self.start:
-            write_description(folder, bundle.config, self.tokenizer)
-            if shown := [
-                s.samples for s in sources if s.samples.clips or s.samples.split.has_objects
-            ]:
-                draw_inputs(shown, make_row, folder / PREVIEW)
+        shown = [s.samples for s in sources if s.samples.clips or s.samples.split.has_objects]
+        with hosts.together():
+            if hosts.is_leader():
+                workdir.record(folder, experiment)
+            if hosts.is_leader() and not self.start:
+                write_description(folder, bundle.config, self.tokenizer)
+                (folder / "parameters.txt").write_text(self._parameter_table(), encoding="utf-8")
+                if shown:
+                    draw_inputs(shown, make_row, folder / PREVIEW)
+
+    @property
+    def _layout(self) -> State:
+        return state_layout(self.model.config, self.optimizer, self.mesh)
+
+    def _parameter_table(self) -> str:
+        params = self._layout.params
+        return parameter_overview.get_parameter_overview(params, include_stats=False) + "\n"
 
     def first_state(self) -> tuple[State, Window]:
         """The latest checkpoint's, or a new one."""
-        init, seed = make_init(self.model, self.optimizer, self.mesh), self.config.seed
         if self.start:
-            everywhere = replicated(self.mesh)
-            target = jax.tree.map(
-                lambda a: a.update(sharding=everywhere), jax.eval_shape(init, seed, {})
-            )
-            trees = {"params": target.params, "optimizer": target.optimizer}
+            trees = {"params": self._layout.params, "optimizer": self._layout.optimizer}
             window, trees = runs.restore(self.folder, runs.LATEST, self.start, **trees)
-            return State(jax.device_put(jnp.int32(self.start), everywhere), **trees), window
+            step = jax.device_put(np.int32(self.start), replicated(self.mesh))
+            return State(step, **trees), window
 
         imported, self._imported = self._imported, {}
-        model = self.model.config
+        model, seed = self.model.config, self.config.seed
         if "mim" in model.heads and CODEBOOK not in imported:
             size = model.codebook_size
-            imported[CODEBOOK] = fit_codebook(self._batches, model.vision_side, size, seed)
-        return init(seed, imported), {}
+            imported[CODEBOOK] = fit_codebook(self._batches(), model.vision_side, size, seed)
+        return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
 
-    def overview(self, state: State) -> str:
-        """One line on the run. The table of parameters goes to a file."""
-        table = parameter_overview.get_parameter_overview(state.params, include_stats=False)
-        (self.folder / "parameters.txt").write_text(table + "\n", encoding="utf-8")
-        params = flatten_dict(state.params, sep="/")
+    def overview(self) -> str:
+        params = flatten_dict(self._layout.params, sep="/")
         total, learned = (
             sum(math.prod(leaf.shape) for leaf in tree.values())
             for tree in (params, trainable(params, self.optimizer))
@@ -137,17 +145,26 @@ class Run:
             f"{jax.devices()[0].device_kind} in {self.model.compute.dtype}"
         )
 
-    def batches(self) -> grain.DatasetIterator:
-        """The remaining steps' batches, moved to the devices ahead of their use."""
+    def batches(self) -> Generator[Batch, None, None]:
+        """The remaining steps' batches, on the devices."""
         workers = self.config.workers
         if workers is None:  # on a CPU the step itself needs the cores
-            workers = 0 if jax.default_backend() == "cpu" else min((os.cpu_count() or 1) - 1, 32)
-        remaining = stream(self._batches[self.start : self.optimizer.steps], workers)
-        return iter(grain.experimental.device_put(remaining, by_row(self.mesh)))
+            workers = 0 if jax.default_backend() == "cpu" else min(cores() - 1, 32)
+        sharding = by_row(self.mesh)
+        own = self._batches(hosts.rows_of_host(sharding, self.config.batch_size).tolist())
+        remaining = own[self.start : self.optimizer.steps]
+        return stream(remaining, workers, partial(hosts.to_devices, sharding))
+
+    def least_seconds(self, state: State, batch: Batch) -> float:
+        """What the step's matrix products take at the devices' peak rate."""
+        kind = tuple((name, array.shape) for name, array in batch.items())
+        if kind not in self._flops:
+            self._flops[kind] = matrix_flops(self.step.trace(state, batch, self.config.seed))
+        return self._flops[kind] / (self.mesh.size * peak_flops(self.model.compute.dtype))
 
     def validate(self, state: State) -> Result:
         assert self.validation
-        runner = Runner(self.model, state.params, self.tokenizer)
+        runner = Runner(self.model, state.params, self.tokenizer, mesh=self.mesh)
         return Evaluator(runner, *self.validation, frames=self.frames)()
 
 

@@ -15,9 +15,11 @@ from vlmo_jax.pipeline.objects import TAG_USES, VISUAL_INPUTS, ObjectOptions
 from vlmo_jax.pretrained.resize import INFLATIONS
 from vlmo_jax.training.config import base_config, flat
 from vlmo_jax.training.optimizer import DECAYED, OptimizerConfig, trainable
+from vlmo_jax.training.sharding import SHARDINGS
 
 AT_LEAST = {
     "batch_size": 1,
+    "accumulation": 1,
     "log_every": 1,
     "keep_checkpoints": 1,
     "model.width": 1,
@@ -42,6 +44,7 @@ AT_MOST = {
     "optimizer.beta2": 0.99999,
 }
 CHOICES = {
+    "sharding": SHARDINGS,
     "optimizer.decay": ("linear", "cosine"),
     "model.text_pooling": ("first", "last", "mean"),
     "scene_text.ranking": RANKINGS,
@@ -72,6 +75,13 @@ def check(config: ConfigDict, devices: int) -> None:
             f"batch_size {config.batch_size} cannot be shared evenly between {devices} devices. "
             f"Use a multiple of {devices}, such as --config.batch_size={nearest}."
         )
+    if (rows := config.batch_size // devices) % config.accumulation:
+        raise UserError(
+            f"accumulation {config.accumulation} must divide the {rows} rows that each of the "
+            f"{devices} devices has of batch_size {config.batch_size}."
+        )
+    if config.shard_group and config.sharding != "hybrid":
+        raise UserError("shard_group applies to sharding=hybrid. Set that, or shard_group=0.")
     if not config.steps and not config.epochs:
         raise UserError("The run has no length. Set steps or epochs.")
 
@@ -112,6 +122,7 @@ def loss_config(config: ConfigDict) -> LossConfig:
         negatives.group,
         negatives.mask_duplicates,
         config.objects.symmetric,
+        config.accumulation,
     )
 
 

@@ -1,14 +1,20 @@
 """Starting a run in a workdir, or making sure that the run found there is the same one."""
 
 import json
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints.bundle import CONFIG
 from vlmo_jax.checkpoints.runs import EXPERIMENT
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.paths import write_whole
+from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.training.config import flat
 
 MAY_CHANGE = {
@@ -22,16 +28,36 @@ MAY_CHANGE = {
     "keep_checkpoints",
     "workers",
     "dtype",
+    "sharding",
+    "shard_group",
+    "remat",
+    "accumulation",
 }
+CHECKED_RECORDS = 32
 
 
-def describe(config: ConfigDict, samples: list[int]) -> dict[str, Any]:
+def describe(config: ConfigDict, samples: Sequence[Samples]) -> dict[str, Any]:
     """What makes a run this run, as JSON gives it back."""
-    return json.loads(json.dumps(flat(config) | {"dataset.samples": samples}))
+    data = {
+        "dataset.samples": list(map(len, samples)),
+        "dataset.checksums": [_checksum(each.split) for each in samples],
+    }
+    return json.loads(json.dumps(flat(config) | data))
+
+
+def _checksum(split: Split) -> int:
+    """Of evenly spaced records, which tells a dataset that was prepared again from other files."""
+    checksum = 0
+    for index in np.linspace(0, len(split) - 1, CHECKED_RECORDS, dtype=int).tolist():
+        record = split[index]
+        texts = record.captions, record.questions, record.scene_text, record.objects
+        checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
+    return checksum
 
 
 def check_free(workdir: Path) -> None:
-    if workdir.is_file() or ((workdir / CONFIG).exists() and not (workdir / EXPERIMENT).exists()):
+    a_file = workdir.exists() and not workdir.is_dir()
+    if a_file or ((workdir / CONFIG).exists() and not (workdir / EXPERIMENT).exists()):
         raise UserError(f"{workdir} holds something other than a run. Choose another --workdir.")
 
 
@@ -54,5 +80,4 @@ def check_same(workdir: Path, experiment: dict[str, Any]) -> None:
 
 def record(workdir: Path, experiment: dict[str, Any]) -> None:
     workdir.mkdir(parents=True, exist_ok=True)
-    (scratch := workdir / f".{EXPERIMENT}").write_text(json.dumps(experiment, indent=2))
-    scratch.replace(workdir / EXPERIMENT)
+    write_whole(workdir / EXPERIMENT, json.dumps(experiment, indent=2))

@@ -1,0 +1,113 @@
+"""The processes of one job: how they meet, share a batch, and agree. Alone, all this is trivial."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
+
+from vlmo_jax.errors import UserError
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+EXIT_SECONDS = 30  # how long a host that has ended waits for the others, before it ends them
+MESSAGE_BYTES = 2048
+
+
+def join(address: str = "", count: int = 0, number: int | None = None) -> None:
+    """Joins the job that the arguments name, or that Slurm, Open MPI or Cloud TPU started."""
+    environment = os.environ
+    if not count and "OMPI_COMM_WORLD_SIZE" in environment:
+        count = int(environment["OMPI_COMM_WORLD_SIZE"])
+        number = int(environment["OMPI_COMM_WORLD_RANK"])
+        environment.setdefault("JAX_LOCAL_DEVICE_IDS", environment["OMPI_COMM_WORLD_LOCAL_RANK"])
+    # srun sets the step's size. A batch script has only the job's, and is one process.
+    launched = int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _on_a_tpu_vm()
+    if count == 1 or not (address or count or number is not None or launched):
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        jax.distributed.initialize(
+            address or None,
+            count or None,
+            number,
+            coordinator_bind_address=address if address.rpartition(":")[0] in LOOPBACK else None,
+            shutdown_timeout_seconds=EXIT_SECONDS,
+        )
+    except (ValueError, IndexError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot join the other hosts: {error} Give --coordinator_address=HOST:PORT, "
+            "--num_processes and --process_id, or --num_processes=1 to run alone."
+        ) from error
+
+
+def _on_a_tpu_vm() -> bool:
+    chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev").glob("vfio/[0-9]*")]
+    return bool(chips and importlib.util.find_spec("libtpu"))
+
+
+def is_leader() -> bool:
+    """The one host that prints and writes logs."""
+    return jax.process_index() == 0
+
+
+def rows_of_host(sharding: NamedSharding, batch_size: int) -> Int[np.ndarray, "rows"]:
+    """The rows of a batch that lie on this host's devices. On a TPU they have gaps."""
+    blocks = sharding.addressable_devices_indices_map((batch_size,)).values()
+    return np.unique(np.concatenate([np.arange(batch_size)[block] for block in blocks]))
+
+
+def to_devices(sharding: NamedSharding, rows: Any) -> Any:
+    """The whole batch, given each host's `rows_of_host` of it."""
+    return jax.make_array_from_process_local_data(sharding, rows)
+
+
+def leaders_choice(choice: bool) -> bool:
+    return bool(multihost_utils.broadcast_one_to_all(np.int32(choice)))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Every host waits at the end of this block. If one fails in it, all raise its error."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        _exchange(str(error) or type(error).__name__)
+        raise
+    for host, message in enumerate(_exchange("")):
+        if message:
+            raise UserError(f"On host {host}: {message}")
+
+
+def _exchange(message: str) -> list[str]:
+    if jax.process_count() == 1:
+        return [message]
+    content = message.encode(errors="replace")[:MESSAGE_BYTES].ljust(MESSAGE_BYTES)
+    messages = multihost_utils.process_allgather(np.frombuffer(content, np.uint8))
+    return [each.tobytes().decode(errors="replace").strip() for each in messages]
+
+
+class Vote:
+    """Whether any host wishes something. All get the same answer from the same call.
+
+    On many hosts it answers the call before, since this one's would make the devices wait.
+    """
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+        self._count = jax.jit(jnp.sum, out_shardings=NamedSharding(mesh, PartitionSpec()))
+        self._ayes: Array | int = 0
+
+    def __call__(self, wish: bool) -> bool:
+        if jax.process_count() == 1:
+            return wish
+        wishes = to_devices(self._by_device, np.full(jax.local_device_count(), wish, np.int32))
+        earlier, self._ayes = self._ayes, self._count(wishes)
+        return bool(earlier)

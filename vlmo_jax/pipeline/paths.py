@@ -1,0 +1,44 @@
+"""Paths on a disk or in a bucket."""
+
+import os
+from pathlib import Path
+from typing import cast
+
+import fsspec
+from etils import epath
+
+
+def is_remote(path: str | os.PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def as_path(name: str | os.PathLike) -> Path:
+    """etils gives a bucket the part of pathlib's interface that workdirs and datasets use."""
+    return cast(Path, epath.Path(name)) if is_remote(name) else Path(name).expanduser()
+
+
+def copy(source: Path, target: Path) -> None:
+    epath.Path(source).copy(target, overwrite=True)
+
+
+def move(source: Path, target: Path, last: str = "") -> None:
+    """A bucket has no folders to rename, so its files go one by one, and `last` after the rest."""
+    if not is_remote(source):
+        source.rename(target)
+    elif source.is_dir():
+        for each in sorted(source.iterdir(), key=lambda each: each.name == last):
+            move(each, target / each.name)
+    else:  # etils refuses a target whose folder holds nothing yet
+        fsspec.filesystem("gcs").mv(str(source), str(target))
+
+
+def remove(folder: Path) -> None:
+    epath.Path(folder).rmtree(missing_ok=True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A crash leaves the old text or the new. An upload is like that by itself."""
+    scratch = path if is_remote(path) else path.with_name(f".{path.name}")
+    scratch.write_text(text, encoding="utf-8")
+    if scratch != path:
+        scratch.replace(path)
