@@ -43,8 +43,8 @@ def annotate(
         )
 
     journal = dataset.folder.with_name(f"{field}-progress.txt")
-    known = _read_journal(journal)
-    with writing(name, data_dir) as writer, journal.open("a", encoding="utf-8") as progress:
+    with writing(name, data_dir) as draft, journal.open("a", encoding="utf-8") as progress:
+        known = _read_journal(journal)
 
         def found_in(record: Record) -> Iterator[tuple]:
             for frame in annotator.frames(len(record.frames)):
@@ -57,15 +57,17 @@ def annotate(
                     print(f"\n{key} {known[key]}", end="", file=progress, flush=True)
                 yield from (annotator.entry(frame, *each) for each in json.loads(known[key]))
 
-        records = ((split, record) for split in splits for record in splits[split])
-        total = sum(map(len, splits.values()))
-        for split, record in tqdm(records, f"Reading {name}", total, disable=None, leave=False):
+        def annotated(split: str, record: Record) -> tuple[str, Record]:
             read = split in wanted and record.frames
             changes: dict[str, Any] = {field: tuple(found_in(record))} if read else {}
-            writer.add(split, replace(record, **changes))
+            return split, replace(record, **changes)
+
+        records = (annotated(split, record) for split in splits for record in splits[split])
+        total = sum(map(len, splits.values()))
+        shards = draft.write(tqdm(records, f"Reading {name}", total, disable=None, leave=False))
         skipped = {split: each.skipped for split, each in splits.items()}
-        sizes = writer.finish(manifest["max_side"], skipped)
-        _keep_other_files(dataset.folder, writer.folder)
+        sizes = draft.finish(shards, manifest["max_side"], skipped)
+        _keep_other_files(dataset.folder, draft.folder)
     journal.unlink(missing_ok=True)
     return sizes
 

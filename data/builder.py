@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import sys
 from collections import Counter
@@ -17,13 +16,14 @@ from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.clips import MAX_FRAMES
-from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
+from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pipeline.video import STORED_FRAMES
 
+from .beam import Written, write_on_beam
 from .example import Example
 from .load import load
-from .writer import REPORT, Sizes, writing
+from .writer import REPORT, Draft, Sizes, writing
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 
@@ -37,8 +37,12 @@ def build(
     skip_broken: bool = False,
     overwrite: bool = False,
     max_frames: int = 0,
+    beam: str = "",
 ) -> tuple[Path, Sizes]:
-    """Returns the folder and each split's sizes. `read` is called twice, to hold no list."""
+    """Returns the folder and each split's sizes. `read` is called twice, to hold no list.
+
+    `beam` holds the options of a Beam pipeline, which then does the work in place of threads.
+    """
     target = dataset_folder(name, data_dir)
     _check_name("dataset", name)
     if max_frames > MAX_FRAMES:
@@ -50,14 +54,34 @@ def build(
     total, ranks = _survey(read(), holdout or {}, skip_broken)
     split_of = _holdout_rule(ranks, holdout or {})
 
-    with writing(name, data_dir) as writer:
-        skipped = []
-        loaded = _in_parallel(
-            partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES), read()
-        )
-        for example, result in tqdm(loaded, f"Preparing {name}", total, disable=None, leave=False):
+    work = partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
+    with writing(name, data_dir) as draft:
+        write = partial(_write, draft, work, split_of, skip_broken)
+        if beam:
+            shards, skipped = write_on_beam(write, read, total, draft.scratch, beam)
+        else:
+            shards, skipped = write(tqdm(read(), f"Preparing {name}", total, False, disable=None))
+        written = {shard.split for shard in shards}
+        if emptied := [each for each in skipped if each["split"] not in written]:
+            raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
+        splits = draft.finish(shards, max_side, Counter(each["split"] for each in skipped))
+        (draft.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
+    return target, splits
+
+
+def _write(
+    draft: Draft,
+    work: Callable[[Example], Record | str],
+    split_of: Callable[[Example], str],
+    skip_broken: bool,
+    examples: Iterable[Example],
+) -> Written:
+    skipped = []
+
+    def records() -> Iterator[tuple[str, Record]]:
+        for example, result in _in_parallel(work, examples):
             if isinstance(result, Record):
-                writer.add(split_of(example), result)
+                yield split_of(example), result
                 continue
             problem = f"{example.origin or example.id}: {result}"
             if example.split != "train" and not skip_broken:
@@ -67,12 +91,7 @@ def build(
                 )
             skipped.append({"split": split_of(example), "id": example.id, "problem": problem})
 
-        lost = Counter(each["split"] for each in skipped)
-        if emptied := [each for each in skipped if each["split"] not in writer.splits]:
-            raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
-        splits = writer.finish(max_side, lost)
-        (writer.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
-    return target, splits
+    return draft.write(records()), skipped
 
 
 def _check_name(kind: str, name: str) -> None:
@@ -150,7 +169,7 @@ def _in_parallel(
     work: Callable[[Example], Record | str], examples: Iterable[Example]
 ) -> Iterator[tuple[Example, Record | str]]:
     """Threads are enough, since Pillow and FFmpeg decode without the interpreter lock."""
-    workers, examples = os.cpu_count() or 1, iter(examples)
+    workers, examples = cores(), iter(examples)
     with ThreadPoolExecutor(workers) as pool:
         while chunk := list(islice(examples, 16 * workers)):
             yield from zip(chunk, pool.map(work, chunk), strict=True)

@@ -1,17 +1,22 @@
 """Streams records into ArrayRecord shards, with the metadata that TFDS opens them by."""
 
+import io
 import json
 import tempfile
+import uuid
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline import paths
 from vlmo_jax.pipeline.datasets import (
     COUNTED,
     FORMAT_VERSION,
@@ -38,68 +43,74 @@ def describe(splits: Sizes) -> str:
     return "\n".join(lines)
 
 
-@contextmanager
-def writing(name: str, data_dir: str) -> Iterator["DatasetWriter"]:
-    """The dataset takes its place, and any older one's, only if the block ends well."""
-    data_root(data_dir).mkdir(parents=True, exist_ok=True)
-    target = dataset_folder(name, data_dir)
-    same_disk = target.parent if target.exists() else data_root(data_dir)
-    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=same_disk) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        yield DatasetWriter(new, name)
-        target.parent.mkdir(exist_ok=True)
-        try:
-            if target.exists():
-                target.rename(old)
-            new.rename(target)
-        finally:
-            if old.exists() and not target.exists():
-                old.rename(target)
+@dataclass
+class Shard:
+    split: str
+    file: str  # in the draft's scratch folder
+    size: int = 0
+    counts: "array[int]" = field(default_factory=lambda: array("i"))  # COUNTED, for each record
 
 
-class DatasetWriter:
-    """TFDS's own builders hold a shard's examples in memory, which photos do not allow."""
+@dataclass(frozen=True)
+class Draft:
+    """A dataset in the making. Any number of processes may write shards for it."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        folder.mkdir()
-        self.folder, self.name = folder, name
-        self.splits: dict[str, list[int]] = {}  # the number of records in each shard
-        self._open: dict[str, ArrayRecordWriter] = {}
-        self._bytes: dict[str, int] = defaultdict(int)
-        self._counts: dict[str, array[int]] = defaultdict(lambda: array("i"))
+    name: str
+    scratch: Path
 
-    def add(self, split: str, record: Record) -> None:
-        shards = self.splits.setdefault(split, [])
-        if self._bytes[split] >= len(shards) * SHARD_BYTES:
-            if shards:
-                self._open[split].close()
-            path = self.folder / f"{split}.{len(shards)}"
-            self._open[split] = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
-            shards.append(0)
-        content = record.serialize()
-        self._open[split].write(content)
-        shards[-1] += 1
-        self._bytes[split] += len(content)
-        self._counts[split].extend(len(getattr(record, field)) for field in COUNTED)
+    @property
+    def folder(self) -> Path:
+        return self.scratch / "new"
 
-    def finish(self, max_side: int, skipped: Mapping[str, int]) -> Sizes:
+    def write(self, records: Iterable[tuple[str, Record]]) -> list[Shard]:
+        """Streams them, where TFDS's own builders would hold a shard's photos in memory."""
+        shards: list[Shard] = []
+        current: dict[str, tuple[Shard, ArrayRecordWriter]] = {}
+        remote = paths.is_remote(self.scratch)  # ArrayRecord reads buckets, and cannot write them
+        with tempfile.TemporaryDirectory(dir=None if remote else self.scratch) as disk:
+
+            def close(split: str) -> None:
+                shard, writer = current.pop(split)
+                writer.close()
+                paths.move(Path(disk, shard.file), self.scratch / shard.file)
+
+            for split, record in records:
+                if split not in current:
+                    shards.append(shard := Shard(split, uuid.uuid4().hex))
+                    options = "group_size:1,uncompressed"
+                    current[split] = shard, ArrayRecordWriter(f"{disk}/{shard.file}", options)
+                (shard, writer), content = current[split], record.serialize()
+                writer.write(content)
+                shard.size += len(content)
+                shard.counts.extend(len(getattr(record, each)) for each in COUNTED)
+                if shard.size >= SHARD_BYTES:
+                    close(split)
+            for split in list(current):
+                close(split)
+        return shards
+
+    def finish(self, shards: Iterable[Shard], max_side: int, skipped: Mapping[str, int]) -> Sizes:
+        by_split = defaultdict(list)
+        for shard in shards:
+            by_split[shard.split].append(shard)
         identity = tfds.core.DatasetIdentity(
             self.name, tfds.core.Version(TFDS_VERSION), str(self.folder), module_name=__name__
         )
         info = tfds.core.DatasetInfo(builder=identity, features=FEATURES)
         info.set_file_format("array_record")
         infos, sizes = [], {}
-        for split, shards in self.splits.items():
-            self._open[split].close()
+        for split, own in by_split.items():
             template = tfds.core.ShardedFileTemplate(
                 self.folder, dataset_name=self.name, split=split, filetype_suffix="array_record"
             )
-            for number, path in enumerate(template.sharded_filepaths(len(shards))):
-                (self.folder / f"{split}.{number}").rename(path)
-            infos.append(tfds.core.SplitInfo(split, shards, self._bytes[split], template))
-            counts = np.array(self._counts[split]).reshape(-1, len(COUNTED))
+            for shard, path in zip(own, template.sharded_filepaths(len(own)), strict=True):
+                paths.move(self.scratch / shard.file, path)
+            lengths = [len(shard.counts) // len(COUNTED) for shard in own]
+            infos.append(tfds.core.SplitInfo(split, lengths, sum(s.size for s in own), template))
+            counts = np.concatenate([shard.counts for shard in own]).reshape(-1, len(COUNTED))
             columns = dict(zip(COUNTED, counts.T, strict=True))
-            np.savez(counts_file(self.folder, split), allow_pickle=False, **columns)
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **columns)
+            counts_file(self.folder, split).write_bytes(buffer.getvalue())
             totals = zip(COUNTED, counts.sum(axis=0).tolist(), strict=True)
             sizes[split] = {"records": len(counts), **dict(totals)}
             sizes[split]["with_ocr"] = int(np.count_nonzero(columns["scene_text"]))
@@ -109,3 +120,28 @@ class DatasetWriter:
         manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": sizes}
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
         return sizes
+
+
+@contextmanager
+def writing(name: str, data_dir: str) -> Iterator[Draft]:
+    """The dataset takes its place, and any older one's, only if the block ends well."""
+    target = dataset_folder(name, data_dir)
+    if paths.is_remote(target) and target.exists():
+        raise UserError(
+            f"A bucket cannot swap {target} for a new one in one step. Use a new name, or work on "
+            "a disk and upload the result."
+        )
+    same_disk = target.parent if target.exists() else data_root(data_dir)
+    scratch = same_disk / f".{name}-{uuid.uuid4().hex}"
+    draft, old = Draft(name, paths.absolute(scratch)), scratch / "old"
+    draft.folder.mkdir(parents=True)
+    try:
+        yield draft
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():
+            target.rename(old)
+        paths.move(draft.folder, target, last=MANIFEST)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        paths.remove(scratch)

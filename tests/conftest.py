@@ -17,7 +17,7 @@ os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
-    """Small cuts of the rendered datasets: toy, toy_pairs, toy_clips, toy_text and toy_images."""
+    """Cuts of the rendered datasets: toy, and toy_pairs, _signs, _clips, _text and _images."""
     from tests.helpers import build_toys
 
     return build_toys(tmp_path_factory.mktemp("datasets"))

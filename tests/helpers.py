@@ -101,6 +101,7 @@ def build_toys(folder):
     for name, examples in {
         "toy": scenes,
         "toy_pairs": cut("scenes_pairs"),
+        "toy_signs": cut("scenes_signs"),
         "toy_clips": cut("scenes_clips"),
         "toy_text": [replace(each, pictures=(), questions=()) for each in scenes],
         "toy_images": [replace(each, captions=(), questions=()) for each in scenes],

@@ -1,5 +1,4 @@
 import json
-from itertools import groupby, islice
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import vlmo_jax
 from tests.helpers import logged, shrink
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.configs import finetune, vista
-from vlmo_jax.data import RENDERED, build
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.scene_text import recognise
@@ -19,8 +17,6 @@ from vlmo_jax.training.start import starting_point
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory, data_dir):
-    splits = groupby(RENDERED["scenes_signs"](0), lambda example: example.split)
-    build([each for _, all in splits for each in islice(all, 24)].copy, "toy_signs", data_dir)
     config, workdir = shrink(vista.get_config("tiny"), data_dir), tmp_path_factory.mktemp("vista")
     config.dataset, config.scene_text.ranking = "toy_signs,toy", "switch"
     config.model.update(patch_size=8, drop_path=0.1)

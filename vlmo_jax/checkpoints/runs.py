@@ -14,19 +14,15 @@ from vlmo_jax.checkpoints.bundle import Bundle, read_description
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import param_shapes
-from vlmo_jax.pipeline.paths import is_remote
+from vlmo_jax.pipeline.paths import absolute
 
 EXPERIMENT = "experiment.json"  # the training config; it marks a folder as a workdir
 LATEST, BEST = "checkpoints", "best"
 
 
-def _folder(workdir: Path, series: str) -> Path:
-    return (workdir if is_remote(workdir) else workdir.absolute()) / series
-
-
 def saved_step(workdir: Path, series: str = LATEST) -> int | None:
     """The last step of a series that was saved whole."""
-    folder = _folder(workdir, series)
+    folder = absolute(workdir) / series
     return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
 
 
@@ -44,7 +40,7 @@ class Series:
                 barrier_sync_key_prefix=series
             ),
         )
-        self._folder = _folder(workdir, series)
+        self._folder = absolute(workdir) / series
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, step: int, notes: dict[str, Any], **trees: Any) -> None:
@@ -87,7 +83,7 @@ def restore(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The notes, and the trees laid out as their `targets` say, whatever devices saved them."""
     items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
-    folder = _folder(workdir, series) / str(step)
+    folder = absolute(workdir) / series / str(step)
     try:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
             request = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)

@@ -11,6 +11,7 @@ VERBS = {
     "prepare": "turn raw files into a dataset",
     "annotate": "add OCR or objects to a dataset",
     "train": "train a model, or resume",
+    "plan": "compile a config for a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",

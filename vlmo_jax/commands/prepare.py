@@ -31,6 +31,7 @@ def main(arguments: list[str]) -> None:
     flags.number("seed", "The seed of a rendered dataset.")
     flags.switch("skip_broken", "Go on without missing files, and broken ones outside train.")
     flags.switch("overwrite", "Replace a dataset of this name, once the new one is whole.")
+    flags.text("beam", "", "Work on Apache Beam, with these options: '--runner=FlinkRunner ...'.")
     flags.data_dir()
     format, path = [*flags.parse(arguments, most=2), "", ""][:2]
     options, data = flags.values, importlib.import_module("vlmo_jax.data")
@@ -72,6 +73,7 @@ def main(arguments: list[str]) -> None:
         options.skip_broken,
         options.overwrite,
         options.max_frames,
+        options.beam,
     )
     print(f"Prepared {name} in {folder}\n{data.describe(splits)}")
     if any(sizes["skipped"] for sizes in splits.values()):

@@ -17,14 +17,21 @@ def as_path(name: str | os.PathLike) -> Path:
     return cast(Path, epath.Path(name)) if is_remote(name) else Path(name).expanduser()
 
 
+def absolute(path: Path) -> Path:
+    return path if is_remote(path) else path.absolute()
+
+
 def copy(source: Path, target: Path) -> None:
     epath.Path(source).copy(target, overwrite=True)
 
 
 def move(source: Path, target: Path, last: str = "") -> None:
     """A bucket has no folders to rename, so its files go one by one, and `last` after the rest."""
-    if not is_remote(source):
+    if not is_remote(target):
         source.rename(target)
+    elif not is_remote(source):
+        copy(source, target)
+        source.unlink()
     elif source.is_dir():
         for each in sorted(source.iterdir(), key=lambda each: each.name == last):
             move(each, target / each.name)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import islice
 
@@ -34,9 +34,11 @@ VISION_TOWER = "patch_embedding/|stack/|relative_bias/image|vision_pool/"
 TEXT_TOWER = "word_embedding/|text_stack/"
 
 
-def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle, Report]:
+def starting_point(
+    config: ConfigDict, splits: Sequence[Split], original: Bundle | None = None
+) -> tuple[Bundle, Report]:
     """The bundle holds only the imported weights. The others are for the step's `init` to make."""
-    original = _read_sources(config)
+    original = original or read_sources(config)
     source = _resized(original, config)
     terms = {name for name, weight in config.loss.items() if weight}
     terms |= {"itc"} if "ftc" in terms else set()  # the two share the caption's head
@@ -71,10 +73,10 @@ def starting_point(config: ConfigDict, splits: Sequence[Split]) -> tuple[Bundle,
     return bundle, report
 
 
-def _read_sources(config: ConfigDict) -> Bundle:
+def read_sources(config: ConfigDict, read: Callable[..., Bundle] = read_checkpoint) -> Bundle:
     source = Bundle(ModelConfig(None, None), {})
     if config.init_from:
-        source = read_checkpoint(config.init_from, config.answers)
+        source = read(config.init_from, config.answers)
         if not source.config.vision:
             raise UserError(f"{config.init_from} is a text model. Give it as init_text_from.")
     if not config.init_text_from:
@@ -82,7 +84,7 @@ def _read_sources(config: ConfigDict) -> Bundle:
 
     if source.config.scene_text:
         raise UserError(f"{config.init_from} has its own text encoders. Set init_text_from to ''.")
-    other = read_checkpoint(config.init_text_from)
+    other = read(config.init_text_from)
     text = other.config.text
     if not text or not text.stack:
         raise UserError(f"init_text_from needs a text tower, and {config.init_text_from} has none.")

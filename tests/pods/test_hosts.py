@@ -1,0 +1,97 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from tests.helpers import logged
+from tests.pods.jobs import Job, last_step, training
+from vlmo_jax.checkpoints.runs import read_run, saved_step
+from vlmo_jax.training.claim import claimed
+
+pytestmark = pytest.mark.slow
+
+RUN = {"steps": 60, "eval_every": 20, "checkpoint_every": 20, "learning_rate": 1e-4}
+POD = {"hosts": 2, "devices": 2, "sharding": "full"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, data_dir):
+    training(workdir := tmp_path_factory.mktemp("unbroken"), data_dir, **RUN).ends_with(0)
+    return workdir
+
+
+def assert_same_losses(workdir, unbroken):
+    """A repeated or skipped example would move a step's loss by far more."""
+    ours, theirs = ([(x["step"], x["loss"]) for x in logged(w)] for w in (workdir, unbroken))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_a_signal_to_one_host_stops_both_and_one_device_goes_on(unbroken, data_dir, tmp_path):
+    with training(tmp_path, data_dir, **RUN, **POD) as job:
+        job.until(lambda: last_step(tmp_path) >= 23)
+        job.processes[1].send_signal(signal.SIGTERM)
+        job.ends_with(130)
+    assert 23 <= saved_step(tmp_path) == last_step(tmp_path) < 60
+    assert "Saving step" in job.output(0) and "step" not in job.output(1)
+    training(tmp_path, data_dir, **RUN).ends_with(0)
+    assert_same_losses(tmp_path, unbroken)
+
+
+def test_two_hosts_go_on_from_one_device_and_count_each_example_once(unbroken, data_dir, tmp_path):
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
+    shutil.rmtree(workdir / "checkpoints/60")
+    training(workdir, data_dir, **RUN, **POD).ends_with(0)
+    assert_same_losses(workdir, unbroken)
+    assert logged(workdir)[-1] == pytest.approx(logged(unbroken)[-1], abs=1e-4)
+
+    # The sharded weights open on one device, with no optimizer state.
+    shutil.rmtree(workdir / "checkpoints/60/optimizer")
+    weights = read_run(workdir).weights
+    for path, expected in read_run(unbroken).weights.items():
+        np.testing.assert_allclose(weights[path], expected, atol=1e-4)
+
+
+def slurm(host, port):
+    names = "JOB_ID", "STEP_NODELIST", "NTASKS", "STEP_NUM_TASKS", "PROCID", "LOCALID"
+    values = 1, "localhost", 2, 2, host, host
+    own = {f"SLURM_{name}": str(value) for name, value in zip(names, values, strict=True)}
+    return own | on_loopback(port)
+
+
+def open_mpi(host, port):
+    own = {f"OMPI_COMM_WORLD_{name}": str(host) for name in ("RANK", "LOCAL_RANK")}
+    own |= {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:1"}
+    return own | on_loopback(port)
+
+
+def on_loopback(port):
+    return {"JAX_COORDINATOR_PORT": str(port), "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
+
+
+@pytest.mark.parametrize("launcher", [slurm, open_mpi])
+def test_hosts_find_each_other_and_score_as_one_does(launcher, unbroken, data_dir, tmp_path, vlmo):
+    """Batches of 10 leave the second host nothing but padding in the last one."""
+    flags = f"--checkpoint={unbroken}", "--dataset=toy", f"--data_dir={data_dir}", "--rerank=2"
+    assert vlmo("eval", *flags, f"--output={tmp_path}/one.json")[0] == 0
+    flags += "--batch_size=10", f"--output={tmp_path}/two.json"
+    job = Job("eval.py", *flags, hosts=2, environment=launcher).ends_with(0)
+    assert "text to image" in job.output(0) and "text to image" not in job.output(1)
+    one, two = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one", "two"))
+    assert one == two and two["visuals"] == 24
+
+
+def test_a_refusal_on_one_host_reaches_the_other(data_dir, tmp_path):
+    with claimed(tmp_path):
+        job = training(tmp_path, data_dir, **RUN, **POD).ends_with(1)
+    assert all("Another trainer is running" in job.output(host) for host in (0, 1))
+
+
+def test_a_killed_host_ends_the_other_and_both_resume(unbroken, data_dir, tmp_path):
+    with training(tmp_path, data_dir, **RUN, **POD) as job:
+        job.until(lambda: (tmp_path / "checkpoints/20").exists())
+        job.processes[1].kill()
+        assert job.processes[0].wait(300)
+    training(tmp_path, data_dir, **RUN, **POD).ends_with(0)
+    assert_same_losses(tmp_path, unbroken)
