@@ -36,6 +36,7 @@ __all__ = [
     "READERS",
     "RENDERED",
     "REPORT",
+    "Example",
     "ObjectIndex",
     "OcrIndex",
     "Source",

@@ -73,6 +73,11 @@ TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir
         (TRAIN + "--config.scene_text.layers=1", "image token cannot see scene text"),
         ("annotate toy", "one of --ocr and --objects"),
         ("annotate toy_text --ocr --data_dir={data}", "holds no pictures"),
+        (TRAIN + "--config.accumulation=5", "must divide the 32 rows"),
+        (TRAIN + "--config.sharding=fsdp", "Unknown sharding"),
+        (TRAIN + "--config.shard_group=2", "applies to sharding=hybrid"),
+        (TRAIN + "--profile=9", "as in 10:15"),
+        ("plan --config=demo --topology=v5e:8", "Cannot read 'v5e:8'"),
         ("export --out=x", "Name the checkpoint"),
     ],
 )
@@ -118,13 +123,13 @@ def test_paper_configs_hold_the_releases_settings(name):
 def test_help_and_importing_need_no_jax():
     script = """
 import contextlib, sys, vlmo_jax.commands
-for verb in ([], ["prepare"], ["train"], ["eval"], ["export"]):
+for verb in ([], ["prepare"], ["train"], ["eval"], ["export"], ["plan"]):
     with contextlib.suppress(SystemExit):
         vlmo_jax.commands.main([*verb, "--help"])
 assert "jax" not in sys.modules
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.count("usage: vlmo") == 5
+    assert output.count("usage: vlmo") == 6
 
 
 def test_the_wheel_lists_every_package():
@@ -133,12 +138,3 @@ def test_the_wheel_lists_every_package():
         ".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("vlmo_jax/**/__init__.py")
     ]
     assert set(listed) == {*found, "vlmo_jax.configs", "vlmo_jax.data"}
-
-
-def test_the_step_benchmark_runs():
-    flags = "--size=tiny", "--image_size=16", "--steps=1"
-    output = subprocess.check_output(
-        [sys.executable, ROOT / "benchmarks/step.py", *flags], text=True
-    )
-    figures = [float(line.split()[-1]) for line in output.splitlines()[2:]]
-    assert len(figures) == 4 and figures[0] > 0

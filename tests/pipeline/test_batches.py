@@ -15,13 +15,13 @@ from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
 
-def pipeline(data_dir, mixture, terms=("itc", "mlm"), seed=0, answers=()):
+def pipeline(data_dir, mixture, terms=("itc", "mlm"), seed=0, answers=(), share=()):
     splits = {name: Dataset(name.split("/")[0], data_dir)[name.split("/")[1]] for name in mixture}
     texts = [record.captions[0] for record in Dataset("toy", data_dir)["train"]]
     model = replace(micro_model(), answers=answers)
     make_row = RowMaker(model, learn_tokenizer(texts, 200, 16), Augmentation())
     sources = [Source(Samples(splits[name], terms), weight) for name, weight in mixture.items()]
-    return batches(sources, make_row, 8, seed)
+    return batches(sources, make_row, 8, seed, share)
 
 
 def ids(dataset, steps):
@@ -71,3 +71,12 @@ def test_mixture_syntax():
     for wrong in ("", "a:3,b", "a:0", "a:x", "a,a", "a:nan"):
         with pytest.raises(UserError, match="Cannot read dataset"):
             parse_mixture(wrong)
+
+
+def test_a_host_reads_its_own_rows_and_no_others(data_dir, monkeypatch):
+    mixture, share, read = {"toy/train": 3, "toy/val": 1}, [2, 3, 6, 7], []
+    whole, own = pipeline(data_dir, mixture)[5], pipeline(data_dir, mixture, share=share)
+    fetch = Samples.__getitem__
+    monkeypatch.setattr(Samples, "__getitem__", lambda *a: read.append(a) or fetch(*a))
+    np.testing.assert_equal(own[5], {name: array[share] for name, array in whole.items()})
+    assert len(read) == len(share)

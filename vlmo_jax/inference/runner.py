@@ -14,11 +14,13 @@ from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.layers import Params, whole
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline import hosts
 from vlmo_jax.pipeline.clips import MAX_FRAMES, default_frames
 from vlmo_jax.pipeline.datasets import read_ahead
+from vlmo_jax.pipeline.padding import needed_length
 from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
 from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words, recognise
@@ -44,7 +46,6 @@ def use_compile_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(root / "vlmo_jax"))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
 def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         outputs: Any = model.apply({"params": params}, *inputs, method=method)
@@ -67,6 +68,8 @@ class Runner:
         self.params = params if mesh else jax.device_put(params, everywhere)
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self._rows_at_once = batch_size
+        options = compiler_options(jax.default_backend())
+        self._apply = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=options)
 
     def on_all_hosts(self) -> "Runner":
         if jax.process_count() == 1:
@@ -156,8 +159,13 @@ class Runner:
         for start in tqdm(starts, method, leave=False, disable=hidden, delay=3, unit="batch"):
             batch = list(islice(rows, len(own)))
             batch += batch[-1:] * (len(own) - len(batch))
-            inputs = hosts.to_devices(self._by_row, [np.stack(c) for c in zip(*batch, strict=True)])
-            running.append((_apply(self.model, method, self._mesh, self.params, *inputs), start))
+            columns = [np.stack(column) for column in zip(*batch, strict=True)]
+            if method == "encode_text":
+                columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
+            inputs = hosts.to_devices(self._by_row, columns)
+            running.append(
+                (self._apply(self.model, method, self._mesh, self.params, *inputs), start)
+            )
             if len(running) > 1:
                 yield np.asarray(running.pop(0)[0])
         yield from (np.asarray(outputs)[: count - start] for outputs, start in running)

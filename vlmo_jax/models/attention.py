@@ -50,7 +50,10 @@ def attend(
         scores += jnp.where(jnp.arange(k.shape[2]) < lengths[:, None, None, None], 0, HIDDEN)
     if causal:
         scores += jnp.triu(jnp.full(scores.shape[2:], HIDDEN), 1)
-    return (jax.nn.softmax(scores).astype(v.dtype) @ v).swapaxes(1, 2)
+    # Dividing after the product saves passes over the largest array, forward and backward.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
+    mixed = (weights.astype(v.dtype) @ v) / weights.sum(axis=-1, keepdims=True)
+    return mixed.astype(v.dtype).swapaxes(1, 2)
 
 
 class Attention(nn.Module):

@@ -33,7 +33,7 @@ class Form(NamedTuple):
     """What a layer does, apart from its weights."""
 
     segments: Segments
-    outputs: slice
+    outputs: tuple[int, ...]  # the start, stop and stride of the tokens that it computes
     clip: Clip | None
 
 
@@ -69,7 +69,7 @@ class Block(nn.Module):
         lengths: Lengths,
         gate: Gate,
     ) -> Hidden:
-        config, (segments, outputs, clip) = self.config, form
+        config, outputs, clip = self.config, slice(*form.outputs), form.clip
         norm = layer_norm(config.norm_eps, "attention_norm")
         attention = Attention(config.heads, self.compute, config.causal, name="attention")
         attention_scale, expert_scale = self._scale("attention_scale"), self._scale("expert_scale")
@@ -88,7 +88,7 @@ class Block(nn.Module):
         x = x[:, outputs] + attention_scale * stochastic_depth(0) * y
         x = norm(x) if config.post_norm else x
 
-        expert_of_token = [expert for expert, length in segments for _ in range(length)][outputs]
+        expert_of_token = [name for name, length in form.segments for _ in range(length)][outputs]
         parts, start = [], 0
         for branch, (name, run) in enumerate(groupby(expert_of_token), start=1):
             stop = start + len(list(run))
@@ -102,6 +102,12 @@ class Block(nn.Module):
             return 1.0
         init = nn.initializers.constant(self.config.layer_scale)
         return self.param(name, init, (self.config.width,))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply(block: Block, form: Form, params: Params, x: Hidden, *inputs: Array | None) -> Any:
+    """Jitted so that layers of one form are traced once, which is most of a warm restart."""
+    return block.apply({"params": params}, x, form, *inputs)
 
 
 class Stack(nn.Module):
@@ -154,7 +160,7 @@ class Stack(nn.Module):
             last = layer == config.layers - 1 and not config.causal
             return Form(
                 self._route(segments, layer, joint),
-                outputs if last else EVERY_TOKEN,
+                (outputs if last else EVERY_TOKEN).indices(x.shape[1]),
                 clip if layer >= first_with_time else None,
             )
 
@@ -177,7 +183,7 @@ class Stack(nn.Module):
         self, x: Hidden, form: Form, layers: dict[int, tuple], lengths: Lengths, gate: Gate
     ) -> Hidden:
         """Layers of one form, each with its own bias and survival. Under remat they are a loop."""
-        if not self.compute.remat or self.is_initializing():
+        if self.is_initializing() or self.is_mutable_collection("intermediates"):
             for number, (bias, survival) in layers.items():
                 block = Block(self.config, self.compute, name=f"layer_{number}")
                 x = block(x, form, bias, survival, lengths, gate)
@@ -185,17 +191,19 @@ class Stack(nn.Module):
 
         block, experts = Block(self.config, self.compute, parent=None), dict(form.segments)
         idle = {VISION, LANGUAGE, VL} - experts.keys() | (set() if form.clip else TIME_SUBLAYER)
-
-        @partial(jax.checkpoint, prevent_cse=len(layers) == 1)
-        def run(x: Hidden, layer: tuple[Params, tuple]) -> tuple[Any, None]:
-            return block.apply({"params": layer[0]}, x, form, *layer[1], lengths, gate), None
-
         stored: list[Params] = [self.get_variable("params", f"layer_{n}") for n in layers]
         used = ({name: each[name] for name in each.keys() - idle} for each in stored)
-        first, *rest = zip(used, layers.values(), strict=True)
-        if not rest:  # the last layer may give fewer tokens than it takes, which no loop can
-            return run(x, first)[0]
-        return jax.lax.scan(run, x, jax.tree.map(lambda *each: jnp.stack(each), first, *rest))[0]
+        inputs = list(zip(used, layers.values(), strict=True))
+
+        def run(x: Hidden, layer: tuple[Params, tuple]) -> tuple[Hidden, None]:
+            return _apply(block, form, layer[0], x, *layer[1], lengths, gate), None
+
+        if self.compute.remat and len(inputs) > 1:
+            stacked = jax.tree.map(lambda *each: jnp.stack(each), *inputs)
+            return jax.lax.scan(jax.checkpoint(run, prevent_cse=False), x, stacked)[0]
+        for layer in inputs:
+            x, _ = (jax.checkpoint(run) if self.compute.remat else run)(x, layer)
+        return x
 
     def _route(self, segments: Segments, layer: int, joint: bool) -> Segments:
         """Modality and depth pick the expert. There is no learned router."""

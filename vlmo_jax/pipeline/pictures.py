@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import VisionConfig
@@ -23,13 +23,15 @@ def open_picture(source: Picture) -> Image.Image:
         image = _open(source)
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only copy
+            image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I"):  # 16 bits, which `convert` would clip and not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
+        return image if image.mode == "RGB" and image is not source else image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         name = f" {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else ""
         unknown = isinstance(error, Image.UnidentifiedImageError)

@@ -26,6 +26,7 @@ from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
 from vlmo_jax.pipeline.clips import default_frames
 from vlmo_jax.pipeline.datasets import Dataset, Split, cores, open_datasets
+from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples, describe_inputs, supports
 from vlmo_jax.training import settings, workdir
@@ -153,7 +154,8 @@ class Run:
         sharding = by_row(self.mesh)
         own = self._batches(hosts.rows_of_host(sharding, self.config.batch_size).tolist())
         remaining = own[self.start : self.optimizer.steps]
-        return stream(remaining, workers, partial(hosts.to_devices, sharding))
+        text = self.model.config.text
+        return stream(remaining, workers, lambda b: hosts.to_devices(sharding, trimmed(b, text)))
 
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""

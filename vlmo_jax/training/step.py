@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model, initial_params
@@ -74,4 +75,5 @@ def make_step(
         in_shardings=(shardings, by_row(mesh), replicated(mesh)),
         out_shardings=(shardings, replicated(mesh)),
         donate_argnums=0,
+        compiler_options=compiler_options(mesh.devices.flat[0].platform),
     )

@@ -1,0 +1,81 @@
+import importlib.util
+import json
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from tests.helpers import toy_config
+from vlmo_jax.checkpoints.bundle import read_description
+from vlmo_jax.commands.configs import read_config
+from vlmo_jax.training.cost import matrix_flops
+from vlmo_jax.training.plan import traffic
+from vlmo_jax.training.stand_ins import planned_batch, planned_model
+
+PROGRAM = """
+%test (p: (s32[], f32[2,3])) -> pred[] {
+  %bound = s32[] constant(5)
+}
+%hop (p: (s32[], f32[2,3])) -> (s32[], f32[2,3]) {
+  %a = (u8[7], u8[7], u32[]) collective-permute-start(%x)
+  %b = u8[7]{0} collective-permute-done(%a)
+}
+ENTRY %main (p: f32[2,3]) -> f32[2,3] {
+  %c = (f32[2,3]{1,0}, bf16[4]{0}) all-reduce(%p, %q), channel_id=1
+  %d = f32[2,3] while(%c), condition=%test, body=%hop
+  %e = f32[2,3] while(%d), condition=%test, body=%hop, backend_config={"known_trip_count":{"n":"2"}}
+}
+"""
+
+
+def test_traffic_counts_each_trip_of_a_loop():
+    assert traffic(PROGRAM) == 2 * 3 * 4 + 4 * 2 + (5 + 2) * 7
+
+
+def test_flops_count_loops_and_no_dead_work():
+    def work(x, weights):
+        _ = x.T @ x
+        return jax.lax.scan(lambda x, w: (x @ w, None), x, weights)[0]
+
+    assert matrix_flops(jax.jit(work).trace(jnp.ones((3, 5)), jnp.ones((7, 5, 5)))) == 7 * 150
+
+
+def test_the_planned_model_is_the_one_that_trains(trained, data_dir):
+    config, (real, _) = toy_config(data_dir), read_description(trained)
+    config.model.learned_vocab_size = real.text.vocab_size
+    assert planned_model(config) == real
+
+
+def test_a_fine_tuning_is_planned_before_its_start_exists():
+    config = read_config("oa_trans:msrvtt,12f")
+    model = planned_model(config, after=planned_model(read_config("oa_trans:pretrain")))
+    assert (model.vision.stack.time_layers, model.text.stack.layers) == (12, 6)
+    assert planned_batch(config, model)["frames"].shape == (64, 12, 224, 224, 3)
+
+
+def planned(folder, *flags):
+    script = "import sys, vlmo_jax.commands as c; sys.exit(c.main())"
+    output = f"--output={folder}/plan.json"
+    subprocess.run([sys.executable, "-c", script, "plan", output, *flags], check=True)
+    return json.loads((folder / "plan.json").read_text())
+
+
+@pytest.mark.slow
+def test_sharding_divides_the_state(tmp_path):
+    flags = "--config=vista:tiny", "--topology=v5e:2x2", "--compiler=cpu"
+    whole, cut = (planned(tmp_path, *flags, f"--config.sharding={s}") for s in ("data", "full"))
+    assert whole["memory_parts"]["state"] == pytest.approx(3 * 4 * whole["parameters"], rel=0.01)
+    assert cut["memory_parts"]["state"] < 0.3 * whole["memory_parts"]["state"]
+    assert whole["traffic_bytes"] > 0.9 * 4 * whole["parameters"]  # the gradient
+    assert whole["fits"] and whole["matrix_flops"] == cut["matrix_flops"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="`make test-tpu` runs it")
+def test_the_tpu_compiler_fits_base_and_its_memory_stays_level(tmp_path):
+    flags = "--config=vlmo_pretrain:base", "--config.remat"
+    small = planned(tmp_path, *flags, "--topology=v5e:4x4", "--config.batch_size=256")
+    large = planned(tmp_path, *flags, "--topology=v5e:16x16", "--config.batch_size=4096")
+    assert small["fits"] and large["memory_bytes"] <= 1.1 * small["memory_bytes"]

@@ -1,0 +1,25 @@
+"""Cuts off the padding that no text of a batch reaches. No result changes."""
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from vlmo_jax.models.config import TextConfig
+
+SHORTEST = 16
+LENGTHS_OF = {"tokens": "lengths", "masked_tokens": "lengths", "tag_tokens": "tag_lengths"}
+
+
+def needed_length(lengths: Int[np.ndarray, "batch"], text: TextConfig) -> int:
+    """A power of two, since each length is compiled. Many hosts could not agree on one."""
+    if not text.mask_padding or jax.process_count() > 1:
+        return text.length
+    return min(max(SHORTEST, 1 << (int(lengths.max()) - 1).bit_length()), text.length)
+
+
+def trimmed(batch: dict[str, np.ndarray], text: TextConfig | None) -> dict[str, np.ndarray]:
+    return batch | {
+        name: batch[name][:, : needed_length(batch[lengths], text)]
+        for name, lengths in LENGTHS_OF.items()
+        if text and name in batch
+    }
