@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-tpu test-beam lint
 
 install: .venv/installed
 
@@ -19,6 +19,20 @@ test: lint
 
 test-slow: .venv/installed-test
 	$(PYTEST) -m slow
+
+# libtpu is large, and asks a cloud where it is. It gets its own environment, and no network.
+test-tpu: .venv-tpu/installed
+	unshare --map-root-user --net .venv-tpu/bin/pytest tests/training/test_plan.py -k tpu_compiler
+	unshare --map-root-user --net .venv-tpu/bin/python benchmarks/plans.py
+
+# Beam needs an older protobuf and pyarrow than constraints.txt has.
+test-beam: .venv-beam/installed
+	.venv-beam/bin/pytest tests/data/test_beam.py
+
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --no-compile --editable '.[$*]' pytest
+	touch $@
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
