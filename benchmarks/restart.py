@@ -19,7 +19,10 @@ FLAGS = (
 
 def first_step(folder: str) -> float:
     command = [sys.executable, str(TRAIN), *FLAGS.split(), *sys.argv[1:], f"--workdir={folder}/run"]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache",
+        "TFDS_DATA_DIR": folder,
+    }
     start = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as trainer:
         assert trainer.stdout
@@ -33,5 +36,7 @@ def first_step(folder: str) -> float:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        prepare = "import vlmo_jax.data as d, sys; d.prepare_rendered('scenes', sys.argv[1])"
+        subprocess.run([sys.executable, "-c", prepare, scratch], check=True)
         cold, warm = first_step(scratch), first_step(scratch)
     print(f"cold {cold:.0f} s, warm {warm:.0f} s: {warm / cold:.0%}")

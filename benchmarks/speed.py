@@ -42,6 +42,8 @@ def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     loader = row == "input"
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
+    if not loader and module.GPU != GPU:
+        sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
     work = getattr(module, side if loader else row)(shape, *setting)
 
     def timed(steps: int) -> float:
@@ -90,10 +92,16 @@ def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]
     with Side(sys.executable, "ours", row, astuple(shape)) as ours:
         ours.ask()
         for compiled in (False, True) if GPU and row != "input" else (False,):
-            with Side(flags.peer_python, "peer", row, astuple(shape), compiled) as peer:
-                peer.ask()
-                seconds = [flags.seconds] * flags.rounds
-                turns = [(ours.ask(each), peer.ask(each)) for each in seconds]
+            try:
+                with Side(flags.peer_python, "peer", row, astuple(shape), compiled) as peer:
+                    peer.ask()
+                    seconds = [flags.seconds] * flags.rounds
+                    turns = [(ours.ask(each), peer.ask(each)) for each in seconds]
+            except EOFError:
+                if not results:
+                    raise
+                print(f"torch.compile failed on {row}, so its peer is the eager one.")
+                continue
             own, theirs = map(statistics.median, zip(*turns, strict=True))
             result = {"name": row, "ours": own, "peer": theirs, "ratio": own / theirs}
             result |= {"batch": shape.batch, "turns": turns, "peer_compiled": compiled}

@@ -34,6 +34,7 @@ from . import (
     pictures,
 )
 
+GPU = jax.default_backend() == "gpu"
 OPTIONS = compiler_options(jax.default_backend())
 OPTIMIZER = OptimizerConfig(learning_rate=1e-5, steps=10**6)
 PRETRAINING = LossConfig((("itc", 1.0), ("itm", 1.0), ("mlm", 0.25)))

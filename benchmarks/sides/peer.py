@@ -1,4 +1,4 @@
-"""PyTorch's side of the model rows: fused attention and optimizer, and on a GPU bfloat16."""
+"""PyTorch's side of the model rows, with each fused kernel it has, and on a GPU bfloat16."""
 
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +42,12 @@ def siglip_step(shape: Shape, compiled: bool) -> Work:
 
 
 def siglip_embed(shape: Shape, compiled: bool) -> Work:
-    tower = _siglip(shape).vision_model.eval().to(torch.bfloat16 if GPU else torch.float32)
+    from transformers import SiglipVisionConfig, SiglipVisionModel
+
+    config = SiglipVisionConfig(
+        image_size=shape.pixels, attn_implementation="sdpa", **_sizes(shape)
+    )
+    tower = SiglipVisionModel(config).eval().to(DEVICE, torch.bfloat16 if GPU else torch.float32)
     frames = torch.tensor(pictures(shape), device=DEVICE)
 
     def embed() -> Tensor:

@@ -78,6 +78,7 @@ TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir
         (TRAIN + "--config.shard_group=2", "applies to sharding=hybrid"),
         (TRAIN + "--profile=9", "as in 10:15"),
         ("plan --config=demo --topology=v5e:8", "Cannot read 'v5e:8'"),
+        ("export x --out=gs://ours/x", "Name a place on a disk"),
         ("export --out=x", "Name the checkpoint"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import json
 
-import fsspec
 import pytest
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
@@ -33,7 +32,6 @@ def bucket(monkeypatch):
     monkeypatch.setattr(Bucket, "store", {})
     monkeypatch.setattr(Bucket, "pseudo_dirs", [""])
     files = Bucket()
-    monkeypatch.setattr(fsspec, "filesystem", lambda *_, **__: files)
     monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: files)
     monkeypatch.setenv("EPATH_USE_TF", "0")
     return files

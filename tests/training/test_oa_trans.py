@@ -17,6 +17,7 @@ def watcher(tmp_path_factory, data_dir):
     """Trained on clips that have objects, and on pictures that have none."""
     config, workdir = shrink(oa_trans.get_config("tiny"), data_dir), tmp_path_factory.mktemp("oa")
     config.update(dataset="toy_clips,toy", log_every=1, augment=True)
+    config.model.text_length = 40  # so that captions and tags are trimmed
     vlmo_jax.train(config, workdir)
     return workdir
 

@@ -46,8 +46,11 @@ def main(arguments: list[str]) -> None:
     for flag in (options[name] for name in ("output", "picture", "predictions")):
         if flag.value:
             flag.value = str(output_file(flag.value, picture=flag.name == "picture"))
+    from vlmo_jax.pipeline.hosts import wait_for_all
+
     flags.join_hosts()
     evaluate(options)
+    wait_for_all()
 
 
 def evaluate(options: Any) -> None:

@@ -3,9 +3,7 @@
 Writes safetensors, config, tokenizer and a model card: a folder that loads from disk or the hub.
 """
 
-from pathlib import Path
-
-from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.commands.parsing import Flags, on_a_disk
 from vlmo_jax.errors import UserError
 
 
@@ -16,10 +14,11 @@ def main(arguments: list[str]) -> None:
     positional = flags.parse(arguments, required=["out"], most=1)
     if not positional:
         raise UserError(f"Name the checkpoint to export.\n{flags.usage}")
+    out = on_a_disk(flags.values.out).absolute()
     from vlmo_jax.checkpoints.exports import write_export
     from vlmo_jax.inference.sources import read_checkpoint
     from vlmo_jax.pretrained.report import Report
 
     bundle = read_checkpoint(positional[0], flags.values.answers)
-    write_export(bundle, Path(flags.values.out).expanduser().absolute())
+    write_export(bundle, out)
     print(f"Exported to {flags.values.out}\n{Report(tuple(bundle.weights), dropped=bundle.unused)}")

@@ -8,11 +8,19 @@ from absl import flags
 from vlmo_jax.errors import UserError, unknown
 
 
+def on_a_disk(name: str) -> Path:
+    if "://" in name:
+        raise UserError(
+            f"Cannot write to {name}. Name a place on a disk, and upload it afterwards."
+        )
+    return Path(name).expanduser()
+
+
 def output_file(name: str, picture: bool = False) -> Path:
     """Makes its folder, so that a wrong path fails before the work and not after it."""
     if picture and not name.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
         raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {name}")
-    path = Path(name).expanduser()
+    path = on_a_disk(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

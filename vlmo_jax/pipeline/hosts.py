@@ -29,7 +29,7 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
         number = int(environment["OMPI_COMM_WORLD_RANK"])
         environment.setdefault("JAX_LOCAL_DEVICE_IDS", environment["OMPI_COMM_WORLD_LOCAL_RANK"])
     # srun sets the step's size. A batch script has only the job's, and is one process.
-    launched = int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _on_a_tpu_vm()
+    launched = int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _on_a_tpu_pod()
     if count == 1 or not (address or count or number is not None or launched):
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
@@ -48,9 +48,15 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
         ) from error
 
 
-def _on_a_tpu_vm() -> bool:
+def _on_a_tpu_pod() -> bool:
+    """Or on a TPU VM that only its metadata server, which JAX asks, can tell from one."""
     chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev").glob("vfio/[0-9]*")]
-    return bool(chips and importlib.util.find_spec("libtpu"))
+    if not chips or not importlib.util.find_spec("libtpu"):
+        return False
+    listed = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES")
+    if listed:  # as on GKE, Colab and Kaggle
+        return "," in listed or "MEGASCALE_COORDINATOR_ADDRESS" in os.environ
+    return "TPU_SKIP_MDS_QUERY" not in os.environ
 
 
 def is_leader() -> bool:
@@ -69,8 +75,14 @@ def to_devices(sharding: NamedSharding, rows: Any) -> Any:
     return jax.make_array_from_process_local_data(sharding, rows)
 
 
-def leaders_choice(choice: bool) -> bool:
-    return bool(multihost_utils.broadcast_one_to_all(np.int32(choice)))
+def leaders_value(value: int) -> int:
+    return int(multihost_utils.broadcast_one_to_all(np.int32(value)))
+
+
+def wait_for_all() -> None:
+    """A host that exits gives the others only EXIT_SECONDS, and the leader may need longer."""
+    with together():
+        pass
 
 
 @contextmanager

@@ -7,7 +7,12 @@ from jaxtyping import Int
 from vlmo_jax.models.config import TextConfig
 
 SHORTEST = 16
-LENGTHS_OF = {"tokens": "lengths", "masked_tokens": "lengths", "tag_tokens": "tag_lengths"}
+LENGTHS_OF = {
+    "tokens": "lengths",
+    "masked_tokens": "lengths",
+    "tag_tokens": "tag_lengths",
+    "tag_words": "tag_lengths",
+}
 
 
 def needed_length(lengths: Int[np.ndarray, "batch"], text: TextConfig) -> int:

@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-import fsspec
 from etils import epath
+from etils.epath.backend import fsspec_backend
 
 
 def is_remote(path: str | os.PathLike) -> bool:
@@ -15,6 +15,11 @@ def is_remote(path: str | os.PathLike) -> bool:
 def as_path(name: str | os.PathLike) -> Path:
     """etils gives a bucket the part of pathlib's interface that workdirs and datasets use."""
     return cast(Path, epath.Path(name)) if is_remote(name) else Path(name).expanduser()
+
+
+def filesystem(path: Path) -> Any:
+    """etils' own fsspec client, whose cached listings have to stay true."""
+    return fsspec_backend.fs(path)
 
 
 def absolute(path: Path) -> Path:
@@ -36,7 +41,7 @@ def move(source: Path, target: Path, last: str = "") -> None:
         for each in sorted(source.iterdir(), key=lambda each: each.name == last):
             move(each, target / each.name)
     else:  # etils refuses a target whose folder holds nothing yet
-        fsspec.filesystem("gcs").mv(str(source), str(target))
+        filesystem(source).mv(str(source), str(target))
 
 
 def remove(folder: Path) -> None:

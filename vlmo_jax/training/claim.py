@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import filelock
-import fsspec
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.paths import is_remote
+from vlmo_jax.pipeline.paths import filesystem, is_remote
 
 LOCK = ".lock"
 RENEW_SECONDS = 15.0
@@ -49,12 +48,12 @@ def _leased(workdir: Path) -> Iterator[None]:
     lease, done = workdir / LOCK, threading.Event()
 
     def read() -> str:
-        fsspec.filesystem("gcs").invalidate_cache()
+        filesystem(lease).invalidate_cache()
         return lease.read_text() if lease.exists() else ""
 
     def renew() -> None:
         while not done.wait(RENEW_SECONDS):
-            with suppress(OSError):  # a lost renewal is no reason to stop training
+            with suppress(Exception):  # a lost renewal is no reason to stop training
                 lease.write_text(uuid.uuid4().hex)
 
     if seen := read():

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -46,9 +47,13 @@ class LogFiles:
 
     def upload(self) -> None:
         self._uploaded = time.monotonic()
-        if self._folder != self._workdir:
+        if self._folder == self._workdir:
+            return
+        try:
             for file in (self._folder / METRICS, *(self._folder / BOARD).iterdir()):
                 paths.copy(file, self._workdir / file.relative_to(self._folder).as_posix())
+        except Exception as error:  # gcsfs has its own kinds; none is worth a checkpoint
+            warnings.warn(f"The logs were not uploaded this time: {error}", stacklevel=2)
 
     def close(self) -> None:
         with self._lines:

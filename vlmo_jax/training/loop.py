@@ -1,13 +1,11 @@
 """The one training loop."""
 
-import math
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -48,6 +46,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike, *, profile: str = "") 
             say(f"{workdir} is already at step {run.start}. Raise steps or epochs to train on.")
             return
         _take_steps(run, tracer)
+    hosts.wait_for_all()
     say(f"Step {run.optimizer.steps} is saved in {workdir}.")
 
 
@@ -58,12 +57,12 @@ def _take_steps(run: Run, tracer: Profile) -> None:
     best_score, any_host = _best_score(run.folder), hosts.Vote(run.mesh)
 
     with (
+        _deferred_interrupts() as interrupted,  # until the last save has ended
         # Only the next step's loss shows that a checkpoint is good, so one more has to stay.
         closing(runs.Series(run.folder, runs.LATEST, max(config.keep_checkpoints, 2))) as latest,
         closing(runs.Series(run.folder, runs.BEST, keep=1)) as best,
         closing(Logger(run.folder, run.start, steps, config.batch_size, window)) as logger,
         closing(run.batches()) as batches,
-        _deferred_interrupts() as interrupted,
         _explained_divergence(latest, run.start),
     ):
 
@@ -71,7 +70,7 @@ def _take_steps(run: Run, tracer: Profile) -> None:
             nonlocal best_score
             result = run.validate(state)
             say(f"step {step}: val {result}")
-            if result.headline is not None and hosts.leaders_choice(result.headline > best_score):
+            if result.headline is not None and hosts.leaders_value(result.headline > best_score):
                 best_score = result.headline
                 best.save(step, {"score": best_score}, params=state.params)
             return {f"val/{name}": score for name, score in result.scores.items()}
@@ -92,7 +91,7 @@ def _take_steps(run: Run, tracer: Profile) -> None:
                 values = logger.close_window() | {"learning_rate": float(schedule(step - 1))}
                 logger.write(step, values | (validated(step, state) if validate else {}))
             if stop or _due(step, config.checkpoint_every, steps):
-                logger.flush()
+                logger.flush()  # so that a resumed log has no gap
                 best.wait()  # a resumed run will not score the steps before its checkpoint again
                 latest.save(step, logger.window(), params=state.params, optimizer=state.optimizer)
             if stop and step < steps:
@@ -109,19 +108,13 @@ def _explained_divergence(latest: runs.Series, start: int) -> Iterator[None]:
     except Diverged as error:
         if start < error.step - 1 in latest.steps():  # it holds the very weights that failed
             latest.delete(error.step - 1)
+        advice = "Lower learning_rate, or set optimizer.clip_norm in a new workdir."
+        if 0 < start == error.step - 1:
+            advice = f"Move {runs.LATEST}/{start} away to resume from the one before. {advice}"
         raise UserError(
             f"The loss or its gradient is not finite at step {error.step}; no good checkpoint was "
-            "replaced. Lower learning_rate, or set optimizer.clip_norm in a new workdir."
+            f"replaced. {advice}"
         ) from None
-
-
-def _due(step: int, every: int, last: int) -> bool:
-    return step == last or (every > 0 and step % every == 0)
-
-
-def _best_score(workdir: Path) -> float:
-    step = runs.saved_step(workdir, runs.BEST)
-    return -math.inf if step is None else runs.restore(workdir, runs.BEST, step)[0]["score"]
 
 
 @contextmanager

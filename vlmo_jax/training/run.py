@@ -110,6 +110,13 @@ class Run:
                 (folder / "parameters.txt").write_text(self._parameter_table(), encoding="utf-8")
                 if shown:
                     draw_inputs(shown, make_row, folder / PREVIEW)
+        with hosts.together():
+            if (
+                hosts.leaders_value(self.start) != self.start
+                or not (folder / runs.EXPERIMENT).exists()
+            ):
+                raise UserError(f"The hosts do not share {folder}. Use a shared disk, or gs://.")
+            workdir.check_same(folder, experiment)
 
     @property
     def _layout(self) -> State:
