@@ -4,13 +4,14 @@ import json
 
 import pytest
 from etils.epath import backend
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.helpers import encoded, noise_picture
 from vlmo_jax.data import Example, build
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.paths import as_path
+from vlmo_jax.pipeline.paths import as_path, is_remote
 from vlmo_jax.training import claim
 from vlmo_jax.training.log_files import LogFiles
 
@@ -31,8 +32,8 @@ class Bucket(MemoryFileSystem):
 def bucket(monkeypatch):
     monkeypatch.setattr(Bucket, "store", {})
     monkeypatch.setattr(Bucket, "pseudo_dirs", [""])
-    files = Bucket()
-    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: files)
+    files, disk = Bucket(), LocalFileSystem()
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda p: files if is_remote(p) else disk)
     monkeypatch.setenv("EPATH_USE_TF", "0")
     return files
 

@@ -64,7 +64,7 @@ def test_sharding_remat_and_accumulation_change_no_number_and_gather_no_batch():
 def test_groups_stay_inside_a_node(kind, group, shape, monkeypatch):
     monkeypatch.setattr(sharding, "Mesh", lambda grid, axes: grid)
     common = {"platform": "gpu", "device_kind": "a GPU"}
-    gpus = [SimpleNamespace(process_index=n, slice_index=n % 2, **common) for n in range(8)]
+    gpus = [SimpleNamespace(id=n, process_index=n, slice_index=n % 2, **common) for n in range(8)]
     grid = make_mesh(gpus, kind, group)
     assert grid.shape == shape and len({gpu.process_index for gpu in grid.flat}) == 8
     assert kind == "full" or all(len({gpu.slice_index for gpu in row}) == 1 for row in grid)

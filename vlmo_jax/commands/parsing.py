@@ -10,9 +10,7 @@ from vlmo_jax.errors import UserError, unknown
 
 def on_a_disk(name: str) -> Path:
     if "://" in name:
-        raise UserError(
-            f"Cannot write to {name}. Name a place on a disk, and upload it afterwards."
-        )
+        raise UserError(f"Cannot write to {name}. Name a place on a disk, and upload it later.")
     return Path(name).expanduser()
 
 

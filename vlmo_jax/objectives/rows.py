@@ -19,7 +19,7 @@ def fetch_rows(arrays: T, wanted: Int[Array, "batch"]) -> T:
     """`array[wanted]` of each array. Blocks go round a ring, so no device holds the whole batch."""
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.size <= 1:
-        return jax.tree.map(lambda array: array[wanted], arrays)
+        return jax.tree.map(lambda array: jnp.asarray(array)[wanted], arrays)
     axes, devices = mesh.axis_names, mesh.size
     ring = [(device, (device + 1) % devices) for device in range(devices)]
 

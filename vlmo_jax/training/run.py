@@ -111,10 +111,8 @@ class Run:
                 if shown:
                     draw_inputs(shown, make_row, folder / PREVIEW)
         with hosts.together():
-            if (
-                hosts.leaders_value(self.start) != self.start
-                or not (folder / runs.EXPERIMENT).exists()
-            ):
+            same_start = hosts.leaders_value(self.start) == self.start
+            if not same_start or not (folder / runs.EXPERIMENT).exists():
                 raise UserError(f"The hosts do not share {folder}. Use a shared disk, or gs://.")
             workdir.check_same(folder, experiment)
 
