@@ -9,16 +9,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vlmo_jax.errors import UserError
     from vlmo_jax.inference.model import LoadedModel, load
+    from vlmo_jax.search.index import Hit, Index, open_index
+    from vlmo_jax.search.indexing import build_index
     from vlmo_jax.training.config import base_config
     from vlmo_jax.training.loop import train
 
-__all__ = ["LoadedModel", "UserError", "base_config", "load", "train"]
+__all__ = [
+    "Hit",
+    "Index",
+    "LoadedModel",
+    "UserError",
+    "base_config",
+    "build_index",
+    "load",
+    "open_index",
+    "train",
+]
 
 _HOMES = {
+    "Hit": "search.index",
+    "Index": "search.index",
     "LoadedModel": "inference.model",
     "UserError": "errors",
     "base_config": "training.config",
+    "build_index": "search.indexing",
     "load": "inference.model",
+    "open_index": "search.index",
     "train": "training.loop",
 }
 

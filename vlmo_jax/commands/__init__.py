@@ -11,9 +11,13 @@ VERBS = {
     "prepare": "turn raw files into a dataset",
     "annotate": "add OCR or objects to a dataset",
     "train": "train a model, or resume",
+    "plan": "compile a config for a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
+    "index": "embed a folder of pictures and videos",
+    "search": "find pictures and videos in an index",
+    "serve": "search an index from a web page",
 }
 USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:10}{text}" for v, text in VERBS.items())
 

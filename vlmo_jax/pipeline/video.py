@@ -4,7 +4,7 @@ import math
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -45,29 +45,43 @@ def read_frames(
 
     Given the number of spans, `choose` says which to decode, in order.
     """
+    with _reading(video) as reader:
+        start, end = reader.window(video)
+        spans = reader.count(start, end, most)
+        for span in choose(spans):
+            yield reader.on_show(start + (end - start) * (span + 0.5) / spans)
+
+
+def duration(path: str | os.PathLike) -> float:
+    """In seconds, from the first frame to the end of the last."""
+    with _reading(video := Video(path)) as reader:
+        start, end = reader.window(video)
+    return end - start
+
+
+@contextmanager
+def _reading(video: Video) -> Iterator["_Reader"]:
     source = video.file
     try:
         with (
             source() if callable(source) else open(source, "rb") as file,
             av.open(file, "r", None, {"format_whitelist": DEMUXERS}, **LENIENT_TAGS) as f,
         ):
-            reader = _Reader(f)
-            start, end = reader.window(video)
-            spans = reader.count(start, end, most)
-            for span in choose(spans):
-                yield reader.on_show(start + (end - start) * (span + 0.5) / spans)
+            yield _Reader(f)
     except (OSError, ValueError, av.FFmpegError) as error:
         name = "" if callable(source) else f" {os.fspath(source)!r}"
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read the video{name}: {cause}.") from error
 
 
-def read_clip(path: str | os.PathLike, count: int) -> list[Image.Image]:
+def read_clip(
+    path: str | os.PathLike, count: int, start: float = 0.0, end: float = math.inf
+) -> list[Image.Image]:
     """The frames that evaluation would take of the same file in a prepared dataset."""
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"A video must be a path, not {type(path).__name__}.")
-    most = max(STORED_FRAMES, count)
-    return list(read_frames(Video(path), most, lambda total: sample_indices(total, count)))
+    video, most = Video(path, start, end), max(STORED_FRAMES, count)
+    return list(read_frames(video, most, lambda total: sample_indices(total, count)))
 
 
 def is_video(path: str | os.PathLike) -> bool:

@@ -1,0 +1,36 @@
+"""usage: vlmo index FOLDER --out=INDEX [--checkpoint=CKPT]
+
+Embeds the pictures and videos under FOLDER. The same command later embeds only what is new or
+changed, and forgets what is gone.
+"""
+
+import sys
+
+from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.errors import UserError
+
+
+def main(arguments: list[str]) -> None:
+    flags = Flags(__doc__)
+    flags.text("out", "", "The index: a new folder, or one to bring up to date.")
+    flags.text("checkpoint", "", "The model; else the index's own, or SigLIP for a new index.")
+    flags.number("segment_seconds", "Cut videos into segments of about this length; else 10.")
+    folders, options = flags.parse(arguments, required=["out"], most=1), flags.values
+    if not folders or not folders[0]:
+        raise UserError(f"Name the folder to index.\n{flags.usage}")
+    from vlmo_jax.search.indexing import build_index
+    from vlmo_jax.search.nearest import APPROXIMATE_FROM
+    from vlmo_jax.search.wording import printable
+
+    done = build_index(folders[0], options.out, options.checkpoint, options.segment_seconds)
+    for name, cause in done.unreadable.items():
+        print(printable(f"Skipped {name}: {cause}"), file=sys.stderr)
+    print(
+        f"Files: {done.embedded:,} embedded, {done.unchanged:,} unchanged, {done.forgotten:,} "
+        f"forgotten, {len(done.unreadable):,} unreadable. Vectors in {printable(options.out)}: "
+        f"{done.vectors:,}, searched {'approximately' if done.approximate else 'exactly'}."
+    )
+    if done.vectors >= APPROXIMATE_FROM and not done.approximate:
+        print("To search faster, pip install '.[search]' in the project's folder, and run again.")
+    if not done.vectors:
+        raise UserError("No file could be read, so there is nothing to search. See the list above.")

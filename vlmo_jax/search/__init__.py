@@ -1,0 +1,1 @@
+"""Indexing a folder of pictures and videos, and searching it."""

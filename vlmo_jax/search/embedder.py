@@ -1,0 +1,87 @@
+"""An index's model: how it is recognised, and how it reads a segment."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Float
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.inference.model import open_runner
+from vlmo_jax.inference.sources import BEST
+from vlmo_jax.pipeline.pictures import Picture
+from vlmo_jax.pipeline.scene_text import ocr_engine
+from vlmo_jax.search.store import Store, Vectors
+
+
+class Embedder:
+    def __init__(self, checkpoint: str) -> None:
+        self.run, _ = open_runner(checkpoint)
+        self.run.require("itc", "Search")
+        self.run.text("")  # refuses a model that has no tokenizer
+        local = Path(checkpoint.removesuffix(BEST)).expanduser()
+        best = BEST if checkpoint.endswith(BEST) else ""
+        self.checkpoint = f"{local.resolve()}{best}" if local.exists() else checkpoint
+        self.fingerprint = self._fingerprint()
+
+    @classmethod
+    def of(cls, store: Store, checkpoint: str = "") -> "Embedder":
+        """The model that made the index, from where it was then or from `checkpoint`."""
+        own = store.header.checkpoint
+        try:
+            embedder = cls(checkpoint or own)
+        except UserError as error:
+            if checkpoint:
+                raise
+            raise UserError(
+                f"Cannot open the model of {store.folder}. If it has moved, give its new place "
+                f"with --checkpoint. {error}"
+            ) from error
+        if embedder.fingerprint != store.header.fingerprint:
+            changed = embedder.checkpoint == own
+            cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
+            raise UserError(
+                f"{store.folder} was made with {own!r}, {cause}. Give the same model with "
+                "--checkpoint, or make a new index with another --out."
+            )
+        return embedder
+
+    def check_ocr(self) -> None:
+        """Without this, a missing OCR package would pass for one unreadable file after another."""
+        if self.run.config.scene_text:
+            ocr_engine()
+
+    def row(self, frames: Sequence[Picture]) -> tuple:
+        return self.run.visual(frames)
+
+    def visuals(self, rows: Sequence[tuple]) -> Vectors:
+        """Rows of one shape: all pictures, or all clips."""
+        return _unit(self.run("visual_vector", rows, len(rows)))
+
+    def text(self, text: str) -> Float[np.ndarray, "width"]:
+        return _unit(self.run("encode_text", [self.run.text(text)], 1))[0]
+
+    def matched(
+        self, pictures: Iterable[Picture], count: int, text: str
+    ) -> Float[np.ndarray, "count"]:
+        """The ITM head's logit for "matched"."""
+        rows = ((self.run.frames([picture]), *self.run.text(text)) for picture in pictures)
+        return self.run("itm", rows, count).reshape(-1, 2)[:, 1]
+
+    def _fingerprint(self) -> str:
+        """The same for a workdir and its export. Stored indexes depend on it: never change it."""
+        vision, reads = self.run.config.vision_side, self.run.config.scene_text
+        settings = vision.image_size, vision.crop, *vision.mean, *vision.std
+        checksum = zlib.crc32(np.array(settings, "<f4").tobytes())
+        checksum = zlib.crc32(reads.ranking.encode() if reads else b"", checksum)
+        for _, weight in sorted(flatten_dict(self.run.params).items()):
+            checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)
+        return f"{checksum:08x}"
+
+
+def _unit(vectors: Vectors) -> Vectors:
+    if not np.isfinite(vectors).all():
+        raise UserError("The model gives vectors that are not finite. Use another checkpoint.")
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
