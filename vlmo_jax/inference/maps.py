@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.layers import Params
+from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.pictures import Picture
 from vlmo_jax.pipeline.video import is_video, read_clip
 
@@ -16,6 +20,11 @@ from vlmo_jax.pipeline.video import is_video, read_clip
 class Maps(NamedTuple):
     frames: UInt8[np.ndarray, "frames height width 3"]  # as the model saw them
     cosines: Float[np.ndarray, "words frames rows columns"]
+
+
+@partial(jax.jit, static_argnums=(0, 1))  # compiled once, since the page asks for map after map
+def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray) -> Any:
+    return model.apply({"params": params}, clips, layers, method="patch_vectors")
 
 
 def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, layers: int) -> Maps:
@@ -32,7 +41,7 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
         pixels = run.frames(read_clip(file, run.clip_length(frames)))
     else:
         pixels = run.frames([file])
-    patches = run.once("patch_vectors", pixels, layers=layers or vision.stack.layers)
+    patches = _patch_vectors(run.model, layers or vision.stack.layers, run.params, pixels[None])[0]
     cosines = np.einsum(
         "wd,fnd->wfn", run("encode_text", map(run.text, words), len(words)), patches
     )
