@@ -56,8 +56,15 @@ class Approximate:
             raise UserError(f"{file} is damaged. Remove it: `vlmo index` makes it again.")
 
     def candidates(self, query: Query, count: int) -> Ids:
-        ids = self.cells.search(query[None], count + SPARE)[1][0]
-        return ids[ids >= 0]
+        import faiss
+
+        probes = self.cells.nprobe
+        while True:
+            options = faiss.SearchParametersIVF(nprobe=probes)
+            ids = self.cells.search(query[None], count + SPARE, params=options)[1][0]
+            if ids.min() >= 0 or probes >= self.cells.nlist:  # -1: the cells held too few
+                return ids[ids >= 0]
+            probes *= 4
 
 
 def cells_file(store: Store) -> Path:
