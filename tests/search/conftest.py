@@ -1,10 +1,11 @@
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
 
 import vlmo_jax
 from tests.helpers import MICRO, noise_picture, random_weights, write_video
-from vlmo_jax.checkpoints.bundle import Bundle
+from vlmo_jax.checkpoints import bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
@@ -21,8 +22,16 @@ AWKWARD_NAMES = [
 def export_random_model(folder, seed=0, heads=("itc", "itm")):
     tokenizer = learn_tokenizer(["a red dog", "a blue cat"], 30, 7)
     config = vlmo(MICRO, 16, tokenizer.vocab_size, 7, heads)
-    write_export(Bundle(config, random_weights(config, seed), tokenizer), folder)
+    write_export(bundle.Bundle(config, random_weights(config, seed), tokenizer), folder)
     return folder
+
+
+@pytest.fixture(scope="package", autouse=True)
+def shapes_traced_once():
+    """These tests open one model dozens of times, and tracing its shapes is most of that."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundle, "weight_shapes", cache(bundle.weight_shapes))
+        yield
 
 
 @pytest.fixture(scope="session")
