@@ -1,6 +1,7 @@
 """An open index, and its hits."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,8 +81,9 @@ class Index:
     def search_like(self, example: Picture, top: int = 10) -> list[Hit]:
         """The hits most like a picture, or like a video file as a whole."""
         _check_count("top", top, 1)
-        is_clip = isinstance(example, str | os.PathLike) and is_video(example)
-        frames = read_clip(example, self._find.store.header.frames) if is_clip else [example]
+        frames: Sequence[Picture] = [example]
+        if isinstance(example, str | os.PathLike) and is_video(example):
+            frames = read_clip(example, self._find.store.header.frames)
         query = self._embedder.visuals([self._embedder.row(frames)])[0]
         return list(self._find(query, top).values())
 

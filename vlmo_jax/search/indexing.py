@@ -105,8 +105,8 @@ class _Writer:
                         bar.set_postfix_str(f"{segment.end:.0f} s into a video")
                 bar.set_postfix_str("", refresh=False)
                 bar.update()
-            for frames in list(self.batches):
-                self._save(frames)
+            for length in list(self.batches):
+                self._save(length)
         return failed
 
     def _read(
