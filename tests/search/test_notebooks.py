@@ -41,7 +41,7 @@ def test_search(tmp_path, checkpoint, monkeypatch):
     in_git = not subprocess.run(["git", "-C", ROOT, "rev-parse"], capture_output=True).returncode
     monkeypatch.setenv("PIP_TARGET", str(tmp_path / "installed"))
     monkeypatch.setenv("PIP_NO_DEPS", "1")
-    repository = ROOT.as_uri() if in_git else ""
+    repository = f"file://localhost{ROOT}" if in_git else ""  # older pips need the host
     assert len(execute("search", tmp_path, REPOSITORY=repository, CHECKPOINT=str(checkpoint))) == 5
     assert (tmp_path / "installed/vlmo_jax/search/index.py").exists() == in_git
     assert len(vlmo_jax.open_index(tmp_path / "index").search("a cat")) == 8
