@@ -39,11 +39,13 @@ def test_notebooks_have_no_outputs_and_install_alike():
 def test_search(tmp_path, checkpoint, monkeypatch):
     pytest.importorskip("skimage")
     in_git = not subprocess.run(["git", "-C", ROOT, "rev-parse"], capture_output=True).returncode
-    monkeypatch.setenv("PIP_TARGET", str(tmp_path / "installed"))
+    # A real install, but beside the tests' own and without its dependencies.
+    monkeypatch.setenv("PIP_PREFIX", str(tmp_path / "installed"))
+    monkeypatch.setenv("PIP_IGNORE_INSTALLED", "1")
     monkeypatch.setenv("PIP_NO_DEPS", "1")
     repository = f"file://localhost{ROOT}" if in_git else ""  # older pips need the host
     assert len(execute("search", tmp_path, REPOSITORY=repository, CHECKPOINT=str(checkpoint))) == 5
-    assert (tmp_path / "installed/vlmo_jax/search/index.py").exists() == in_git
+    assert any(tmp_path.glob("installed/**/vlmo_jax/search/index.py")) == in_git
     assert len(vlmo_jax.open_index(tmp_path / "index").search("a cat")) == 8
 
 
