@@ -1,9 +1,12 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import ROOT, logged, shrink
+from tests.helpers import logged, shrink
 from vlmo_jax.configs import unified
+from vlmo_jax.data import RENDERED, build
 from vlmo_jax.pipeline.datasets import Dataset
 
 pytestmark = pytest.mark.slow
@@ -11,8 +14,9 @@ pytestmark = pytest.mark.slow
 
 def test_one_run_trains_every_stream_into_one_checkpoint(tmp_path, data_dir):
     """In base's form, with its relative bias and layer scale, at a toy's size."""
-    for name, source in {"toy_clips": data_dir, "signs": ROOT / "tests/stored/format_1"}.items():
-        (tmp_path / name).symlink_to(f"{source}/{name}")
+    (tmp_path / "toy_clips").symlink_to(f"{data_dir}/toy_clips")
+    signs = (each for each in RENDERED["scenes_signs"](0) if each.split == "train")
+    build(list(islice(signs, 24)).copy, "signs", str(tmp_path))
     config = shrink(unified.get_config("base"), str(tmp_path))
     config.update(dataset="signs:1,toy_clips:1", tokenizer="learn", learning_rate=1e-2)
     config.model.update(patch_size=8, text_length=12)
