@@ -30,8 +30,9 @@ def specialists() -> dict[str, ConfigDict]:
     }
 
 
-def recall(checkpoint: Path, split: Split) -> float:
-    return Evaluator(open_runner(checkpoint)[0], split, "retrieval")().scores["t2v_r1"]
+def recall(checkpoint: Path, split: Split, ranking: str = "") -> float:
+    run, _ = open_runner(checkpoint, ranking=ranking)
+    return Evaluator(run, split, "retrieval")().scores["t2v_r1"]
 
 
 def match_accuracy(checkpoint: Path, split: Split) -> float:
@@ -62,6 +63,10 @@ def main() -> None:
         split = Dataset(config.dataset, flags.data_dir)[flags.split]
         own, ours = (recall(folder / run, split) for run in (name, "unified"))
         print(f"| {name} | {config.dataset} | {config.steps} | {own:.1f} | {ours:.1f} |")
+    split = Dataset(rivals["ViSTA"].dataset, flags.data_dir)[flags.split]
+    for ranking in ("image", "switch"):  # the two configs differ in this, so compare like with like
+        own, ours = (recall(folder / run, split, ranking) for run in ("ViSTA", "unified"))
+        print(f"| ViSTA, both ranked by {ranking} | | | {own:.1f} | {ours:.1f} |")
     split = Dataset(rivals["VLMo"].dataset, flags.data_dir)[flags.split]
     own, ours = (match_accuracy(folder / run, split) for run in ("VLMo", "unified"))
     print(f"\n`match` is right on {own:.1f}% of pairs for VLMo, and {ours:.1f}% for unified.")

@@ -12,7 +12,7 @@ from vlmo_jax import base_config
 def get_config(size: str = "tiny") -> ConfigDict:
     config = base_config(size)
     config.loss.update(itc=1.0, itm=1.0, ftc=0.1, tag=0.25, mask=0.25)  # each paper's ratio to itc
-    config.scene_text.update(layers=4, length=30)
+    config.scene_text.update(layers=4, length=30, ranking="switch")
     config.video.update(frames=4, layers=config.model.layers)
     config.model.update(text_length=40, embedding_width=256)
     config.epochs = 10
@@ -26,5 +26,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
         config.model.embedding_width = None
         config.scene_text.update(layers=2, encoder_layers=1, length=8)
         config.video.layers = 2
-        config.loss.update(ftc=1.0)
+        config.loss.ftc = 1.0  # from random weights, 0.1 is too weak to teach reading
     return config
