@@ -57,11 +57,11 @@ class Finder:
         """By id, best first. Scores come from the stored vectors, so they are always exact."""
         if (self._revision, self._had_cells) != (self.store.revision(), self._cells.exists()):
             self._load()
-        hits, folder = {}, Path(self.store.header.folder)
-        for id in sorted(self.nearest.candidates(query, count).tolist()):
-            if found := self.store.segment(id):
-                (name, _, _, start, end), vector = found
-                hits[id] = Hit(str(folder / name), float(vector @ query), start, end)
+        found, vectors = self.store.segments(self.nearest.candidates(query, count).tolist())
+        hits = {
+            id: Hit(os.path.join(self.store.header.folder, each.name), score, each.start, each.end)
+            for (id, each), score in zip(found.items(), (vectors @ query).tolist(), strict=True)
+        }
         return _best(hits, count)
 
 

@@ -17,8 +17,8 @@ from vlmo_jax.search.store import Ids, Store
 
 APPROXIMATE_FROM = 100_000  # vectors
 SAMPLES_PER_CELL = 40  # FAISS warns below 39
-PROBED_SHARE, LEAST_PROBES = 1 / 40, 16  # of the cells
-SPARE = 20  # candidates beyond those asked for, since FAISS scores them at 8 bits
+PROBED_SHARE, LEAST_PROBES = 1 / 50, 16  # of the cells
+SPARE = 10  # candidates beyond those asked for, since FAISS scores them at 8 bits
 
 Query = Float[np.ndarray, "width"]
 

@@ -114,8 +114,7 @@ def make_app(find: Finder, embedder: Embedder, hosts: tuple[str, ...]) -> FastAP
 
 def _indexed(find: Finder, id: int) -> Hit:
     """Only while it is the very file that was indexed, and not a link put in its place since."""
-    if 0 < id < 2**63 and (found := find.store.segment(id)):
-        segment = found[0]
+    if segment := find.store.segments([id])[0].get(id):
         file = Path(find.store.header.folder, segment.name)
         if file.suffix.lower() in MEDIA_SUFFIXES and Stamp.of(file) == segment.stamp:
             return Hit(str(file), 0.0, segment.start, segment.end)

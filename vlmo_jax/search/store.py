@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -145,20 +145,20 @@ class Store:
         with self._transaction() as database:
             return database.execute("PRAGMA data_version").fetchone()[0]
 
-    def segment(self, id: int) -> tuple[Segment, Float[np.ndarray, "width"]] | None:
+    def segments(self, ids: Sequence[int]) -> tuple[dict[int, Segment], Vectors]:
+        """Those of the ids that are still there, and their vectors in the same order."""
         with self._transaction() as database:
-            row = database.execute(
-                "SELECT name, size, modified, files.segments, start, end, vector "
-                "FROM segments JOIN files USING (name) WHERE id = ?",
-                [id],
-            ).fetchone()
-            if not row:
-                return None
-            name = PurePath(os.fsdecode(row[0]))
-            if name.is_absolute() or ".." in name.parts:
-                raise ValueError(f"it names {str(name)!r}, which is outside its folder")
-            segment = Segment(name.as_posix(), Stamp(*row[1:3]), *row[3:6])
-            return segment, self._stack([row[6]])[0]
+            rows = database.execute(
+                "SELECT vector, id, name, size, modified, files.segments, start, end "
+                "FROM segments JOIN files USING (name) "
+                "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
+                [json.dumps(ids)],
+            ).fetchall()
+            found = {
+                id: Segment(_inside(os.fsdecode(name)), Stamp(size, modified), *rest)
+                for _, id, name, size, modified, *rest in rows
+            }
+            return found, self._stack([row[0] for row in rows])
 
     def blocks(self) -> Iterator[tuple[Ids, Vectors]]:
         """Every vector, in the order of the ids."""
@@ -192,3 +192,9 @@ class Store:
                 f"The index {self.folder} is damaged: {error}. Copy it again, or remove it and run "
                 "`vlmo index`."
             ) from error
+
+
+def _inside(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise ValueError(f"it names {name!r}, which is outside its folder")
+    return name
