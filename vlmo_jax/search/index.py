@@ -58,9 +58,10 @@ class Finder:
         if (self._revision, self._had_cells) != (self.store.revision(), self._cells.exists()):
             self._load()
         found, vectors = self.store.segments(self.nearest.candidates(query, count).tolist())
+        scores = (vectors * query).sum(axis=1).tolist()  # `@` would round by the number of rows
         hits = {
             id: Hit(os.path.join(self.store.header.folder, each.name), score, each.start, each.end)
-            for (id, each), score in zip(found.items(), (vectors @ query).tolist(), strict=True)
+            for (id, each), score in zip(found.items(), scores, strict=True)
         }
         return _best(hits, count)
 
