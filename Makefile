@@ -17,7 +17,7 @@ demo: install
 test: lint
 	$(PYTEST) -m 'not slow'
 
-test-slow: .venv/installed-test
+test-slow: .venv/installed-slow
 	$(PYTEST) -m slow
 
 # libtpu is large, and asks a cloud where it is. It gets its own environment, and no network.
@@ -28,6 +28,10 @@ test-tpu: .venv-tpu/installed
 # Beam needs an older protobuf and pyarrow than constraints.txt has.
 test-beam: .venv-beam/installed
 	.venv-beam/bin/pytest tests/data/test_beam.py
+
+.venv/installed-slow: .venv/installed-test
+	$(INSTALL) --editable '.[test-slow]'
+	touch $@
 
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

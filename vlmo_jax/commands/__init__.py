@@ -15,6 +15,9 @@ VERBS = {
     "eval": "score a checkpoint",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
+    "index": "embed a folder of pictures and videos",
+    "search": "find pictures and videos in an index",
+    "serve": "search an index from a web page",
 }
 USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:10}{text}" for v, text in VERBS.items())
 
@@ -24,7 +27,7 @@ def main(argv: list[str] | None = None) -> int:
     if verb in ("-h", "--help"):
         print(USAGE)
         return 0
-    logging.getLogger("absl").setLevel(logging.ERROR)  # TFDS and Orbax narrate their insides
+    logging.getLogger("absl").setLevel(logging.FATAL)  # TFDS and Orbax narrate their insides
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
     try:
         if verb not in VERBS:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -138,11 +138,6 @@ class Runner:
             outputs[done : done + len(block)] = block
             done += len(block)
         return outputs
-
-    def once(self, method: str, *row: np.ndarray, **options: Any) -> np.ndarray:
-        """`method` on a single row."""
-        apply = partial(self.model.apply, method=method, **options)
-        return np.asarray(jax.jit(apply)({"params": self.params}, *(x[None] for x in row))[0])
 
     def blocks(self, method: str, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
