@@ -23,8 +23,8 @@ def unbroken(tmp_path_factory, data_dir):
     return workdir
 
 
-def assert_resumes_bitwise(workdir, data_dir, unbroken):
-    training(workdir, data_dir, **RUN).ends_with(0)
+def assert_resumes_bitwise(workdir, data_dir, unbroken, run=RUN):
+    training(workdir, data_dir, **run).ends_with(0)
     assert logged(workdir) == logged(unbroken)
     assert saved_step(workdir, BEST) == saved_step(unbroken, BEST)
     for best in (False, True):
@@ -83,20 +83,20 @@ def test_workers_that_die_or_are_signalled_or_orphaned(unbroken, data_dir, tmp_p
     assert_resumes_bitwise(tmp_path, data_dir, unbroken)
 
 
-def test_a_full_disk(unbroken, data_dir, tmp_path):
+def test_a_full_disk(data_dir, tmp_path):
     """The disk is a tmpfs too small for the checkpoints that stay, in a mount namespace."""
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
         pytest.skip("needs `unshare --mount`")
+    run, unbroken = RUN | {"steps": 36}, tmp_path / "unbroken"
+    training(unbroken, data_dir, **run).ends_with(0)
     (disk := tmp_path / "disk").mkdir()
-    checkpoint = int(
-        subprocess.check_output(["du", "-sk", unbroken / "checkpoints/300"]).split()[0]
-    )
+    checkpoint = int(subprocess.check_output(["du", "-sk", unbroken / "checkpoints/36"]).split()[0])
     script = (
         f'mount -t tmpfs -o size={int(3.5 * checkpoint)}k tmpfs {disk} && "$@"; code=$?; '
         f"cp -r {disk} {tmp_path}/roomy; exit $code"
     )
-    job = training(disk, data_dir, **RUN, prefix=[*unshare, "sh", "-c", script, "sh"])
+    job = training(disk, data_dir, **run, prefix=[*unshare, "sh", "-c", script, "sh"])
     assert "No space left" in job.ends_with(1).output()
     assert saved_step(tmp_path / "roomy")
-    assert_resumes_bitwise(tmp_path / "roomy", data_dir, unbroken)
+    assert_resumes_bitwise(tmp_path / "roomy", data_dir, unbroken, run)

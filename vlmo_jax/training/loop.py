@@ -1,11 +1,13 @@
 """The one training loop."""
 
+import math
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -115,6 +117,15 @@ def _explained_divergence(latest: runs.Series, start: int) -> Iterator[None]:
             f"The loss or its gradient is not finite at step {error.step}; no good checkpoint was "
             f"replaced. {advice}"
         ) from None
+
+
+def _due(step: int, every: int, last: int) -> bool:
+    return step == last or (every > 0 and step % every == 0)
+
+
+def _best_score(workdir: Path) -> float:
+    step = runs.saved_step(workdir, runs.BEST)
+    return -math.inf if step is None else runs.restore(workdir, runs.BEST, step)[0]["score"]
 
 
 @contextmanager
