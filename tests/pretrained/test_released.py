@@ -79,7 +79,9 @@ def released(size, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("size", SHAPES)
+@pytest.mark.parametrize(
+    "size", ["base", *(pytest.param(s, marks=pytest.mark.slow) for s in ("base_plus", "large"))]
+)
 def test_size_resolution_and_task_are_inferred(size, task, tmp_path, monkeypatch):
     tensors, (pixels, heads, counts) = released(size, task), TASKS[task]
     assert sum(tensor.size for tensor in tensors.values()) == counts[list(SHAPES).index(size)]

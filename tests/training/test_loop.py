@@ -36,6 +36,7 @@ def test_a_crashed_run_resumes_bitwise(trained, data_dir, tmp_path):
     assert_same_run(workdir, trained)
 
 
+@pytest.mark.slow
 def test_a_signal_saves_and_the_rest_is_bitwise_the_same(trained, data_dir, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         write = Logger.write
@@ -64,6 +65,7 @@ def test_another_config_may_not_replace_a_best_checkpoint(trained, data_dir, tmp
         vlmo_jax.train(config, workdir)
 
 
+@pytest.mark.slow
 def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, tmp_path):
     config = toy_config(data_dir)
     config.update(init_from=str(trained), steps=1)

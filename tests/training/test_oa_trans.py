@@ -71,6 +71,7 @@ def test_time_is_gained_grown_or_dropped(trained, watcher):
     assert "stack/times" in start(watcher, layers=0)[1].dropped
 
 
+@pytest.mark.slow
 def test_the_linear_probe_trains_the_projections_alone(watcher, data_dir, tmp_path):
     config = linear_probe.get_config()
     config.update(init_from=str(watcher), dataset="toy_clips", data_dir=data_dir)

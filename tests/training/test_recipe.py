@@ -86,6 +86,7 @@ def test_stage_3_reports_what_is_loaded_resized_fresh_and_dropped(stages, data_d
         starting_point(config, [])
 
 
+@pytest.mark.slow
 def test_pairs_and_plain_text_train_in_one_run(data_dir, tmp_path):
     config = toy_config(data_dir)
     config.update(dataset="toy:1,toy_text:1", log_every=1, eval_every=0)
@@ -110,6 +111,7 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
         model.match(noise_picture(), "a")
 
 
+@pytest.mark.slow
 def test_nlvr2(trained, data_dir, tmp_path, vlmo):
     config = tiny("vlmo_nlvr2", data_dir, dataset="toy_pairs", init_from=str(trained), eval_every=6)
     weights = starting_point(config, [])[0].weights

@@ -41,6 +41,7 @@ def test_fine_tuning_starts_as_the_checkpoint(sources, data_dir, tmp_path):
     np.testing.assert_array_equal(*(m.embed_texts("a red circle") for m in (before, after)))
 
 
+@pytest.mark.slow
 def test_each_tower_from_its_own_source(sources, data_dir, tmp_path):
     config = config_for(
         data_dir, init_from=str(sources / "siglip"), init_text_from=str(sources / "bert")
