@@ -55,7 +55,9 @@ def _placed(x: Array, *axes: Any) -> Array:
 
 class Dense(nn.Dense):
     def __call__(self, x: Float[Array, "batch ... width"]) -> Float[Array, "batch ... features"]:
-        return own_rows(super().__call__(own_rows(x)))
+        # On a matrix, the weights' gradient needs no transposed copy of the activations'.
+        flat = own_rows(super().__call__(own_rows(x.reshape(-1, x.shape[-1]))))
+        return flat.reshape(*x.shape[:-1], self.features)
 
 
 def dense(
