@@ -97,7 +97,7 @@ def test_intermediate_values(release):
     seen = jax.jit(trace)(release.params)["intermediates"]
     real, side = REF["ocr_mask"].astype(bool), seen["aggregation"]
     close(side["text_stack"]["__call__"][0][real], REF["ocr_hidden"][real], 5e-5)
-    close(side["adapter"]["__call__"][0][real], REF["ocr_tokens"][real], 5e-5)
+    close(side["adapter"]["__call__"][-1][real], REF["ocr_tokens"][real], 5e-5)
     close(seen["patch_embedding"]["__call__"][0], REF["vision_tokens"], 5e-5)
     before, *vision = seen["stack"]["__call__"]
     close(before, REF["vision_before_fusion"], 5e-5)
