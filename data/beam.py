@@ -5,17 +5,16 @@ import math
 import shlex
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, fields
 from operator import itemgetter
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
 
 from .example import Example
-from .writer import Shard
+from .writer import Shard, Written
 
 SMALLEST_PART, MOST_PARTS = 1000, 512  # each part makes a file per split, and readers open them all
-
-Written = tuple[list[Shard], list[dict[str, str]]]  # and the examples that were skipped
 
 
 def write_on_beam(
@@ -37,11 +36,10 @@ def write_on_beam(
 
     def write_part(number: int, examples: Iterable[tuple[int, Example]]) -> str:
         try:
-            shards, skipped = write(each for _, each in sorted(examples, key=itemgetter(0)))
+            done = write(each for _, each in sorted(examples, key=itemgetter(0)))
         except UserError as error:  # a runner would try it again, and bury the message
             return json.dumps({"number": number, "error": str(error)})
-        listed = [(each.split, each.file, each.size, each.counts.tolist()) for each in shards]
-        return json.dumps({"number": number, "shards": listed, "skipped": skipped})
+        return json.dumps({"number": number, **asdict(done)}, default=list)
 
     with beam.Pipeline(argv=shlex.split(options)) as pipeline:
         (
@@ -56,5 +54,5 @@ def write_on_beam(
     parts = sorted(map(json.loads, lines), key=itemgetter("number"))
     if errors := [part["error"] for part in parts if "error" in part]:
         raise UserError(errors[0])
-    shards = [Shard(s, f, n, array("i", c)) for part in parts for s, f, n, c in part["shards"]]
-    return shards, [each for part in parts for each in part["skipped"]]
+    shards, *others = ([x for part in parts for x in part[each.name]] for each in fields(Written))
+    return Written([Shard(**s | {"counts": array("i", s["counts"])}) for s in shards], *others)

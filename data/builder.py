@@ -20,10 +20,10 @@ from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pipeline.video import STORED_FRAMES
 
-from .beam import Written, write_on_beam
+from .beam import write_on_beam
 from .example import Example
 from .load import load
-from .writer import REPORT, Draft, Sizes, writing
+from .writer import REPORT, Draft, Sizes, Written, writing
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 
@@ -58,14 +58,20 @@ def build(
     with writing(name, data_dir) as draft:
         write = partial(_write, draft, work, split_of, skip_broken)
         if beam:
-            shards, skipped = write_on_beam(write, read, total, draft.scratch, beam)
+            done = write_on_beam(write, read, total, draft.scratch, beam)
         else:
-            shards, skipped = write(tqdm(read(), f"Preparing {name}", total, False, disable=None))
-        written = {shard.split for shard in shards}
+            done = write(tqdm(read(), f"Preparing {name}", total, False, disable=None))
+        written, skipped = {shard.split for shard in done.shards}, done.skipped
         if emptied := [each for each in skipped if each["split"] not in written]:
             raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
-        splits = draft.finish(shards, max_side, Counter(each["split"] for each in skipped))
+        splits = draft.finish(done.shards, max_side, Counter(each["split"] for each in skipped))
         (draft.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
+    trained = set(done.trained)
+    if leaked := list(dict.fromkeys(whose for mark, whose in done.held_out if mark in trained)):
+        _warn(
+            f"Pictures or videos that are in train too: {len(leaked):,}, the first being "
+            f"{leaked[0]}. They flatter the scores. Remove them from one split."
+        )
     return target, splits
 
 
@@ -76,12 +82,18 @@ def _write(
     skip_broken: bool,
     examples: Iterable[Example],
 ) -> Written:
-    skipped = []
+    done = Written()
 
     def records() -> Iterator[tuple[str, Record]]:
         for example, result in _in_parallel(work, examples):
+            split = split_of(example)
             if isinstance(result, Record):
-                yield split_of(example), result
+                marks = _fingerprints(example, result)
+                if split == "train":
+                    done.trained += marks
+                else:
+                    done.held_out += [(mark, f"{result.id!r} in {split}") for mark in marks]
+                yield split, result
                 continue
             problem = f"{example.origin or example.id}: {result}"
             if example.split != "train" and not skip_broken:
@@ -89,9 +101,25 @@ def _write(
                     f"{problem} Scores on a smaller {example.split} split would not be "
                     "comparable. Mend the file, or pass --skip_broken."
                 )
-            skipped.append({"split": split_of(example), "id": example.id, "problem": problem})
+            done.skipped.append({"split": split, "id": example.id, "problem": problem})
 
-    return draft.write(records()), skipped
+    done.shards = draft.write(records())
+    return done
+
+
+def _fingerprints(example: Example, record: Record) -> list[int]:
+    """A picture is known by its bytes. A clip is too, and by the file that it was cut from."""
+    if example.video or len(record.frames) > 2:
+        return [_digest(b"".join(record.frames)), *(_digest(bytes(f)) for f in example.files)]
+    return [_digest(frame) for frame in record.frames]
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _check_name(kind: str, name: str) -> None:
@@ -107,23 +135,21 @@ def _survey(
 ) -> tuple[int, list[int]]:
     """Finds the quick mistakes before any picture is read. Gives the count and the train ranks."""
     sizes: Counter[str] = Counter()
-    ranks, missing = set(), []
-    trained: set[int] = set()
-    held_out: dict[int, str] = {}
+    ranks, missing, blank = set(), [], []
     for example in examples:
+        origin = example.origin or example.id
+        if example.split not in sizes:
+            _check_name(f"split ({origin})", example.split)
+        if odd := [text for text in example.texts if not isinstance(text, str)]:
+            raise UserError(f"{origin} has {odd[0]!r:.80} in place of a text. Mend or remove it.")
         sizes[example.split] += 1
         if holdout and example.split == "train":
             ranks.add(_rank(example))
-        files = example.files
-        if example.split == "train":
-            trained.update(map(hash, files))
-        else:
-            held_out |= {hash(file): f"{file} in {example.split}" for file in files}
-        absent = [file for file in files if not file.is_file()]
-        missing += [f"{path} ({example.origin or example.id})" for path in absent]
+        missing += [f"{file} ({origin})" for file in example.files if not file.is_file()]
+        blank += [origin for caption in example.captions if not caption.strip()]
     if not sizes:
         raise UserError("The source holds no examples. Check the path and the format.")
-    for split in (*sizes, *holdout):
+    for split in holdout:
         _check_name("split", split)
     if taken := sorted(sizes.keys() & holdout.keys()):
         raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
@@ -134,19 +160,14 @@ def _survey(
         )
     if holdout and not ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
-    if leaked := [place for file, place in held_out.items() if file in trained]:
-        print(
-            f"warning: {len(leaked):,} training files are in another split too, such as "
-            f"{leaked[0]}. That flatters its scores; --holdout splits by picture.",
-            file=sys.stderr,
-        )
+    if blank:
+        _warn(f"Empty captions left out: {len(blank):,}, the first for the file at {blank[0]}.")
     return sizes.total(), sorted(ranks)
 
 
 def _rank(example: Example) -> int:
     """A place in a shuffled order that depends on nothing but the example's picture."""
-    name = (example.group or example.id).encode(errors="replace")
-    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+    return _digest((example.group or example.id).encode(errors="replace"))
 
 
 def _holdout_rule(ranks: list[int], holdout: Mapping[str, float]) -> Callable[[Example], str]:

@@ -1,9 +1,11 @@
 """What a reader is given and what it yields, with the few things that readers share."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,8 @@ from vlmo_jax.pipeline.pictures import SUFFIXES
 from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
 from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
 
+MAX_LINE = 50_000_000  # characters
+UNDECODED = re.compile("[\udc80-\udcff]")
 SPLIT_ALIASES = {
     "training": "train",
     "restval": "train",
@@ -101,6 +105,10 @@ class Example:
     objects: Sequence[Detection] = ()  # `frame` counts a clip's eight evenly spaced frames
 
     @property
+    def texts(self) -> list[str]:
+        return [*self.captions, *(question.text for question in self.questions)]
+
+    @property
     def files(self) -> list[Path]:
         media = [self.video.file] if self.video else self.pictures
         return [each for each in media if isinstance(each, Path)]
@@ -129,7 +137,17 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
+def all_lines(path: Path) -> Iterator[str]:
+    """With their ends. A bad byte is kept until its row is known."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), start=1):
+            if not line.isascii() and UNDECODED.search(line):
+                raise UserError(f"{path}, row {number} is not UTF-8 text. Save the file as UTF-8.")
+            if len(line) > MAX_LINE:
+                raise UserError(f"{path}, row {number} is over {MAX_LINE:,} characters long.")
+            yield line
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
-    with path.open(encoding="utf-8-sig") as lines:
-        yield from ((n, line.strip()) for n, line in enumerate(lines, start=1) if line.strip())
+    return ((n, text) for n, line in enumerate(all_lines(path), start=1) if (text := line.strip()))

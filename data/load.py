@@ -12,6 +12,7 @@ from vlmo_jax.pipeline.clips import sample_indices
 from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Record, Word, encodable
+from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
 from vlmo_jax.pipeline.video import Video, read_frames
 
 from .example import Example, Found
@@ -23,6 +24,8 @@ Frame = tuple[bytes, tuple[int, int]]  # as it is stored, and its size before an
 
 def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     """The record, or what is wrong with it."""
+    if (longest := max(map(len, example.texts), default=0)) > MAX_CHARACTERS:
+        return f"A text of {longest:,} characters is over the limit of {MAX_CHARACTERS:,}."
     try:
         frames = [_picture(each, max_side) for each in example.pictures]
         frames += _clip(example.video, max_side, max_frames) if example.video else []

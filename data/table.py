@@ -17,12 +17,12 @@ from .tabular import PATTERNS, read_rows
 
 OPTIONAL = {name: [name] for name in ("split", "scene_text")}
 OPTIONAL |= {name: [name, f"{name}_time"] for name in ("start", "end")}
-TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+)")
+TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?)")
 
 
 def read_captions(source: Source) -> Iterator[Example]:
     for picture, rows in _by_picture(source, {"file": ["file"], "caption": ["caption"]}):
-        captions = [caption for _, row in rows for caption in _texts(row["caption"])]
+        captions = [caption for _, row in rows for caption in _texts(row["caption"]) or [""]]
         words = {found: place for place, row in rows if (found := _scene_text(place, row))}
         if len(words) > 1:
             places = " and ".join(list(words.values())[:2])

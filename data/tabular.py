@@ -1,7 +1,6 @@
 """The rows of a CSV, TSV, JSON Lines or Parquet file, as people really save them."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,11 +11,11 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
 from vlmo_jax.pipeline.video import VIDEO_SUFFIXES
 
-from .example import read_lines, reading
+from .example import MAX_LINE, all_lines, read_lines, reading
 
 PATTERNS = ("*.csv", "*.tsv", "*.jsonl", "*.parquet")
 SEPARATORS = ",\t;|"
-HEADER_WITHIN = 20  # lines
+HEADER_WITHIN, LONGEST_HEADER = 20, 1_000_000  # lines, characters
 
 Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
 Rows = Iterator[tuple[int, Mapping[str, Any]]]
@@ -78,8 +77,8 @@ def _json_lines(path: Path) -> Rows:
 
 
 def _separated(path: Path, required: Columns) -> Rows:
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-    csv.field_size_limit(2**31 - 1)
+    lines = list(all_lines(path))
+    csv.field_size_limit(MAX_LINE)
     start, separator, header = _find_header(path, lines, required)
     for number, cells in _cells(path, lines, start, separator):
         cells = [cell.strip() for cell in cells]
@@ -88,15 +87,16 @@ def _separated(path: Path, required: Columns) -> Rows:
                 f"{path}, row {number} has {len(cells)} cells under {len(header)} headers. "
                 f"Put quotes around text that holds {separator!r}."
             )
-        if any(cells) and [_tidy(cell) for cell in cells] != header:
+        if any(cells) and [_tidy(cell[:LONGEST_HEADER]) for cell in cells] != header:
             yield number, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
 def _find_header(path: Path, lines: list[str], required: Columns) -> tuple[int, str, list[str]]:
     """The header is the first line that some separator cuts into the required columns."""
+    first = [line[:LONGEST_HEADER] for line in lines[:HEADER_WITHIN]]
     candidates = [
         (number, separator, [_tidy(cell) for cell in next(_reader([line], separator), [])])
-        for number, line in enumerate(lines[:HEADER_WITHIN] or [""], start=1)
+        for number, line in enumerate(first or [""], start=1)
         for separator in SEPARATORS
     ]
     best = min(candidates, key=lambda each: (len(_absent(each[2], required)), len(each[2]) < 2))

@@ -51,6 +51,16 @@ class Shard:
     counts: "array[int]" = field(default_factory=lambda: array("i"))  # COUNTED, for each record
 
 
+@dataclass
+class Written:
+    """What came of a run of examples."""
+
+    shards: list[Shard] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    trained: list[int] = field(default_factory=list)  # the fingerprints of train's pictures
+    held_out: list[tuple[int, str]] = field(default_factory=list)  # the others', and whose
+
+
 @dataclass(frozen=True)
 class Draft:
     """A dataset in the making. Any number of processes may write shards for it."""

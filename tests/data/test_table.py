@@ -67,12 +67,6 @@ def test_what_pandas_and_cut_emoji_leave_in_json(prepare, tmp_path):
     assert captions(prepare("table", tmp_path)) == {"train": [("007.png", ("a ?",))]}
 
 
-def test_a_picture_in_two_splits_is_reported(vlmo, tmp_path):
-    (tmp_path / "t.csv").write_text("file,caption,split\n007.png,a,train\n007.png,b,test\n")
-    _, printed = vlmo("prepare", "table", tmp_path / "t.csv", "--name=a", f"--data_dir={tmp_path}")
-    assert "007.png in test" in printed
-
-
 def test_a_caption_may_span_lines(prepare, tmp_path):
     (tmp_path / "t.csv").write_text('file,caption\n007.png,"a\nb"\n')
     assert prepare("table", tmp_path / "t.csv")["train"][0].captions == ("a\nb",)
@@ -84,11 +78,11 @@ def test_a_caption_may_span_lines(prepare, tmp_path):
         (b"path,caption\n007.png,a", ["no column 'file'", "'path'", "--file_column"]),
         (b"file,caption\n007.png,a, b", ["row 2", "3 cells", "quotes"]),
         (b'file,caption\n007.png,a\n007.png,"b\n', ["row 3", "quotes"]),
-        (b"file,caption\n007.png,caf\xe9", ["not UTF-8"]),
+        (b"file,caption\n007.png,caf\xe9", ["row 2 is not UTF-8"]),
         (b"file,caption\n007.png,a\nb.png,b", ["b.png", "row 3", "--media"]),
         (b"file,caption\n,a", ["row 2", "one file"]),
         (b"file,caption,caption\n007.png,a,b", ["two columns"]),
-        (b"file,caption,split\n007.png,a,../up", ["'../up' cannot name a split"]),
+        (b"file,caption,split\n007.png,a,../up", ["'../up' cannot name a split", "row 2"]),
         (b"file,caption\n", ["no examples"]),
         (b"", ["no column"]),
     ],

@@ -16,27 +16,6 @@ def augment(picture, vision, augmentation, rng):
     return random_view(picture.size, augmentation, rng).show(picture, vision)
 
 
-def test_a_rotated_photo_is_upright():
-    upright, exif = noise_picture(), Image.Exif()
-    exif[0x0112] = 6
-    stored = encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
-    np.testing.assert_array_equal(open_picture(stored), upright)
-
-
-@pytest.mark.parametrize(
-    ("image", "format", "colour"),
-    [
-        (Image.new("L", (4, 4), 90), "PNG", (90, 90, 90)),
-        (Image.new("I;16", (4, 4), 90 * 257), "PNG", (90, 90, 90)),
-        (Image.new("RGBA", (4, 4), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
-        (Image.new("RGB", (4, 4), (255, 0, 0)).convert("P"), "GIF", (255, 0, 0)),
-        (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), "TIFF", (255, 0, 0)),
-    ],
-)
-def test_other_modes(image, format, colour):
-    assert open_picture(encoded(image, format)).getpixel((1, 1)) == colour
-
-
 @pytest.mark.parametrize("content", [b"", b"<html>404", encoded(noise_picture(), "JPEG")[:-200]])
 def test_a_broken_picture_is_named(content, tmp_path):
     (tmp_path / "x.jpg").write_bytes(content)

@@ -135,13 +135,13 @@ def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint
 
 
 def test_unreadable_files_are_listed_and_others_left_alone(photos, out, vlmo):
-    for name in ("empty.jpg", "empty.mp4", "phone.heic", "notes.txt", ".hidden.png"):
+    for name in ("empty.jpg", "empty.mp4", "phone.dng", "notes.txt", ".hidden.png"):
         (photos / name).touch()
     (photos / "link.png").symlink_to("nowhere")
     os.mkfifo(photos / "pipe.png")
     code, printed = vlmo("index", photos, "--out", out)
     skipped = [line.split()[1] for line in printed.splitlines() if line.startswith("Skipped")]
-    assert (code, skipped) == (0, ["empty.jpg:", "empty.mp4:", "link.png:", "phone.heic:"])
+    assert (code, skipped) == (0, ["empty.jpg:", "empty.mp4:", "link.png:", "phone.dng:"])
     assert "5 unchanged, 0 forgotten, 4 unreadable" in printed
 
 

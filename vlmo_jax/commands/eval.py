@@ -77,7 +77,6 @@ def evaluate(options: Any) -> None:
         raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
     controls = options.shuffle_pictures, options.shuffle_ocr
     evaluator = Evaluator(run, split, options.task, *controls, options.frames)
-    clips = split.has_clips and options.task == "retrieval"
     if options.task == "retrieval":
         if options.rerank:
             run.require("itm", "--rerank")
@@ -88,17 +87,36 @@ def evaluate(options: Any) -> None:
     if not is_leader():
         return
 
+    scores, notes = _conditions(options, evaluator, result)
+    print(", ".join([split.name, *notes]))
+    visual = "video" if split.has_clips else "image"
+    print(_table(scores, visual) if options.task == "retrieval" else result)
+    if options.output:
+        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
+    if options.predictions:
+        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
+    if options.picture:
+        draw_hits(gallery, evaluator, Path(options.picture))
+
+
+def _conditions(options: Any, evaluator: Any, result: Any) -> tuple[dict[str, Any], list[str]]:
+    """The scores with what they have to be read by, and the same in words."""
+    split, config = evaluator.split, evaluator.run.config
+    retrieval = options.task == "retrieval"
+    reads, clips = retrieval and config.scene_text, retrieval and split.has_clips
+    cut = 100 * evaluator.run.tokenizer.share_cut(result.texts)
     scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
+    scores |= {"texts_cut": cut} if cut else {}
     scores |= {"frames": evaluator.frames} if clips else {}
     if reads:
-        scores |= {
-            "ranking": reads.ranking,
-            "with_ocr": int((split.counts["scene_text"] > 0).sum()),
-        }
-    timed = run.config.vision_side.stack.time_layers
+        with_ocr = int((split.counts["scene_text"] > 0).sum())
+        scores |= {"ranking": reads.ranking, "with_ocr": with_ocr}
+    timed, length = config.vision_side.stack.time_layers, config.text_side.length
+    few = retrieval and len(split) <= 10
     notes = {
         f"frames: {evaluator.frames}{'' if timed else ', averaged'}": clips,
-        f"paragraphs of up to {run.config.text_side.length} tokens": options.paragraphs,
+        f"paragraphs of up to {length} tokens": options.paragraphs,
+        f"{cut:.3g}% of texts cut at {length} tokens": cut,
         f"ranking: {scores.get('ranking')}": reads,
         f"OCR in {scores.get('with_ocr')} pictures": reads and split.has_scene_text,
         f"no OCR, though the model reads it (`vlmo annotate {options.dataset} --ocr` adds it)": (
@@ -106,19 +124,13 @@ def evaluate(options: Any) -> None:
         ),
         "OCR shuffled": options.shuffle_ocr,
         f"without {split.skipped} broken examples": split.skipped,
+        f"a gallery of only {len(split)}, so any model finds each in its top {len(split)}": few,
         f"top {options.rerank} re-ranked by ITM": options.rerank,
         "identical captions match": options.positives == "caption",
         "pictures shuffled": options.shuffle_pictures,
         "no answers to score against; --predictions saves the model's": result.headline is None,
     }
-    print(", ".join([split.name, *(note for note, applies in notes.items() if applies)]))
-    print(_table(scores, "video" if clips else "image") if options.task == "retrieval" else result)
-    if options.output:
-        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
-    if options.predictions:
-        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
-    if options.picture:
-        draw_hits(gallery, evaluator, Path(options.picture))
+    return scores, [note for note, applies in notes.items() if applies]
 
 
 def _table(scores: dict[str, float], visual: str) -> str:

@@ -22,6 +22,7 @@ HEAD_OF_TASK = {"retrieval": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
 class Result:
     scores: dict[str, float]
     headline: float | None  # what checkpoints are compared by
+    texts: Sequence[str]  # that the model was given
     predictions: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -89,12 +90,13 @@ class Evaluator:
         scores |= recalls("v2t", ranks(visuals, texts, rerank, lambda v, t: matched(t, v)))
         mean = np.mean([scores[f"{way}_r{k}"] for way in ("t2v", "v2t") for k in RECALL_AT])
         counts = {"texts": len(texts.vectors), "visuals": len(visuals.vectors)}
-        return Result(scores | counts, float(mean))
+        return Result(scores | counts, float(mean), gallery.captions)
 
     def vqa(self) -> Result:
         questions = [question for record in self.split for question in record.questions]
         owners = np.repeat(np.arange(len(self.split)), self.split.counts["questions"])
-        rows = self._pairs(owners, [question.text for question in questions])
+        texts = [question.text for question in questions]
+        rows = self._pairs(owners, texts)
         blocks = self.run.blocks("vqa", rows, len(questions))  # all logits would take gigabytes
         answers = [self.run.config.answers[best] for b in blocks for best in b.argmax(axis=1)]
         predictions = [
@@ -107,9 +109,11 @@ class Evaluator:
             if question.answers
         ]
         if not earned:
-            return Result({"questions": len(questions)}, None, predictions)
+            return Result({"questions": len(questions)}, None, texts, predictions)
         accuracy = 100 * float(np.mean(earned))
-        return Result({"accuracy": accuracy, "questions": len(earned)}, accuracy, predictions)
+        return Result(
+            {"accuracy": accuracy, "questions": len(earned)}, accuracy, texts, predictions
+        )
 
     def nlvr2(self) -> Result:
         ids, texts, labels = zip(*((r.id, r.captions[0], r.label) for r in self.split), strict=True)
@@ -118,7 +122,7 @@ class Evaluator:
         predictions = [
             {"identifier": id, "label": bool(guess)} for id, guess in zip(ids, guesses, strict=True)
         ]
-        return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, predictions)
+        return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, texts, predictions)
 
     def shown(self, record: int) -> tuple[list[bytes], tuple[Word, ...]]:
         """The frames and the scene text that retrieval gives the model for a record."""

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,22 +51,25 @@ class Dataset:
                     f"No dataset {name!r} in {root} (it holds: {', '.join(found) or 'none'}). "
                     f"Make it with `vlmo prepare FORMAT SOURCE --name={name}`, or set data_dir."
                 )
-        self.manifest = json.loads((self.folder / MANIFEST).read_text(encoding="utf-8"))
-        if self.manifest["format_version"] > FORMAT_VERSION:
-            raise UserError(f"Dataset {name!r} was made by a newer vlmo-jax. Upgrade to read it.")
+        with _undamaged(self.folder / MANIFEST):
+            self.manifest = json.loads((self.folder / MANIFEST).read_text(encoding="utf-8"))
+            if self.manifest["format_version"] > FORMAT_VERSION:
+                raise UserError(f"Dataset {name!r} is from a newer vlmo-jax. Upgrade to read it.")
+            self._splits = list(self.manifest["splits"])
 
     def __contains__(self, split: str) -> bool:
-        return split in self.manifest["splits"]
+        return split in self._splits
 
     def __getitem__(self, split: str) -> "Split":
         if split not in self:
-            raise unknown(f"split of {self.name}:", split, self.manifest["splits"])
-        return Split(self, split)
+            raise unknown(f"split of {self.name}:", split, self._splits)
+        with _undamaged(self.folder):
+            return Split(self, split)
 
 
 class Split:
     def __init__(self, dataset: Dataset, split: str) -> None:
-        self.name = f"{dataset.name}/{split}"
+        self.name, self._folder = f"{dataset.name}/{split}", dataset.folder
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
         with counts_file(dataset.folder, split).open("rb") as file, np.load(file) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
@@ -81,10 +85,24 @@ class Split:
         return len(self._source)
 
     def __getitem__(self, index: int) -> Record:
-        return Record.parse(self._source[index])
+        with _undamaged(self._folder):
+            return Record.parse(self._source[index])
 
     def __iter__(self) -> Iterator[Record]:
         return (self[index] for index in range(len(self)))
+
+
+@contextmanager
+def _undamaged(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # JSON, NumPy, TFDS and ArrayRecord each have their own kinds
+        raise UserError(
+            f"Cannot read {place} ({type(error).__name__}: {str(error)[:300]}). If it is damaged, "
+            "copy it again, or prepare it again with --overwrite."
+        ) from error
 
 
 def open_datasets(names: Collection[str], data_dir: str) -> list[Dataset]:

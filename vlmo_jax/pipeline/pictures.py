@@ -4,6 +4,7 @@ import io
 import os
 
 import numpy as np
+import pillow_heif
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
@@ -14,29 +15,51 @@ Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 Pixels = UInt8[np.ndarray, "height width 3"]
 
 MAX_PIXELS = 120_000_000
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
+    *(".heic", ".heif", ".jfif"),
+)
+
+pillow_heif.register_heif_opener()
 
 
 def open_picture(source: Picture) -> Image.Image:
     """Upright RGB, with anything transparent laid on white."""
     try:
         image = _open(source)
+        if image.format == "EPS":  # Pillow would hand it to Ghostscript
+            raise ValueError("it is a PostScript program")
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
         image.load()
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only copy
             image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip and not scale
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith(("I", "F")):
+            image = _in_eight_bits(image)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return image if image.mode == "RGB" and image is not source else image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:  # no fault of the file's
+        raise
+    except Exception as error:  # each decoder has its own kinds
         name = f" {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else ""
-        unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = "it is in no known picture format" if unknown else error
+        cause = {
+            Image.UnidentifiedImageError: "it is in no known picture format",
+            Image.DecompressionBombError: f"it is over {MAX_PIXELS:,} pixels",
+        }.get(type(error), str(error).strip().rstrip("."))
         raise UserError(f"Cannot read the picture{name}: {cause}.") from error
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """`convert` would clip deep greys, and not scale them. 32 bits have no agreed white."""
+    values = np.asarray(image)
+    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    white = next((each for each in whites if values.max() <= each), 0)
+    if not white or values.min() < 0:
+        raise ValueError(f"its values, {values.min():g} to {values.max():g}, fit no grey scale")
+    grey = values // 256 if white == 65535 else values * (255 // white) + 0.5
+    return Image.fromarray(grey.astype(np.uint8))
 
 
 def _open(source: Picture) -> Image.Image:

@@ -51,6 +51,10 @@ class Samples:
         number = int(np.searchsorted(self._ends, index, side="right"))
         return self.split[number], index - (int(self._ends[number - 1]) if number else 0)
 
+    def text(self, index: int) -> str:
+        record, item = self[index]
+        return record.questions[item].text if self.field == "questions" else record.captions[item]
+
     def by_shape(self) -> list["Samples"]:
         """Pictures and clips cannot share a batch, so a split that has both gives two sources."""
         if not DUAL_TERMS.intersection(self.terms):

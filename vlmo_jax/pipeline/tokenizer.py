@@ -1,6 +1,6 @@
 """Text to ids of a fixed length, on top of `tokenizers`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from vlmo_jax.pipeline.hub import local_or_hub
 
 BERT = "google-bert/bert-base-uncased"
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+MAX_CHARACTERS = 100_000  # of a text; far more than any model reads
 
 
 class Encoded(NamedTuple):
@@ -40,9 +41,17 @@ class Tokenizer:
 
     def __call__(self, text: str | list[str]) -> Encoded:
         """Given a list, `words` are indices into it."""
-        encoding = self._inner.encode(text, is_pretokenized=isinstance(text, list))
+        encoding = self._encode(text)
         length = np.int32(sum(encoding.attention_mask))
         return Encoded(np.array(encoding.ids, np.int32), length, encoding.word_ids)
+
+    def share_cut(self, texts: Sequence[str]) -> float:
+        """Of the texts, those that lose words to the length limit."""
+        return sum(bool(self._encode(text).overflowing) for text in texts) / len(texts)
+
+    def _encode(self, text: str | list[str]) -> tokenizers.Encoding:
+        # `tokenizers` works through all of a text before it cuts it.
+        return self._inner.encode(text[:MAX_CHARACTERS], is_pretokenized=isinstance(text, list))
 
     def decode(self, tokens: Int[np.ndarray, "length"]) -> str:
         return self._inner.decode(tokens.tolist())

@@ -11,7 +11,7 @@ from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, duration, is_video, read_cli
 from vlmo_jax.search.store import Segment, Stamp
 
 MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES
-UNREAD_SUFFIXES = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw")  # photos, so listed
+UNREAD_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw")  # photos, so listed
 MAX_FILES = 10_000_000
 MAX_HOURS = 100  # of one video
 

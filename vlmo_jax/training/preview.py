@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.evaluation.sheet import draw_sheet
+from vlmo_jax.pipeline import paths
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples
 
@@ -37,4 +38,4 @@ def draw_inputs(sources: Sequence[Samples], make_row: RowMaker, path: Path) -> N
     ]
     with tempfile.TemporaryDirectory() as scratch:  # `path` may be in a bucket
         draw_sheet(sheet, list(columns), Path(scratch, PREVIEW))
-        path.write_bytes(Path(scratch, PREVIEW).read_bytes())
+        paths.copy(Path(scratch, PREVIEW), path)

@@ -33,6 +33,7 @@ from vlmo_jax.training import settings, workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.cost import matrix_flops, peak_flops
 from vlmo_jax.training.logs import Window, say
+from vlmo_jax.training.notices import say_notices
 from vlmo_jax.training.optimizer import CODEBOOK, trainable
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.sharding import by_row, make_mesh, replicated
@@ -65,10 +66,6 @@ class Run:
                 "objects.tags and objects.visual need objects: run `vlmo annotate NAME --objects`."
             )
 
-        bare = [each.split.name for each in samples if not each.split.has_objects]
-        if bare and (config.loss.tag or config.loss.mask):
-            say(f"No objects in {', '.join(bare)}. `vlmo annotate NAME --objects` adds them.")
-
         self.start = runs.saved_step(folder) or 0
         experiment = workdir.describe(config, samples)
         if self.start or runs.saved_step(folder, runs.BEST) is not None:
@@ -83,8 +80,12 @@ class Run:
             if report.loaded:
                 origins = filter(None, [config.init_from, config.init_text_from])
                 say(f"Starting from {' and '.join(origins)}\n{report}")
-        if bundle.config.scene_text:
-            _check_scene_text([each.split for each in samples], config.loss.itc)
+        wordless = not any(each.split.has_scene_text for each in samples)
+        if bundle.config.scene_text and wordless and not config.loss.itc:
+            raise UserError(
+                f"loss.ftc needs scene text, and {samples[0].split.name} has none. "
+                "`vlmo annotate NAME --ocr` adds it."
+            )
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
 
         epoch, paths = sum(map(len, samples)), weight_shapes(bundle.config)
@@ -106,6 +107,7 @@ class Run:
             if hosts.is_leader():
                 workdir.record(folder, experiment)
             if hosts.is_leader() and not self.start:
+                say_notices(config, samples, bundle)
                 write_description(folder, bundle.config, self.tokenizer)
                 (folder / "parameters.txt").write_text(self._parameter_table(), encoding="utf-8")
                 if shown:
@@ -173,15 +175,6 @@ class Run:
         assert self.validation
         runner = Runner(self.model, state.params, self.tokenizer, mesh=self.mesh)
         return Evaluator(runner, *self.validation, frames=self.frames)()
-
-
-def _check_scene_text(splits: list[Split], itc_weight: float) -> None:
-    without = [split.name for split in splits if not split.has_scene_text]
-    fix = "`vlmo annotate NAME --ocr` adds it."
-    if len(without) == len(splits) and not itc_weight:
-        raise UserError(f"loss.ftc needs scene text, and {without[0]} has none. {fix}")
-    if without:
-        say(f"The model reads scene text, but there is none in {', '.join(without)}. {fix}")
 
 
 def _validation(datasets: list[Dataset], heads: tuple[str, ...]) -> tuple[Split, str] | None:

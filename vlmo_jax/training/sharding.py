@@ -10,7 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from vlmo_jax.errors import UserError
 
 SHARDINGS = ("data", "full", "hybrid")
-GROUPS, MEMBERS = AXES = "groups", "members"
+MEMBERS = "members"
+AXES = "groups", MEMBERS
 
 
 def make_mesh(devices: Sequence[Any] | None = None, sharding: str = "data", group: int = 0) -> Mesh:
