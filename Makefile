@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-tpu test-beam lint
+.PHONY: install demo test coverage test-slow test-tpu test-beam lint
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: lint
 	$(PYTEST) -m 'not slow'
+
+coverage: .venv/installed-test
+	$(PYTEST) -m 'not slow' --cov
 
 test-slow: .venv/installed-slow
 	$(PYTEST) -m slow
