@@ -19,8 +19,8 @@ def get_config(size: str = "tiny") -> ConfigDict:
     config.optimizer.clip_norm = 1.0
     if size == "tiny":
         config.update(tokenizer="learn", image_size=32, augment=False, eval_every=500)
-        # Each dataset is shown as often as in its specialist's run.
-        config.dataset = "scenes_hard:5,scenes_signs:18,scenes_clips:6"
+        # Reading is the slowest to learn, and the signs' shapes teach the other two as well.
+        config.dataset = "scenes_hard:3,scenes_signs:22,scenes_clips:4"
         config.update(steps=2900, epochs=0.0, batch_size=32, learning_rate=1e-3)
         config.model.update(patch_size=16, text_length=24, text_pooling="mean")
         config.model.embedding_width = None

@@ -17,7 +17,7 @@ from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, unit
 from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.scene_text import Aggregation, SceneText
 from vlmo_jax.models.space_time import Clip
-from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Stack
+from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, LAST_TOKEN, VISION, Stack
 
 Frames = UInt8[Array, "batch frames height width 3"]  # an image is a clip of one frame
 Lengths = Int[Array, "batch"]
@@ -137,6 +137,8 @@ class DualEncoder(nn.Module):
             "last": (EVERY_TOKEN, position == count - 1),
             "mean": (EVERY_TOKEN, (position < count) / count),
         }[text.pooling]
+        if text.pooling == "last" and not text.mask_padding:  # so all rows end at one place
+            outputs, weights = LAST_TOKEN, jnp.ones_like(count)
         if words is not None and text.pooling != "last":
             outputs, weights = EVERY_TOKEN, words / jnp.maximum(words.sum(1, keepdims=True), 1)
         x = self._words(tokens, keys)

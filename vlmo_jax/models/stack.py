@@ -25,7 +25,7 @@ from vlmo_jax.models.space_time import Clip
 
 VISION, LANGUAGE, VL = "vision", "language", "vl"
 Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
-EVERY_TOKEN, FIRST_TOKEN = slice(None), slice(0, 1)
+EVERY_TOKEN, FIRST_TOKEN, LAST_TOKEN = slice(None), slice(0, 1), slice(-1, None)
 TIME_SUBLAYER = {"time_norm", "time_attention"}
 
 
