@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Record
 
 from .annotators import Annotator
+from .example import warn
 from .writer import Sizes, writing
 
 
@@ -36,10 +36,9 @@ def annotate(
         raise UserError(f"{name} already has {held}. Pass --overwrite to replace it.")
     find = annotator.start()
     if manifest["max_side"] and field == "scene_text":
-        print(
-            f"warning: {name} was shrunk to {manifest['max_side']} px, so OCR will miss small "
-            "words. Prepare it without --max_side to let OCR see the original pixels.",
-            file=sys.stderr,
+        warn(
+            f"{name} was shrunk to {manifest['max_side']} px, so OCR will miss small words. "
+            "Prepare it without --max_side to let OCR see the original pixels."
         )
 
     journal = dataset.folder.with_name(f"{field}-progress.txt")

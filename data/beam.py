@@ -5,7 +5,7 @@ import math
 import shlex
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from operator import itemgetter
 from pathlib import Path
 
@@ -54,5 +54,10 @@ def write_on_beam(
     parts = sorted(map(json.loads, lines), key=itemgetter("number"))
     if errors := [part["error"] for part in parts if "error" in part]:
         raise UserError(errors[0])
-    shards, *others = ([x for part in parts for x in part[each.name]] for each in fields(Written))
-    return Written([Shard(**s | {"counts": array("i", s["counts"])}) for s in shards], *others)
+    done = Written()
+    for part in parts:
+        done.shards += [Shard(**s | {"counts": array("i", s["counts"])}) for s in part["shards"]]
+        done.skipped += part["skipped"]
+        done.trained += part["trained"]
+        done.held_out += part["held_out"]
+    return done

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,7 @@ from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pipeline.video import STORED_FRAMES
 
 from .beam import write_on_beam
-from .example import Example
+from .example import Example, warn
 from .load import load
 from .writer import REPORT, Draft, Sizes, Written, writing
 
@@ -48,7 +48,7 @@ def build(
     if max_frames > MAX_FRAMES:
         raise UserError(f"--max_frames must be at most {MAX_FRAMES}.")
     if target.exists() and not (target / MANIFEST).exists():
-        raise UserError(f"{target} exists and was not made by vlmo. Choose another --name.")
+        raise UserError(f"{target} exists and was not made by vlmo. Remove it, or change --name.")
     if target.exists() and not overwrite:
         raise UserError(f"Dataset {name!r} exists. Choose another --name, or pass --overwrite.")
     total, ranks = _survey(read(), holdout or {}, skip_broken)
@@ -68,7 +68,7 @@ def build(
         (draft.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
     trained = set(done.trained)
     if leaked := list(dict.fromkeys(whose for mark, whose in done.held_out if mark in trained)):
-        _warn(
+        warn(
             f"Pictures or videos that are in train too: {len(leaked):,}, the first being "
             f"{leaked[0]}. They flatter the scores. Remove them from one split."
         )
@@ -118,10 +118,6 @@ def _digest(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 def _check_name(kind: str, name: str) -> None:
     if not NAME.fullmatch(name) or name == "all":  # TFDS reserves "all"
         raise UserError(
@@ -145,8 +141,8 @@ def _survey(
         sizes[example.split] += 1
         if holdout and example.split == "train":
             ranks.add(_rank(example))
-        missing += [f"{file} ({origin})" for file in example.files if not file.is_file()]
-        blank += [origin for caption in example.captions if not caption.strip()]
+        missing += [f"{file} ({origin})" for file in example.files if not os.path.isfile(file)]
+        blank += [origin for text in example.texts if not text.strip()]
     if not sizes:
         raise UserError("The source holds no examples. Check the path and the format.")
     for split in holdout:
@@ -161,7 +157,7 @@ def _survey(
     if holdout and not ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
     if blank:
-        _warn(f"Empty captions left out: {len(blank):,}, the first for the file at {blank[0]}.")
+        warn(f"Empty texts: {len(blank):,}, the first among those of the file at {blank[0]}.")
     return sizes.total(), sorted(ranks)
 
 

@@ -1,7 +1,9 @@
 """What a reader is given and what it yields, with the few things that readers share."""
 
 import json
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -42,9 +44,11 @@ class Source:
         """The source itself if it is a file, else the files under it that match."""
         if not self.path.is_dir():
             return [self.path]
-        found = {file for pattern in patterns for file in self.path.glob(pattern)}
+        any_case = (re.sub("[A-Za-z]", lambda m: f"[{m[0]}{m[0].swapcase()}]", p) for p in patterns)
+        found = {file for pattern in any_case for file in self.path.glob(pattern)}
         # Hidden files include the "._" twins that macOS leaves in archives.
-        if files := sorted(file for file in found if not file.name.startswith(".")):
+        shown = (f for f in found if "/." not in f"/{f.relative_to(self.path).as_posix()}")
+        if files := sorted(shown):
             return files
         raise UserError(f"{self.path} holds no {' or '.join(patterns)}. Check the path and format.")
 
@@ -75,9 +79,10 @@ class Source:
     def _media(self, name: str, subfolders: Sequence[str], known: Sequence[str]) -> Path:
         root, name = self.media or self.folder, name.replace("\\", "/")
         places = [root / subfolder / name for subfolder in (*subfolders, "")]
-        suffixes = [""] if Path(name).suffix.lower() in known else ["", *known]
+        bare = Path(name).suffix.lower() not in known
+        suffixes = ["", *known, *map(str.upper, known)] if bare else [""]
         candidates = (Path(f"{place}{suffix}") for place in places for suffix in suffixes)
-        return next((path for path in candidates if path.is_file()), places[0])
+        return next(filter(os.path.isfile, candidates), places[0])
 
 
 class Found(NamedTuple):
@@ -103,6 +108,7 @@ class Example:
     scene_text: Sequence[Found] = ()
     video: Video | None = None  # in place of pictures
     objects: Sequence[Detection] = ()  # `frame` counts a clip's eight evenly spaced frames
+    problem: str = ""  # why it is broken, if the reader can tell
 
     @property
     def texts(self) -> list[str]:
@@ -124,13 +130,17 @@ def reading(path: Path, expected: str) -> Iterator[None]:
     """Turns a file that is not what a reader expects into a message."""
     try:
         yield
-    except UserError:
+    except (UserError, MemoryError, FileNotFoundError, PermissionError):
         raise
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+    except Exception as error:  # each parser has its own kinds
         cause = f"it has no field {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path} is not {expected}: {cause}. Check the file and format.") from error
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def read_json(path: Path) -> Any:
@@ -151,3 +161,14 @@ def all_lines(path: Path) -> Iterator[str]:
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     return ((n, text) for n, line in enumerate(all_lines(path), start=1) if (text := line.strip()))
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in read_lines(path):
+        try:
+            row = json.loads(line)
+        except ValueError:
+            row = None
+        if not isinstance(row, dict):
+            raise UserError(f"{path}, row {number} is not a JSON object. Put one on each line.")
+        yield number, row

@@ -15,4 +15,5 @@ def read(source: Source) -> Iterator[Example]:
                     split_name(image["split"]),
                     [source.picture(image["filename"], folders)],
                     [sentence["raw"] for sentence in image["sentences"]],
+                    origin=f"{path.name}, image {image['filename']}",
                 )

@@ -11,7 +11,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.clips import sample_indices
 from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.pictures import open_picture
-from vlmo_jax.pipeline.record import Record, Word, encodable
+from vlmo_jax.pipeline.record import NO_LABEL, Question, Record, Word, encodable
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
 from vlmo_jax.pipeline.video import Video, read_frames
 
@@ -24,6 +24,10 @@ Frame = tuple[bytes, tuple[int, int]]  # as it is stored, and its size before an
 
 def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     """The record, or what is wrong with it."""
+    if example.problem:
+        return example.problem
+    if example.label != NO_LABEL and not "".join(example.captions).strip():
+        return "Its statement is empty."
     if (longest := max(map(len, example.texts), default=0)) > MAX_CHARACTERS:
         return f"A text of {longest:,} characters is over the limit of {MAX_CHARACTERS:,}."
     try:
@@ -33,15 +37,21 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
         return str(error)
     captions = tuple(text for caption in example.captions if (text := encodable(caption).strip()))
     words = tuple(_in_shares(word, frames[0][1], example) for word in example.scene_text)
-    questions = tuple(each._replace(text=encodable(each.text)) for each in example.questions)
-    detected = sample_indices(len(frames), DETECTED_FRAMES)
-    objects = tuple(
-        o._replace(frame=detected[o.frame], tag=encodable(o.tag)) for o in example.objects
+    questions = tuple(
+        Question(_text(q.id), _text(q.text), _text(q.answer), tuple(map(_text, q.answers)))
+        for q in example.questions
     )
+    detected = sample_indices(len(frames), DETECTED_FRAMES)
+    objects = tuple(o._replace(frame=detected[o.frame], tag=_text(o.tag)) for o in example.objects)
     contents = tuple(content for content, _ in frames)
     return Record(
         encodable(example.id), contents, captions, questions, example.label, words, objects
     )
+
+
+def _text(value: object) -> str:
+    """An answer or a tag may be a number in its JSON."""
+    return encodable(str(value))
 
 
 def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:

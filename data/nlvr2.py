@@ -1,9 +1,8 @@
 """NLVR2: a sentence about two pictures, true or false. `dev` is val; `test1` (test-P) is test."""
 
-import json
 from collections.abc import Iterator
 
-from .example import Example, Source, read_lines, reading
+from .example import Example, Source, read_json_lines, reading
 
 SPLITS = {"train": "train", "dev": "val", "test1": "test"}
 LABELS = {"false": 0, "true": 1}
@@ -14,8 +13,7 @@ def read(source: Source) -> Iterator[Example]:
     for path in source.files(*(f"{folder}{part}.json" for folder in above for part in SPLITS)):
         part = path.stem
         with reading(path, "an NLVR2 file"):
-            for number, line in read_lines(path):
-                row = json.loads(line)
+            for number, row in read_json_lines(path):
                 pair = row["identifier"].rpartition("-")[0]
                 folders = [f"images/{part}/{row.get('directory', '')}", part]
                 yield Example(

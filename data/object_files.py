@@ -73,15 +73,12 @@ class ObjectIndex:
 
     def _npz(self, path: Path, frame: int) -> list[Detection]:
         with reading(path, "an OA-Trans object file"):
-            try:
-                with zipfile.ZipFile(path) as archive:
-                    boxes = np.lib.format.read_array(archive.open("bbox.npy"), allow_pickle=False)
-                    # `info` is a pickle behind an array's header, and NumPy would run it.
-                    np.lib.format.read_magic(pickled := archive.open("info.npy"))
-                    np.lib.format.read_array_header_1_0(pickled)
-                    (info,) = read_pickle(pickled)
-            except zipfile.BadZipFile as error:
-                raise ValueError(error) from error
+            with zipfile.ZipFile(path) as archive:
+                boxes = np.lib.format.read_array(archive.open("bbox.npy"), allow_pickle=False)
+                # `info` is a pickle behind an array's header, and NumPy would run it.
+                np.lib.format.read_magic(pickled := archive.open("info.npy"))
+                np.lib.format.read_array_header_1_0(pickled)
+                (info,) = read_pickle(pickled)
             if beyond := set(map(int, info["objects_id"])) - self._tags.keys():
                 raise UserError(f"{path} has class {min(beyond)}, which {VOCABULARY} lacks.")
             size = info["image_w"], info["image_h"]
@@ -103,7 +100,7 @@ def _coco(path: Path) -> Iterable[tuple[Path, list[Detection]]]:
             box = _shares([x, y, x + width, y + height], (image["width"], image["height"]))
             score = float(each.get("score", 1))
             objects[image["id"]].append(Detection(0, tags[each["category_id"]], box, score))
-    found = {Path(images[id]["file_name"]): each for id, each in objects.items()}
+    found = {Path(images[id]["file_name"].replace("\\", "/")): each for id, each in objects.items()}
     if len(found) < len(objects):
         raise UserError(f"{path} has pictures with the same file name. Give each its own.")
     return found.items()
@@ -117,7 +114,10 @@ def _same_folder(place: Path, file: Path) -> bool:
 def _shares(box: Iterable[float], size: tuple[float, float]) -> tuple[float, ...]:
     if not min(size) > 0:
         raise ValueError(f"a picture's size is {size}")
-    return tuple(np.divide(list(box), size * 2).clip(0, 1).tolist())
+    x0, y0, x1, y1 = box = tuple(map(float, box))
+    if not (x0 <= x1 and y0 <= y1):
+        raise ValueError(f"a box has the corners {box}")
+    return tuple(np.divide(box, size * 2).clip(0, 1).tolist())
 
 
 def _key(name: str) -> str:

@@ -82,9 +82,11 @@ def _key(name: str) -> str:
     return str(int(coco[1])) if coco else stem
 
 
-def _hull(text: str, corners: Sequence[float], size: tuple[float, float] | None = None) -> Found:
+def _hull(
+    text: str | None, corners: Sequence[float], size: tuple[float, float] | None = None
+) -> Found:
     xs, ys = [float(x) for x in corners[::2]], [float(y) for y in corners[1::2]]
-    return Found(str(text), (min(xs), min(ys), max(xs), max(ys)), size)
+    return Found("" if text is None else str(text), (min(xs), min(ys), max(xs), max(ys)), size)
 
 
 def _rectangle(text: str, sides: Iterable[Any], size: tuple[float, float] | None) -> Found:
@@ -109,18 +111,14 @@ def _lines(path: Path) -> Entries:
 
 
 def _icdar_2003(path: Path) -> Entries:
-    try:
-        images = ElementTree.parse(path).findall("image")
-    except ElementTree.ParseError as error:
-        raise ValueError(error) from error
-    for image in images:
+    for image in ElementTree.parse(path).findall("image"):
         (resolution,) = image.findall("resolution")
         size = float(resolution.attrib["x"]), float(resolution.attrib["y"])
         words = []
         for each in image.iter("taggedRectangle"):
             sides = [each.attrib[name] for name in ("x", "y", "width", "height")]
             words.append(_rectangle(each.findtext("tag", ""), sides, size))
-        yield Path(image.findtext("imageName", "")), words
+        yield Path(image.findtext("imageName", "").replace("\\", "/")), words
 
 
 def _json(path: Path) -> Entries:

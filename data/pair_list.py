@@ -23,7 +23,7 @@ def _splits(source: Source) -> dict[Path, str]:
 
 def read(source: Source) -> Iterator[Example]:
     for path, split in _splits(source).items():
-        files: dict[str, str] = {}
+        files: dict[str, tuple[str, int]] = {}  # and the first row
         captions: dict[str, dict[str, str]] = defaultdict(dict)
         with reading(path, "a pair list"):
             for number, line in read_lines(path):
@@ -33,6 +33,11 @@ def read(source: Source) -> Iterator[Example]:
                         "and a path, separated by tabs."
                     )
                 picture, caption_id, caption, file = cells[:4]
-                files[picture], captions[picture][caption_id] = file, caption
-        for picture, file in files.items():
-            yield Example(picture, split, [source.picture(file)], list(captions[picture].values()))
+                known = files.setdefault(picture, (file, number))[0]
+                if (known, captions[picture].setdefault(caption_id, caption)) != (file, caption):
+                    raise UserError(
+                        f"{path}, row {number} repeats an id, with another path or caption."
+                    )
+        for picture, (file, number) in files.items():
+            texts, origin = list(captions[picture].values()), f"{path.name}, row {number}"
+            yield Example(picture, split, [source.picture(file)], texts, origin=origin)

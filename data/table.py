@@ -131,6 +131,7 @@ def _listed(cell: Any) -> list[Any]:
 
 
 def _texts(cell: Any) -> list[str]:
-    """A cell of JSON or Parquet may hold a list, a number or nothing."""
+    """A cell of JSON or Parquet may hold a list, a number, bytes or nothing."""
     present = (value for value in _listed(cell) if value is not None and value == value)  # not NaN
-    return [text for value in present if (text := str(value).strip())]
+    texts = (v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in present)
+    return [text for each in texts if (text := each.strip())]

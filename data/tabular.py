@@ -1,7 +1,6 @@
 """The rows of a CSV, TSV, JSON Lines or Parquet file, as people really save them."""
 
 import csv
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,11 +10,12 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.pictures import SUFFIXES
 from vlmo_jax.pipeline.video import VIDEO_SUFFIXES
 
-from .example import MAX_LINE, all_lines, read_lines, reading
+from .example import MAX_LINE, all_lines, read_json_lines, reading
 
 PATTERNS = ("*.csv", "*.tsv", "*.jsonl", "*.parquet")
 SEPARATORS = ",\t;|"
-HEADER_WITHIN, LONGEST_HEADER = 20, 1_000_000  # lines, characters
+HEADER_WITHIN = 20  # lines
+LONGEST_HEADER = 1_000_000  # characters; tidying all of a huge cell would take long
 
 Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
 Rows = Iterator[tuple[int, Mapping[str, Any]]]
@@ -28,9 +28,9 @@ def read_rows(path: Path, required: Columns, optional: Columns) -> Iterator[tupl
         if suffix == ".parquet":
             rows = _parquet(path)
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            rows = _json_lines(path)
+            rows = read_json_lines(path)
         else:
-            rows = _separated(path, required)
+            rows = _separated(path, required, optional)
         for number, row in rows:
             row = {_tidy(header): value for header, value in row.items()}
             if absent := _absent(row, required):
@@ -65,21 +65,13 @@ def _parquet(path: Path) -> Rows:
     return enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
 
 
-def _json_lines(path: Path) -> Rows:
-    for number, line in read_lines(path):
-        try:
-            row = json.loads(line)
-        except ValueError:
-            row = None
-        if not isinstance(row, dict):
-            raise UserError(f"{path}, row {number} is not a JSON object. Put one on each line.")
-        yield number, row
-
-
-def _separated(path: Path, required: Columns) -> Rows:
+def _separated(path: Path, required: Columns, optional: Columns) -> Rows:
     lines = list(all_lines(path))
     csv.field_size_limit(MAX_LINE)
     start, separator, header = _find_header(path, lines, required)
+    read = [name for names in (*required.values(), *optional.values()) for name in names]
+    if twice := [name for name in read if header.count(_tidy(name)) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]!r}. Rename or remove one.")
     for number, cells in _cells(path, lines, start, separator):
         cells = [cell.strip() for cell in cells]
         if any(cells[len(header) :]):
@@ -103,8 +95,6 @@ def _find_header(path: Path, lines: list[str], required: Columns) -> tuple[int, 
     header = best[2]
     if absent := _absent(header, required):
         raise _no_column(str(path), absent[0], required, header)
-    if twice := [h for names in required.values() for h in names if header.count(_tidy(h)) > 1]:
-        raise UserError(f"{path} has two columns named {twice[0]!r}. Rename or remove one.")
     return best
 
 
@@ -116,7 +106,8 @@ def _cells(path: Path, lines: list[str], start: int, separator: str) -> list[tup
     reader = _reader(lines[start:], separator, strict=True)
     rows, number = [], start + 1
     suffixes = "|".join(map(re.escape, SUFFIXES + VIDEO_SUFFIXES))
-    picture = rf"\n.*({suffixes})\s*{re.escape(separator)}"
+    between = re.escape(separator)
+    picture = rf"\n.*({suffixes})\s*{between}|{between}[^{between}\n]*({suffixes})\s*\n"
     another_row = re.compile(r"(?s:\n.*\t|\t.*\n)" if separator == "\t" else picture, re.IGNORECASE)
     try:
         for cells in reader:

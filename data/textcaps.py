@@ -14,4 +14,5 @@ def read(source: Source) -> Iterator[Example]:
                 captions[each["image_id"]].append(each["caption_str"])
         split = "val" if path.stem.endswith("_val") else source.split
         for id, texts in captions.items():
-            yield Example(id, split, [source.picture(f"{id}.jpg", ["train_images"])], texts)
+            picture = source.picture(f"{id}.jpg", ["train_images"])
+            yield Example(id, split, [picture], texts, origin=f"{path.name}, image {id}")

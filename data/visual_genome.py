@@ -16,4 +16,6 @@ def read(source: Source) -> Iterator[Example]:
                 if regions := image["regions"]:
                     id = str(regions[0]["image_id"])
                     phrases = [region["phrase"] for region in regions]
-                    yield Example(id, source.split, [source.picture(f"{id}.jpg", FOLDERS)], phrases)
+                    pictures = [source.picture(f"{id}.jpg", FOLDERS)]
+                    origin = f"{path.name}, image {id}"
+                    yield Example(id, source.split, pictures, phrases, origin=origin)

@@ -30,7 +30,8 @@ def read(source: Source) -> Iterator[Example]:
         folder = part.replace("-dev", "")
         for image, questions in by_image.items():
             picture = source.picture(f"COCO_{folder}_{image:012d}.jpg", [folder])
-            yield Example(str(image), split, [picture], questions=questions)
+            origin = f"{path.name}, image {image}"
+            yield Example(str(image), split, [picture], questions=questions, origin=origin)
 
 
 def _answers(path: Path) -> dict[int, tuple[str, tuple[str, ...]]]:

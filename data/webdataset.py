@@ -4,6 +4,7 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -13,26 +14,32 @@ from vlmo_jax.pipeline.pictures import SUFFIXES
 from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
 
 from .example import Example, Source, reading
+from .load import MAX_FILE_BYTES
 
 
 def read(source: Source) -> Iterator[Example]:
     for path in source.files("*.tar"):
         with reading(path, "a WebDataset tar"):
             for key, members in _samples(path).items():
-                pictures = [members[suffix] for suffix in SUFFIXES if suffix in members]
-                videos = [members[suffix] for suffix in VIDEO_SUFFIXES if suffix in members]
-                if not pictures and not videos:
-                    raise UserError(
-                        f"{path} has no picture or video for {key!r}. Download it again."
-                    )
-                texts = [members[".txt"]] if ".txt" in members else []
-                yield Example(
-                    f"{path.stem}/{key}",
-                    source.split,
-                    [] if videos else [partial(_content, path, pictures[0])],
-                    [_content(path, text).decode() for text in texts],
-                    video=Video(partial(_opened, path, videos[0])) if videos else None,
-                )
+                example = Example(f"{path.stem}/{key}", source.split, origin=f"{path.name}, {key}")
+                yield _filled(example, path, members)
+
+
+def _filled(example: Example, path: Path, members: dict[str, tarfile.TarInfo]) -> Example:
+    picture = next((members[suffix] for suffix in SUFFIXES if suffix in members), None)
+    video = next((members[suffix] for suffix in VIDEO_SUFFIXES if suffix in members), None)
+    text = members.get(".txt")
+    if any(each and each.size > MAX_FILE_BYTES for each in (picture, text)):
+        return replace(example, problem=f"It is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+    try:
+        caption = _content(path, text).decode("utf-8-sig") if text else ""
+    except UnicodeDecodeError:
+        return replace(example, problem="Its caption is not UTF-8 text.")
+    if video:
+        return replace(example, captions=[caption], video=Video(partial(_opened, path, video)))
+    if picture:
+        return replace(example, captions=[caption], pictures=[partial(_content, path, picture)])
+    return replace(example, problem="It has no picture or video.")
 
 
 def _samples(path: Path) -> dict[str, dict[str, tarfile.TarInfo]]:

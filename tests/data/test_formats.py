@@ -1,12 +1,13 @@
 import io
 import json
+import re
 import shutil
 import tarfile
 
 import pytest
 
 from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture
-from vlmo_jax.data import RENDERED
+from vlmo_jax.data import RENDERED, webdataset
 from vlmo_jax.data.shapes import COLOURS, PLACES
 from vlmo_jax.pipeline.pictures import open_picture
 
@@ -36,7 +37,7 @@ def test_karpathy_folds_restval_into_train(prepare, put, tmp_path):
 @pytest.mark.parametrize("content", ['{"other": 1}', '{"images": [', "[1]"])
 def test_a_file_of_another_format_is_named(format, content, prepare, tmp_path):
     (tmp_path / "x.json").write_text(content)
-    assert "x.json is not" in prepare(format, tmp_path / "x.json")
+    assert re.search(r"x\.json(, row 1)? is not", prepare(format, tmp_path / "x.json"))
 
 
 @needs_real_data
@@ -110,6 +111,42 @@ def test_webdataset(prepare, tmp_path):
     assert found == [(f"0000{n}/0", (pictures[n],), (f"café {n}",)) for n in range(2)]
 
 
+def test_a_broken_sample_of_a_tar_is_skipped_and_listed(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr(webdataset, "MAX_FILE_BYTES", 5000)
+    picture = encoded(noise_picture(), "JPEG")
+    members = {"0.jpg": picture, "0.txt": "a".encode("utf-8-sig"), "1.txt": b"b"}
+    members |= {"2.jpg": picture, "2.txt": b"caf\xe9", "3.jpg": picture + bytes(5000)}
+    write_tar(tmp_path / "a.tar", members)
+    assert [r.captions for r in prepare("webdataset", tmp_path)["train"]] == [("a",)]
+    listed = next(tmp_path.glob("datasets/*/*/skipped.jsonl")).read_text()
+    for words in ("a.tar, 1: It has no picture", "2: Its caption is not", "3: It is over the"):
+        assert words in listed
+
+
+def test_coco_files_with_no_year_and_a_caption_with_no_image(prepare, put, tmp_path):
+    put("train.jpg", "val.jpg")
+    for split in ("train", "val"):
+        captions = [{"image_id": "1", "caption": split}, {"image_id": 2, "caption": "lost"}]
+        content = {"images": [{"id": 1, "file_name": f"{split}.jpg"}], "annotations": captions}
+        (tmp_path / f"captions_{split}.json").write_text(json.dumps(content))
+    assert "captions_val.json, image 2: It has captions" in prepare("coco", tmp_path)
+    splits = prepare("coco", tmp_path, "--skip_broken")
+    assert all(records[0].captions == (name,) for name, records in splits.items())
+    assert len(splits) == 2
+
+
+@pytest.mark.parametrize("row", ["1\t1\tanother\ta.jpg", "1\t2\tanother\tb.jpg"])
+def test_a_pair_list_that_repeats_an_id(row, prepare, tmp_path):
+    (tmp_path / "l.txt").write_text(f"1\t1\tone\ta.jpg\n{row}")
+    assert "row 2 repeats an id" in prepare("pair_list", tmp_path / "l.txt")
+
+
+def test_an_empty_statement_is_broken(prepare, put, tmp_path):
+    put("dev/a-img0.png", "dev/a-img1.png")
+    (tmp_path / "dev.json").write_text('{"identifier": "a-0", "sentence": "", "label": "True"}')
+    assert "dev.json, row 1: Its statement is empty" in prepare("nlvr2", tmp_path)
+
+
 @pytest.mark.parametrize("length", [0, 700, 1024, 1100, 2048])
 def test_a_cut_tar_is_refused(length, prepare, tmp_path):
     write_tar(path := tmp_path / "a.tar", {"0.jpg": b"x" * 500, "0.txt": b"a", "1.jpg": b"x"})
@@ -118,7 +155,7 @@ def test_a_cut_tar_is_refused(length, prepare, tmp_path):
 
 
 def test_an_image_folder_and_plain_text(prepare, put, tmp_path):
-    put("p/a.JPG", "p/deep/b.png", "p/._a.jpg")
+    put("p/a.JPG", "p/deep/b.png", "p/._a.jpg", "p/.thumbnails/a.png")
     (tmp_path / "p/notes.txt").write_text("one line\n\n  another \n")
     found = [(r.id, len(r.frames), r.captions) for r in prepare("images", tmp_path / "p")["train"]]
     assert found == [("a.JPG", 1, ()), ("deep/b.png", 1, ())]

@@ -56,8 +56,15 @@ def test_lone_quotes_in_a_tsv_are_characters(prepare, tmp_path):
     assert prepare("table", tmp_path / "t.tsv")["train"][0].captions == ('"a', "b", '12"')
 
 
-def test_a_stray_quote_never_swallows_rows(prepare, tmp_path):
-    (tmp_path / "t.csv").write_text('file,caption\n007.png,"a 12 inch\nin/a.jpg,a 7"\n')
+@pytest.mark.parametrize(
+    "text",
+    [
+        'file,caption\n007.png,"a 12 inch\nin/a.jpg,a 7"\n',
+        'caption,file\n"a 12 inch,007.png\na 7",in/a.jpg\n',
+    ],
+)
+def test_a_stray_quote_never_swallows_rows(text, prepare, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
     assert "row 2: a quote swallowed other rows" in prepare("table", tmp_path / "t.csv")
 
 
@@ -65,6 +72,14 @@ def test_what_pandas_and_cut_emoji_leave_in_json(prepare, tmp_path):
     row = {"file": "007.png", "caption": ["a \ud83d", float("nan")], "split": float("nan")}
     (tmp_path / "captions.jsonl").write_text(json.dumps(row))
     assert captions(prepare("table", tmp_path)) == {"train": [("007.png", ("a ?",))]}
+
+
+def test_names_in_upper_case(prepare, put, tmp_path):
+    put("B.JPG")
+    (tmp_path / "TRAIN.CSV").write_text("file,caption\nB,a")
+    (tmp_path / "test.csv").write_text("file,caption\n007.png,b")
+    expected = {"train": [("B", ("a",))], "test": [("007.png", ("b",))]}
+    assert captions(prepare("table", tmp_path)) == expected
 
 
 def test_a_caption_may_span_lines(prepare, tmp_path):
@@ -80,6 +95,8 @@ def test_a_caption_may_span_lines(prepare, tmp_path):
         (b'file,caption\n007.png,a\n007.png,"b\n', ["row 3", "quotes"]),
         (b"file,caption\n007.png,caf\xe9", ["row 2 is not UTF-8"]),
         (b"file,caption\n007.png,a\nb.png,b", ["b.png", "row 3", "--media"]),
+        (b"file,caption\n" + b"a dog " * 99 + b",007.png", ["Missing files", "row 2"]),
+        (b"file,caption,split,split\n007.png,a,val,test", ["two columns"]),
         (b"file,caption\n,a", ["row 2", "one file"]),
         (b"file,caption,caption\n007.png,a,b", ["two columns"]),
         (b"file,caption,split\n007.png,a,../up", ["'../up' cannot name a split", "row 2"]),

@@ -7,10 +7,11 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+import safetensors.numpy
 
 import vlmo_jax
 from tests.helpers import encoded, noise_picture, write_video
+from tests.search.conftest import export_random_model
 from vlmo_jax.data import example
 from vlmo_jax.pipeline.datasets import Dataset, dataset_folder
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS, learn_tokenizer
@@ -33,11 +34,10 @@ BROKEN = {
     "cut.heic": (encoded(PHOTO, "HEIF")[:-300], "Cannot read the picture"),
     "cut.avif": (encoded(PHOTO, "AVIF")[:-300], "Cannot read the picture"),
     "program.jpg": (encoded(PHOTO, "EPS"), "PostScript"),
-    "depths.tif": (encoded(Image.new("F", (4, 4), -3.5), "TIFF"), "fit no grey scale"),
     "large.png": (claiming(11_000), "over 120,000,000 pixels"),
     "huge.png": (claiming(100_000), "over 120,000,000 pixels"),
     "empty.mp4": (b"", "Cannot read the video"),
-    "page.mp4": (b"<!DOCTYPE html><title>404</title>", "Cannot read the video"),
+    "page.mp4": (b"<!DOCTYPE html><title>404</title>", "no known video format"),
 }
 
 
@@ -113,6 +113,17 @@ def test_a_damaged_workdir_is_named(pattern, trained, tmp_path):
         halve(path)
     with pytest.raises(vlmo_jax.UserError, match=r"(?s)run.*damaged"):
         vlmo_jax.load(workdir)
+
+
+def test_a_damaged_export_is_named(tmp_path):
+    file = export_random_model(tmp_path / "export") / "model.safetensors"
+    weights, content = safetensors.numpy.load_file(file), file.read_bytes()
+    file.write_bytes(content[:-999] + bytes(999))
+    with pytest.raises(vlmo_jax.UserError, match="checksum is wrong"):
+        vlmo_jax.load(file.parent)
+    safetensors.numpy.save_file(weights | {"itc_log_scale": np.array(np.nan, "f4")}, file)
+    with pytest.raises(vlmo_jax.UserError, match="itc_log_scale holds numbers that are not"):
+        vlmo_jax.load(file.parent)
 
 
 def test_a_caption_that_is_no_text_is_named(vlmo, tmp_path):

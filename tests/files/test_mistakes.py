@@ -42,7 +42,7 @@ def test_a_clean_table_gets_no_warning(prepare):
 
 def test_empty_captions(prepare, tmp_path):
     printed = prepare("0.png,a", "1.png, ", "2.png,b", "2.png,")
-    assert "Empty captions left out: 2, the first for the file at t.csv, row 3" in printed
+    assert "Empty texts: 2, the first among those of the file at t.csv, row 3" in printed
     assert [r.captions for r in Dataset("a", str(tmp_path))["train"]] == [("a",), (), ("b",)]
 
 
@@ -67,7 +67,7 @@ def test_scores_say_what_they_lack(prepare, trained, vlmo, tmp_path):
         "eval", "--checkpoint", trained, "--dataset=a", "--data_dir", tmp_path, *outputs
     )
     assert code == 0, printed
-    for words in ("50% of texts cut at 16", "without 1 broken", "a gallery of only 3"):
+    for words in ("50% of texts cut at 16", "without 1 broken", "1 without a caption", "only 3"):
         assert words in printed
     scores = json.loads((tmp_path / "s.json").read_text())
     expected = {"texts_cut": 50, "skipped": 1, "texts": 2, "t2v_r5": 100, "v2t_r5": 100}

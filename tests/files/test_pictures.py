@@ -60,6 +60,12 @@ FORMS = {  # a file's bytes, and the picture that they mean
     ),
     "grey_32.tif": (encoded(GREY.convert("I"), "TIFF"), GREY),
     "grey_float.tif": (encoded(Image.fromarray(GREYS / np.float32(255)), "TIFF"), GREY),
+    "grey_overshot.tif": (encoded(Image.fromarray(GREYS * np.float32(1.01) - 1), "TIFF"), GREY),
+    "grey_16_transparent.png": (
+        encoded(Image.fromarray(GREYS % 255 * np.uint16(257)), transparency=0),
+        GREY,
+    ),
+    "generic_brand.avif": (encoded(SCENE, "AVIF").replace(b"ftypavif", b"ftypmif1"), SCENE),
     "thin.png": (encoded(THIN), THIN),
     "tiny.bmp": (encoded(TINY, "BMP"), TINY),
 }

@@ -64,7 +64,7 @@ def test_an_export_is_the_same_model_from_disk_and_from_the_hub(
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names == {"README.md", "config.json", "model.safetensors", "tokenizer.json"}
 
-    def download(name, allow_patterns):
+    def download(name, allow_patterns, **_):
         (folder := tmp_path / "cache").mkdir(exist_ok=True)
         for path in (p for pattern in allow_patterns for p in (tmp_path / "out").glob(pattern)):
             shutil.copy(path, folder)

@@ -40,6 +40,7 @@ def names():
                 yield from arguments(f"{name}.{method}", function)
     yield from (f"Hit {place} {field}" for place, field in enumerate(vlmo_jax.Hit._fields))
     yield from (f"build_index().{field}" for field in Summary.__annotations__)
+    yield from (f"LoadedModel.{x}" for x in vars(vlmo_jax.LoadedModel(None, None)) if x[0] != "_")
     for config in pkgutil.iter_modules(vlmo_jax.configs.__path__):
         module = importlib.import_module(f"vlmo_jax.configs.{config.name}")
         yield from arguments(f"configs.{config.name}.get_config", module.get_config)

@@ -49,6 +49,8 @@ def check_weights(config: ModelConfig, weights: Weights, origin: object) -> None
             f"{origin} does not fit its own architecture in {len(wrong)} tensors: {path} is "
             f"{found.get(path, 'absent')} and should be {expected.get(path, 'absent')}."
         )
+    if spoilt := [path for path, weight in weights.items() if not np.isfinite(weight).all()]:
+        raise UserError(f"{origin} is damaged: {spoilt[0]} holds numbers that are not finite.")
 
 
 def write_description(folder: Path, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
@@ -66,7 +68,10 @@ def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
         config = _build(ModelConfig, fields)
         if not config.text:
             return config, None
-        return config, Tokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
+        tokenizer = Tokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
+        if tokenizer.vocab_size > config.text.vocab_size:
+            raise ValueError("the tokenizer has more words than the model")
+        return config, tokenizer
     except UserError:
         raise
     except Exception as error:  # `tokenizers` raises a bare Exception

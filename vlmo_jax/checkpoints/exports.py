@@ -2,15 +2,22 @@
 
 import shutil
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from vlmo_jax.checkpoints.bundle import Bundle, check_weights, read_description, write_description
+from vlmo_jax.checkpoints.bundle import (
+    Bundle,
+    Weights,
+    check_weights,
+    read_description,
+    write_description,
+)
 from vlmo_jax.errors import UserError
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, CHECKSUM = "model.safetensors", "vlmo_jax_crc32"
 
 
 def write_export(bundle: Bundle, out: Path) -> None:
@@ -23,7 +30,7 @@ def write_export(bundle: Bundle, out: Path) -> None:
         (folder := Path(scratch) / "export").mkdir()
         # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.
         weights = {path: np.asarray(w, order="C") for path, w in bundle.weights.items()}
-        safetensors.numpy.save_file(weights, folder / WEIGHTS)
+        safetensors.numpy.save_file(weights, folder / WEIGHTS, {CHECKSUM: _checksum(weights)})
         write_description(folder, bundle.config, bundle.tokenizer)
         (folder / "README.md").write_text(model_card(bundle), encoding="utf-8")
         shutil.copymode(folder / "README.md", folder / WEIGHTS)  # safetensors' is owner-only
@@ -33,11 +40,23 @@ def write_export(bundle: Bundle, out: Path) -> None:
 def read_export(folder: Path) -> Bundle:
     config, tokenizer = read_description(folder)
     try:
-        weights = safetensors.numpy.load_file(folder / WEIGHTS)
+        with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
+            weights = {path: file.get_tensor(path) for path in file.offset_keys()}
+            stated = (file.metadata() or {}).get(CHECKSUM)
     except (OSError, safetensors.SafetensorError) as error:
         raise UserError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from error
+    if stated and stated != _checksum(weights):
+        raise UserError(f"{folder / WEIGHTS} is damaged: its checksum is wrong. Copy it again.")
     check_weights(config, weights, folder)
     return Bundle(config, weights, tokenizer)
+
+
+def _checksum(weights: Weights) -> str:
+    """A download that stopped can leave a file of the right length that ends in zeros."""
+    checksum = 0
+    for path in sorted(weights):
+        checksum = zlib.crc32(weights[path].data, checksum)
+    return f"{checksum:08x}"
 
 
 def model_card(bundle: Bundle) -> str:

@@ -6,10 +6,14 @@ CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.parsing import Flags, output_file
 from vlmo_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from vlmo_jax.evaluation.tasks import Evaluator, Result
+    from vlmo_jax.pipeline.datasets import Split
 
 RETRIEVAL_ONLY = ("picture", "rerank", "ranking", "shuffle_ocr", "frames", "paragraphs")
 
@@ -89,8 +93,7 @@ def evaluate(options: Any) -> None:
 
     scores, notes = _conditions(options, evaluator, result)
     print(", ".join([split.name, *notes]))
-    visual = "video" if split.has_clips else "image"
-    print(_table(scores, visual) if options.task == "retrieval" else result)
+    print(_table(scores, split) if options.task == "retrieval" else result)
     if options.output:
         Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
     if options.predictions:
@@ -99,11 +102,14 @@ def evaluate(options: Any) -> None:
         draw_hits(gallery, evaluator, Path(options.picture))
 
 
-def _conditions(options: Any, evaluator: Any, result: Any) -> tuple[dict[str, Any], list[str]]:
+def _conditions(
+    options: Any, evaluator: "Evaluator", result: "Result"
+) -> tuple[dict[str, Any], list[str]]:
     """The scores with what they have to be read by, and the same in words."""
     split, config = evaluator.split, evaluator.run.config
     retrieval = options.task == "retrieval"
     reads, clips = retrieval and config.scene_text, retrieval and split.has_clips
+    assert evaluator.run.tokenizer
     cut = 100 * evaluator.run.tokenizer.share_cut(result.texts)
     scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
     scores |= {"texts_cut": cut} if cut else {}
@@ -113,6 +119,7 @@ def _conditions(options: Any, evaluator: Any, result: Any) -> tuple[dict[str, An
         scores |= {"ranking": reads.ranking, "with_ocr": with_ocr}
     timed, length = config.vision_side.stack.time_layers, config.text_side.length
     few = retrieval and len(split) <= 10
+    bare = int((split.counts["captions"] == 0).sum()) if retrieval else 0
     notes = {
         f"frames: {evaluator.frames}{'' if timed else ', averaged'}": clips,
         f"paragraphs of up to {length} tokens": options.paragraphs,
@@ -124,6 +131,7 @@ def _conditions(options: Any, evaluator: Any, result: Any) -> tuple[dict[str, An
         ),
         "OCR shuffled": options.shuffle_ocr,
         f"without {split.skipped} broken examples": split.skipped,
+        f"{bare} without a caption, which are in the gallery and are no queries": bare,
         f"a gallery of only {len(split)}, so any model finds each in its top {len(split)}": few,
         f"top {options.rerank} re-ranked by ITM": options.rerank,
         "identical captions match": options.positives == "caption",
@@ -133,12 +141,13 @@ def _conditions(options: Any, evaluator: Any, result: Any) -> tuple[dict[str, An
     return scores, [note for note, applies in notes.items() if applies]
 
 
-def _table(scores: dict[str, float], visual: str) -> str:
+def _table(scores: dict[str, float], split: "Split") -> str:
+    visual = "video" if split.has_clips else "image"
     lines = [f"{'':14}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
     for name, way, count in [
-        (f"text to {visual}", "t2v", "texts"),
-        (f"{visual} to text", "v2t", "visuals"),
+        (f"text to {visual}", "t2v", scores["texts"]),
+        (f"{visual} to text", "v2t", (split.counts["captions"] > 0).sum()),
     ]:
         recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in (1, 5, 10))
-        lines.append(f"{name:14}{scores[count]:9,}{recalls}{scores[f'{way}_medr']:13g}")
+        lines.append(f"{name:14}{count:9,}{recalls}{scores[f'{way}_medr']:13g}")
     return "\n".join(lines)

@@ -6,7 +6,7 @@ changed, and forgets what is gone.
 
 import sys
 
-from vlmo_jax.commands.parsing import Flags, on_a_disk
+from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 
 
@@ -18,7 +18,6 @@ def main(arguments: list[str]) -> None:
     folders, options = flags.parse(arguments, required=["out"], most=1), flags.values
     if not folders or not folders[0]:
         raise UserError(f"Name the folder to index.\n{flags.usage}")
-    on_a_disk(options.out)
     from vlmo_jax.search.indexing import build_index
     from vlmo_jax.search.nearest import APPROXIMATE_FROM
     from vlmo_jax.search.wording import printable

@@ -6,12 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from vlmo_jax.errors import UserError, unknown
-
-
-def on_a_disk(name: str) -> Path:
-    if "://" in name:
-        raise UserError(f"Cannot write to {name}. Name a place on a disk, and upload it later.")
-    return Path(name).expanduser()
+from vlmo_jax.pipeline.paths import on_a_disk
 
 
 def output_file(name: str, picture: bool = False) -> Path:

@@ -7,6 +7,8 @@ from typing import Any, cast
 from etils import epath
 from etils.epath.backend import fsspec_backend
 
+from vlmo_jax.errors import UserError
+
 
 def is_remote(path: str | os.PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
@@ -15,6 +17,12 @@ def is_remote(path: str | os.PathLike) -> bool:
 def as_path(name: str | os.PathLike) -> Path:
     """etils gives a bucket the part of pathlib's interface that workdirs and datasets use."""
     return cast(Path, epath.Path(name)) if is_remote(name) else Path(name).expanduser()
+
+
+def on_a_disk(name: str | os.PathLike) -> Path:
+    if "://" in os.fspath(name):
+        raise UserError(f"Cannot write to {name}. Name a place on a disk, and upload it later.")
+    return Path(name).expanduser()
 
 
 def filesystem(path: Path) -> Any:

@@ -20,6 +20,7 @@ SUFFIXES = (
     *(".heic", ".heif", ".jfif"),
 )
 
+Image.init()  # Pillow's AVIF reader has to come first, as the two formats share a header
 pillow_heif.register_heif_opener()
 
 
@@ -37,8 +38,9 @@ def open_picture(source: Picture) -> Image.Image:
         if image.mode.startswith(("I", "F")):
             image = _in_eight_bits(image)
         if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
+            top = image if image.mode == "RGBA" else image.convert("RGBA")
+            image = Image.new("RGB", image.size, "white")
+            image.paste(top, mask=top)
         return image if image.mode == "RGB" and image is not source else image.convert("RGB")
     except MemoryError:  # no fault of the file's
         raise
@@ -52,13 +54,16 @@ def open_picture(source: Picture) -> Image.Image:
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip deep greys, and not scale them. 32 bits have no agreed white."""
-    values = np.asarray(image)
-    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    white = next((each for each in whites if values.max() <= each), 0)
-    if not white or values.min() < 0:
-        raise ValueError(f"its values, {values.min():g} to {values.max():g}, fit no grey scale")
-    grey = values // 256 if white == 65535 else values * (255 // white) + 0.5
+    """`convert` would clip deep greys, and not scale them."""
+    values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+    if image.mode.startswith("I;16"):
+        grey = values >> 8
+    else:  # 32 bits have no agreed white
+        black, most = min(float(values.min()), 0), float(values.max())
+        white = next((each for each in (1, 255, 65535) if each / 4 < most <= each), most)
+        grey = (values.astype(np.float32) - black) * (255 / (white - black or 1)) + 0.5
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey.astype(np.uint8))
 
 

@@ -71,6 +71,8 @@ def _reading(video: Video) -> Iterator["_Reader"]:
     except (OSError, ValueError, av.FFmpegError) as error:
         name = "" if callable(source) else f" {os.fspath(source)!r}"
         cause = getattr(error, "strerror", None) or error
+        if isinstance(error, av.InvalidDataError | av.ArgumentError):
+            cause = "it is damaged, or in no known video format"
         raise UserError(f"Cannot read the video{name}: {cause}.") from error
 
 

@@ -12,6 +12,7 @@ import filelock
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.paths import on_a_disk
 from vlmo_jax.search.folder import read_segment, scan, split
 from vlmo_jax.search.nearest import is_approximate, refresh_cells
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
@@ -46,7 +47,7 @@ def build_index(
     A new index uses SigLIP and segments of 10 seconds, unless told otherwise. An old one keeps
     its own.
     """
-    folder, out = Path(folder).expanduser().resolve(), Path(out).expanduser()
+    folder, out = Path(folder).expanduser().resolve(), on_a_disk(out)
     checkpoint = os.fspath(checkpoint)
     if not folder.is_dir():
         raise UserError(f"{folder} is no folder. Name one that holds pictures or videos.")
