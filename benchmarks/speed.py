@@ -22,6 +22,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that it needs no install
 
 from benchmarks.sides import Shape
+from vlmo_jax.allocator import keep_freed_memory
 
 GPU = bool(shutil.which("nvidia-smi")) and os.environ.get("JAX_PLATFORMS") != "cpu"
 # The batch size on a CPU and on a GPU, where both sides must fit at once.
@@ -36,15 +37,21 @@ QUEUED = 4 * (2 + (os.cpu_count() or 1))  # more batches than a loader holds rea
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 
-def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
-    """Sets one side up. Then it answers each line of seconds with a timing that long."""
+def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
+    """Sets one side up. Then it answers each line of seconds with a timing that long.
+
+    `tuned` means torch.compile on a GPU, and on a CPU the allocator's setting of `vlmo train`.
+    """
+    if tuned and not GPU:
+        keep_freed_memory()
     answers, sys.stdout, shape = sys.stdout, sys.stderr, Shape(*sizes)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     loader = row == "input"
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
     if not loader and module.GPU != GPU:
         sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
-    work = getattr(module, side if loader else row)(shape, *setting)
+    compiled = [tuned and GPU] if side == "peer" else []
+    work = getattr(module, side if loader else row)(shape, *compiled)
 
     def timed(steps: int) -> float:
         start = time.perf_counter()
@@ -89,22 +96,22 @@ class Side(subprocess.Popen):
 def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]:
     """The peer counts at the better of its settings."""
     results: list[dict[str, Any]] = []
-    with Side(sys.executable, "ours", row, astuple(shape)) as ours:
+    with Side(sys.executable, "ours", row, astuple(shape), row.endswith("_step")) as ours:
         ours.ask()
-        for compiled in (False, True) if GPU and row != "input" else (False,):
+        for tuned in (False,) if row == "input" else (False, True):
             try:
-                with Side(flags.peer_python, "peer", row, astuple(shape), compiled) as peer:
+                with Side(flags.peer_python, "peer", row, astuple(shape), tuned) as peer:
                     peer.ask()
                     seconds = [flags.seconds] * flags.rounds
                     turns = [(ours.ask(each), peer.ask(each)) for each in seconds]
             except EOFError:
                 if not results:
                     raise
-                print(f"torch.compile failed on {row}, so its peer is the eager one.")
+                print(f"The tuned peer failed on {row}, so the plain one counts.")
                 continue
             own, theirs = map(statistics.median, zip(*turns, strict=True))
             result = {"name": row, "ours": own, "peer": theirs, "ratio": own / theirs}
-            result |= {"batch": shape.batch, "turns": turns, "peer_compiled": compiled}
+            result |= {"batch": shape.batch, "turns": turns, "peer_tuned": tuned}
             results.append(result | {f"peer_{name}": x for name, x in peer.facts.items()})
     best = max(results, key=lambda result: result["peer"]) | ours.facts
     if flops := best.pop("flops", 0) / shape.batch:
