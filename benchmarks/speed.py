@@ -22,7 +22,6 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # so that it needs no install
 
 from benchmarks.sides import Shape
-from vlmo_jax.allocator import keep_freed_memory
 
 GPU = bool(shutil.which("nvidia-smi")) and os.environ.get("JAX_PLATFORMS") != "cpu"
 # The batch size on a CPU and on a GPU, where both sides must fit at once.
@@ -34,16 +33,13 @@ BATCHES = {
     "input": (64, 64),
 }
 QUEUED = 4 * (2 + (os.cpu_count() or 1))  # more batches than a loader holds ready
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
+KEEP_FREED = f"{HUGE_PAGES}:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 
 def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
-    """Sets one side up. Then it answers each line of seconds with a timing that long.
-
-    `tuned` means torch.compile on a GPU, and on a CPU the allocator's setting of `vlmo train`.
-    """
-    if tuned and not GPU:
-        keep_freed_memory()
+    """Sets one side up. Then it answers each line of seconds with a timing that long."""
     answers, sys.stdout, shape = sys.stdout, sys.stderr, Shape(*sizes)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     loader = row == "input"
@@ -77,9 +73,12 @@ def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
 
 
 class Side(subprocess.Popen):
-    def __init__(self, python: str, *arguments: Any) -> None:
-        command = [python, __file__, f"--serve={json.dumps(arguments)}"]
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, python: str, side: str, row: str, shape: Shape, tuned: bool = False) -> None:
+        """A tuned peer uses torch.compile on a GPU, and on a CPU keeps the memory that it frees."""
+        command = [python, __file__, f"--serve={json.dumps([side, row, astuple(shape), tuned])}"]
+        malloc = {"GLIBC_TUNABLES": KEEP_FREED if tuned and not GPU else HUGE_PAGES}
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, text=True, env=malloc | os.environ)
         self.facts: dict[str, float] = {}
 
     def ask(self, seconds: float = 0) -> float:
@@ -96,11 +95,11 @@ class Side(subprocess.Popen):
 def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]:
     """The peer counts at the better of its settings."""
     results: list[dict[str, Any]] = []
-    with Side(sys.executable, "ours", row, astuple(shape), row.endswith("_step")) as ours:
+    with Side(sys.executable, "ours", row, shape) as ours:
         ours.ask()
         for tuned in (False,) if row == "input" else (False, True):
             try:
-                with Side(flags.peer_python, "peer", row, astuple(shape), tuned) as peer:
+                with Side(flags.peer_python, "peer", row, shape, tuned) as peer:
                     peer.ask()
                     seconds = [flags.seconds] * flags.rounds
                     turns = [(ours.ask(each), peer.ask(each)) for each in seconds]

@@ -86,9 +86,8 @@ def _siglip(shape: Shape) -> Any:
     from transformers import SiglipConfig, SiglipModel
 
     vision = _sizes(shape) | {"image_size": shape.pixels}
-    config = SiglipConfig(
-        text_config=_sizes(shape), vision_config=vision, attn_implementation="sdpa"
-    )
+    text = _sizes(shape) | {"bos_token_id": None, "eos_token_id": None}  # else it warns
+    config = SiglipConfig(text_config=text, vision_config=vision, attn_implementation="sdpa")
     return SiglipModel(config).to(DEVICE)
 
 

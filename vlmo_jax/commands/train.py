@@ -6,13 +6,11 @@ Running the same command again resumes.
 
 from ml_collections import ConfigDict
 
-from vlmo_jax.allocator import keep_freed_memory
 from vlmo_jax.commands.configs import parse_with_config
 from vlmo_jax.commands.parsing import Flags
 
 
 def main(arguments: list[str]) -> None:
-    keep_freed_memory()
     config, flags = parse(arguments)
     flags.join_hosts()
     from vlmo_jax.training.loop import train  # after --help, which needs no JAX
