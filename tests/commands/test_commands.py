@@ -31,7 +31,9 @@ def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
     assert json.loads((tmp_path / "s.json").read_text()) == expected
 
     # Re-ranking the top 5 can change R@1 only.
-    assert "re-ranked" in vlmo(*flags, "--rerank=5", f"--output={tmp_path}/s.json")[1]
+    assert (
+        "re-ranked" in vlmo(*flags, "--rerank=5", "--split=Test", f"--output={tmp_path}/s.json")[1]
+    )
     reranked = json.loads((tmp_path / "s.json").read_text())
     assert all(reranked[key] == expected[key] for key in expected if key.endswith(("r5", "r10")))
 

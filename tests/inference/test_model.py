@@ -97,6 +97,13 @@ def test_damaged_and_newer_files_get_a_message(trained, tmp_path):
     with pytest.raises(vlmo_jax.UserError, match=r"Cannot read .*checkpoints/6"):
         vlmo_jax.load(workdir)
     config = json.loads((workdir / "config.json").read_text())
-    (workdir / "config.json").write_text(json.dumps(config | {"vlmo_jax_format": 99}))
-    with pytest.raises(vlmo_jax.UserError, match="newer vlmo-jax"):
+    for change, words in [
+        ({"vlmo_jax_format": 99}, "newer vlmo-jax"),
+        ({"vision": config["vision"] | {"image_size": "large"}}, r"config\.json .* is damaged"),
+    ]:
+        (workdir / "config.json").write_text(json.dumps(config | change))
+        with pytest.raises(vlmo_jax.UserError, match=words):
+            vlmo_jax.load(workdir)
+    (workdir / "experiment.json").unlink()
+    with pytest.raises(vlmo_jax.UserError, match=r"lost its experiment\.json"):
         vlmo_jax.load(workdir)

@@ -26,14 +26,15 @@ def test_what_a_run_leaves(trained):
     assert b"val/t2v_r1" in next((trained / "tensorboard").iterdir()).read_bytes()
 
 
-def test_a_crashed_run_resumes_bitwise(trained, data_dir, tmp_path):
+def test_a_crashed_run_resumes_bitwise_even_when_profiled(trained, data_dir, tmp_path):
     """Its last save and its last log line are both cut short, and step 3 is inside a log window."""
     workdir = shutil.copytree(trained, tmp_path / "run")
     (workdir / "checkpoints/6").rename(workdir / "checkpoints/6.orbax-checkpoint-tmp")
     (workdir / "metrics.jsonl").write_bytes((trained / "metrics.jsonl").read_bytes()[:-9])
     assert saved_step(workdir) == 3
-    vlmo_jax.train(toy_config(data_dir), workdir)
+    vlmo_jax.train(toy_config(data_dir), workdir, profile="5:5")
     assert_same_run(workdir, trained)
+    assert next((workdir / "tensorboard").rglob("*.xplane.pb")).stat().st_size
 
 
 @pytest.mark.slow

@@ -66,6 +66,7 @@ def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
         if fields.pop(VERSION_KEY) > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
         config = _build(ModelConfig, fields)
+        param_shapes(config)  # fails on values that make no model
         if not config.text:
             return config, None
         tokenizer = Tokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))

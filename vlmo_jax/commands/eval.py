@@ -3,6 +3,7 @@
 CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
 """
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -64,7 +65,10 @@ def evaluate(options: Any) -> None:
     from vlmo_jax.pipeline.datasets import open_datasets
     from vlmo_jax.pipeline.hosts import is_leader
 
-    split = open_datasets([options.dataset], options.data_dir)[0][options.split]
+    dataset, name = open_datasets([options.dataset], options.data_dir)[0], options.split
+    if name not in dataset:  # as a table spelt it, such as Validation
+        name = importlib.import_module("vlmo_jax.data").split_name(name)
+    split = dataset[name]
     run, report = open_runner(
         options.checkpoint,
         options.answers,

@@ -4,7 +4,7 @@ import os
 
 from vlmo_jax.checkpoints.bundle import CONFIG, VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
-from vlmo_jax.checkpoints.runs import EXPERIMENT, read_run
+from vlmo_jax.checkpoints.runs import EXPERIMENT, LATEST, read_run
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.hub import local_or_hub
 from vlmo_jax.pipeline.paths import is_remote
@@ -45,5 +45,7 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
         families.check_family(settings)  # before gigabytes are downloaded
     path = local_or_hub(name, *DESCRIPTIONS, families.SAFETENSORS)
     if not any(path.glob(families.SAFETENSORS)):
+        if ours and (path / LATEST).exists():
+            raise UserError(f"{name} is a workdir that has lost its {EXPERIMENT}. Copy it again.")
         path = local_or_hub(name, *DESCRIPTIONS, families.PICKLES)
     return read_export(path) if ours else families.import_folder(path)

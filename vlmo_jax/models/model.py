@@ -1,5 +1,7 @@
 """The model: the dual encoder, VLMo's fusion encoder, and the heads that its objectives need."""
 
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, UInt8
@@ -158,5 +160,6 @@ def initial_params(config: ModelConfig, key: Key[Array, ""]) -> Params:
     return dict(Model(config).init(key)["params"])
 
 
+@cache
 def param_shapes(config: ModelConfig) -> Params:
     return jax.eval_shape(lambda: initial_params(config, jax.random.key(0)))

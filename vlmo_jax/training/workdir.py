@@ -63,8 +63,8 @@ def check_free(workdir: Path) -> None:
 
 def check_same(workdir: Path, experiment: dict[str, Any]) -> None:
     try:
-        saved = json.loads((workdir / EXPERIMENT).read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+        saved = dict(json.loads((workdir / EXPERIMENT).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
         raise UserError(f"Cannot resume without {workdir / EXPERIMENT}: {error}") from error
     changes = [
         f"\n  {key}: {was!r} -> {experiment.get(key)!r}"
