@@ -33,12 +33,10 @@ BATCHES = {
     "input": (64, 64),
 }
 QUEUED = 4 * (2 + (os.cpu_count() or 1))  # more batches than a loader holds ready
-HUGE_PAGES = "glibc.malloc.hugetlb=1"
-KEEP_FREED = f"{HUGE_PAGES}:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 
-def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
+def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
     """Sets one side up. Then it answers each line of seconds with a timing that long."""
     answers, sys.stdout, shape = sys.stdout, sys.stderr, Shape(*sizes)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -46,8 +44,7 @@ def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
     if not loader and module.GPU != GPU:
         sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
-    compiled = [tuned and GPU] if side == "peer" else []
-    work = getattr(module, side if loader else row)(shape, *compiled)
+    work = getattr(module, side if loader else row)(shape, *setting)
 
     def timed(steps: int) -> float:
         start = time.perf_counter()
@@ -73,12 +70,9 @@ def serve(side: str, row: str, sizes: list[int], tuned: bool) -> None:
 
 
 class Side(subprocess.Popen):
-    def __init__(self, python: str, side: str, row: str, shape: Shape, tuned: bool = False) -> None:
-        """A tuned peer uses torch.compile on a GPU, and on a CPU keeps the memory that it frees."""
-        command = [python, __file__, f"--serve={json.dumps([side, row, astuple(shape), tuned])}"]
-        malloc = {"GLIBC_TUNABLES": KEEP_FREED if tuned and not GPU else HUGE_PAGES}
-        pipe = subprocess.PIPE
-        super().__init__(command, stdin=pipe, stdout=pipe, text=True, env=malloc | os.environ)
+    def __init__(self, python: str, *arguments: Any) -> None:
+        command = [python, __file__, f"--serve={json.dumps(arguments)}"]
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.facts: dict[str, float] = {}
 
     def ask(self, seconds: float = 0) -> float:
@@ -95,22 +89,22 @@ class Side(subprocess.Popen):
 def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]:
     """The peer counts at the better of its settings."""
     results: list[dict[str, Any]] = []
-    with Side(sys.executable, "ours", row, shape) as ours:
+    with Side(sys.executable, "ours", row, astuple(shape)) as ours:
         ours.ask()
-        for tuned in (False,) if row == "input" else (False, True):
+        for compiled in (False, True) if GPU and row != "input" else (False,):
             try:
-                with Side(flags.peer_python, "peer", row, shape, tuned) as peer:
+                with Side(flags.peer_python, "peer", row, astuple(shape), compiled) as peer:
                     peer.ask()
                     seconds = [flags.seconds] * flags.rounds
                     turns = [(ours.ask(each), peer.ask(each)) for each in seconds]
             except EOFError:
                 if not results:
                     raise
-                print(f"The tuned peer failed on {row}, so the plain one counts.")
+                print(f"torch.compile failed on {row}, so its peer is the eager one.")
                 continue
             own, theirs = map(statistics.median, zip(*turns, strict=True))
             result = {"name": row, "ours": own, "peer": theirs, "ratio": own / theirs}
-            result |= {"batch": shape.batch, "turns": turns, "peer_tuned": tuned}
+            result |= {"batch": shape.batch, "turns": turns, "peer_compiled": compiled}
             results.append(result | {f"peer_{name}": x for name, x in peer.facts.items()})
     best = max(results, key=lambda result: result["peer"]) | ours.facts
     if flops := best.pop("flops", 0) / shape.batch:
