@@ -32,7 +32,7 @@ BATCHES = {
     "video_step": (2, 32),
     "input": (64, 64),
 }
-QUEUED = 4 * (2 + (os.cpu_count() or 1))  # more batches than a loader holds ready
+QUEUED = 8 * (2 + (os.cpu_count() or 1))  # more than a loader holds ready: 20 batches on two cores
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 

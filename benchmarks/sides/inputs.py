@@ -3,6 +3,7 @@
 import atexit
 import importlib
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ class Photos:
 def peer(shape: Shape, compiled: bool) -> Work:
     from torch.utils.data import DataLoader
 
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     photos: Any = Photos(shape.pixels)
     loader = iter(DataLoader(photos, shape.batch, sampler=range(10**9), num_workers=cores()))
     return Work(lambda: next(loader))
