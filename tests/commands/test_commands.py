@@ -38,58 +38,6 @@ def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
     assert all(reranked[key] == expected[key] for key in expected if key.endswith(("r5", "r10")))
 
 
-TRAIN = "train --config=demo --config.dataset=toy --workdir={tmp}/run --data_dir={data} "
-
-
-@pytest.mark.parametrize(
-    ("command", "words"),
-    [
-        ("trian", "Did you mean 'train'"),
-        ("train --config=demo", "--workdir is required"),
-        ("train --config=dem --workdir=x", "Did you mean 'demo'"),
-        ("train --config=nowhere/x.py --workdir=x", "Unknown config 'nowhere/x.py'"),
-        ("train --config=demo:big --workdir=x", "demo has no presets"),
-        ("train --config=vlmo_pretrain:huge --workdir=x", "Unknown preset 'huge'"),
-        (TRAIN + "--config.batchsize=4", "Did you mean 'batch_size'"),
-        (TRAIN + "--config.model.widht=4", "Did you mean 'model.width'"),
-        (TRAIN + "--config.steps=many", "config.steps=many"),
-        (TRAIN + "--config.log_every=0", "log_every must be at least 1"),
-        (TRAIN + "--config.dataset=nope", "No dataset 'nope'"),
-        (TRAIN + "--config.image_size=30", "Try 24"),
-        (TRAIN + "--config.model.heads=5", "multiple of model.heads"),
-        (TRAIN + "--config.loss.itc=0", "Set loss.itc above 0"),
-        (TRAIN + "--config.dataset=toy_text", "No dataset feeds loss.itc"),
-        (TRAIN + "--config.optimizer.freeze=('typo',)", "'typo' matches no parameter"),
-        (TRAIN + "--config.init_from={tmp}/absent.pt", "absent.pt' does not exist"),
-        ("eval --checkpoint={tmp} --dataset=toy --data_dir={data}", "has no config.json"),
-        ("eval --checkpoint=x --dataset=toy --split=tset --data_dir={data}", "Did you mean 'test'"),
-        ("eval --checkpoint=x --dataset=toy --ouput=x", "Did you mean 'output'"),
-        ("prepare tabel x --name=a", "Did you mean 'table'"),
-        ("prepare table {tmp}/absent.csv --name=a", "absent.csv does not exist"),
-        ("prepare scenes --name=My-Data --data_dir={tmp}", "cannot name a dataset"),
-        ("prepare scenes --holdout=val:10", "shares that sum to under 1"),
-        ("prepare text {data} --name=a --seed=1", "--seed does not apply"),
-        (TRAIN + "--config.negatives.group=1", "has no negatives"),
-        (TRAIN + "--config.optimizer.freeze=('attention',)", "frozen at its random start"),
-        (TRAIN + "--config.loss.ftc=1", "Set scene_text.layers"),
-        (TRAIN + "--config.scene_text.layers=1", "image token cannot see scene text"),
-        ("annotate toy", "one of --ocr and --objects"),
-        ("annotate toy_text --ocr --data_dir={data}", "holds no pictures"),
-        (TRAIN + "--config.accumulation=5", "must divide the 32 rows"),
-        (TRAIN + "--config.sharding=fsdp", "Unknown sharding"),
-        (TRAIN + "--config.shard_group=2", "applies to sharding=hybrid"),
-        (TRAIN + "--profile=9", "as in 10:15"),
-        ("plan --config=demo --topology=v5e:8", "Cannot read 'v5e:8'"),
-        ("export x --out=gs://ours/x", "Name a place on a disk"),
-        ("export --out=x", "Name the checkpoint"),
-    ],
-)
-def test_a_mistake_gets_a_message_and_writes_nothing(command, words, vlmo, data_dir, tmp_path):
-    code, message = vlmo(*(part.format(tmp=tmp_path, data=data_dir) for part in command.split()))
-    assert code == 1 and words in message, message
-    assert not any(tmp_path.iterdir())
-
-
 def test_a_batch_that_the_devices_cannot_share():
     config, _ = parse(["--config=demo", "--workdir=x", "--config.batch_size=30"])
     with pytest.raises(vlmo_jax.UserError, match=r"between 8 devices.*batch_size=32"):

@@ -8,6 +8,7 @@ from tests.helpers import encoded, noise_picture
 from vlmo_jax import UserError
 from vlmo_jax.data import build, writer
 from vlmo_jax.data.example import Example
+from vlmo_jax.data.signs import WORDS, posters
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.pictures import open_picture
 
@@ -95,3 +96,11 @@ def test_replacing_needs_a_flag_and_spares_other_peoples_datasets(tmp_path):
     (tmp_path / "theirs/1.0.0").mkdir(parents=True)
     with pytest.raises(UserError, match="not made by vlmo"):
         build(lambda: [example(1)], "theirs", str(tmp_path), overwrite=True)
+
+
+def test_a_poster_is_captioned_by_words_that_training_never_shows():
+    words = {"train": set(), "val": set(), "test": set()}
+    for example in posters(seed=0):
+        words[example.split].update(example.captions[0].split())
+    shown = {split: each & set(WORDS) for split, each in words.items()}
+    assert len(shown["test"] - shown["train"]) > 0.9 * len(shown["test"]) > 0

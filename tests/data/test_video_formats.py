@@ -70,6 +70,30 @@ def test_objects_go_to_the_picture_in_their_own_folder(prepare, put, tmp_path):
     assert [record.objects[0].tag for (record,) in splits.values()] == list(splits)
 
 
+@pytest.mark.parametrize(
+    ("images", "box", "cause"),
+    [
+        ([("2.jpg", 2)], 1, "names none of the files"),
+        ([("1.jpg", 2), ("1.jpg", 2)], 1, "the same file name"),
+        ([("a/1.jpg", 2), ("b/1.jpg", 2)], 1, "Keep one"),
+        ([("1.jpg", 0)], 1, "size is (0, 0)"),
+        ([("1.jpg", 2)], -1, "has the corners"),
+    ],
+)
+def test_objects_that_fit_no_one_picture(images, box, cause, prepare, put, tmp_path):
+    put("photos/1.jpg")
+    content = {
+        "categories": [{"id": 0, "name": "dog"}],
+        "images": [
+            {"id": id, "file_name": name, "width": side, "height": side}
+            for id, (name, side) in enumerate(images)
+        ],
+        "annotations": [{"image_id": 0, "category_id": 0, "bbox": [0, 0, box, box]}],
+    }
+    (tmp_path / "instances_x.json").write_text(json.dumps(content))
+    assert cause in prepare("images", tmp_path / "photos", f"--objects_from={tmp_path}")
+
+
 def test_webdataset(prepare, tmp_path):
     files = {"0.mp4": write_video(tmp_path / "b.mp4", range(3)).read_bytes(), "0.txt": b"grey"}
     with tarfile.open(tmp_path / "0.tar", "w") as archive:
@@ -137,6 +161,17 @@ def test_didemo_gives_paragraphs(prepare, clips, tmp_path):
             assert paragraph.split() == " ".join(parts).split()
 
 
+def test_msvd_from_lines(prepare, clips, tmp_path):
+    for split in ("train", "val", "test"):
+        clips(f"YouTubeClips/{split}_1.avi")
+        (tmp_path / f"{split}_list.txt").write_text(f"{split}_1\n")
+    lines = tmp_path / "AllVideoDescriptions.txt"
+    lines.write_text("train_1 a dog runs\nval_1 a cat\ntrain_1 it is fast\n")
+    assert "lists test_1" in prepare("msvd", tmp_path)
+    lines.write_text(lines.read_text() + "test_1 rain\n")
+    assert captions(prepare("msvd", tmp_path))["train"] == {"train_1": ("a dog runs", "it is fast")}
+
+
 def test_lsmdc(prepare, clips, tmp_path):
     id = "0001_Film_00.00.51.926-00.00.54.129"
     clips(f"0001_Film/{id}.avi")
@@ -161,6 +196,10 @@ def test_webvid_with_the_authors_object_files(prepare, tmp_path):
 
     np.savez(folder / "3.npz", bbox=np.zeros((1, 4)), info=info | {"code": shutil.rmtree})
     assert "asks to run shutil.rmtree" in prepare(*flags)
+    np.savez(folder / "3.npz", bbox=np.zeros((1, 4)), info=info | {"objects_id": np.array([2])})
+    assert "has class 2" in prepare(*flags)
+    (tmp_path / "objects/objects_vocab.txt").unlink()
+    assert "Put objects_vocab.txt" in prepare(*flags)
 
 
 @needs_real_data

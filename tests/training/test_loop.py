@@ -37,7 +37,6 @@ def test_a_crashed_run_resumes_bitwise_even_when_profiled(trained, data_dir, tmp
     assert next((workdir / "tensorboard").rglob("*.xplane.pb")).stat().st_size
 
 
-@pytest.mark.slow
 def test_a_signal_saves_and_the_rest_is_bitwise_the_same(trained, data_dir, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         write = Logger.write
@@ -49,6 +48,13 @@ def test_a_signal_saves_and_the_rest_is_bitwise_the_same(trained, data_dir, tmp_
     assert saved_step(tmp_path) == 5
     vlmo_jax.train(toy_config(data_dir), tmp_path)
     assert_same_run(tmp_path, trained)
+
+
+def test_a_finished_run_is_left_alone(trained, data_dir, capsys):
+    before = (trained / "metrics.jsonl").read_bytes()
+    vlmo_jax.train(toy_config(data_dir), trained)
+    assert "already at step 6" in capsys.readouterr().out
+    assert (trained / "metrics.jsonl").read_bytes() == before
 
 
 def test_another_config_may_not_resume(trained, data_dir):
@@ -66,7 +72,6 @@ def test_another_config_may_not_replace_a_best_checkpoint(trained, data_dir, tmp
         vlmo_jax.train(config, workdir)
 
 
-@pytest.mark.slow
 def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, tmp_path):
     config = toy_config(data_dir)
     config.update(init_from=str(trained), steps=1)

@@ -62,7 +62,6 @@ def planned(folder, *flags):
     return json.loads((folder / "plan.json").read_text())
 
 
-@pytest.mark.slow
 def test_sharding_divides_the_state(tmp_path):
     flags = "--config=vista:tiny", "--topology=v5e:2x2", "--compiler=cpu"
     whole, cut = (planned(tmp_path, *flags, f"--config.sharding={s}") for s in ("data", "full"))

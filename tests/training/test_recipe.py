@@ -111,7 +111,6 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
         model.match(noise_picture(), "a")
 
 
-@pytest.mark.slow
 def test_nlvr2(trained, data_dir, tmp_path, vlmo):
     config = tiny("vlmo_nlvr2", data_dir, dataset="toy_pairs", init_from=str(trained), eval_every=6)
     weights = starting_point(config, [])[0].weights

@@ -62,7 +62,6 @@ def start(init_from, loss=(), **scene_text):
     return starting_point(config, [])
 
 
-@pytest.mark.slow
 def test_fine_tuning_with_new_scene_text_begins_at_the_checkpoints_vectors(
     trained, reader, data_dir, tmp_path
 ):
