@@ -28,6 +28,7 @@ def main(argv: list[str] | None = None) -> int:
         print(USAGE)
         return 0
     logging.getLogger("absl").setLevel(logging.FATAL)  # TFDS and Orbax narrate their insides
+    sys.unraisablehook = _unless_abandoned
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
     try:
         if verb not in VERBS:
@@ -45,3 +46,9 @@ def main(argv: list[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _unless_abandoned(event: "sys.UnraisableHookArgs") -> None:
+    """When Orbax gives up on a checkpoint, each array still in flight would print a traceback."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
