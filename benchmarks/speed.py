@@ -36,7 +36,7 @@ QUEUED = 8 * (2 + (os.cpu_count() or 1))  # more than a loader holds ready: 20 b
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 
-def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
+def serve(side: str, row: str, sizes: list[int], *compiled: bool) -> None:
     """Sets one side up. Then it answers each line of seconds with a timing that long."""
     answers, sys.stdout, shape = sys.stdout, sys.stderr, Shape(*sizes)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -44,7 +44,7 @@ def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
     if not loader and module.GPU != GPU:
         sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
-    work = getattr(module, side if loader else row)(shape, *setting)
+    work = getattr(module, side if loader else row)(shape, *compiled)
 
     def timed(steps: int) -> float:
         start = time.perf_counter()
@@ -70,7 +70,9 @@ def serve(side: str, row: str, sizes: list[int], *setting: bool) -> None:
 
 
 class Side(subprocess.Popen):
-    def __init__(self, python: str, *arguments: Any) -> None:
+    def __init__(self, python: str, side: str, row: str, shape: Shape, *compiled: bool) -> None:
+        """Only a peer is told whether to use torch.compile."""
+        arguments = [side, row, astuple(shape), *compiled]
         command = [python, __file__, f"--serve={json.dumps(arguments)}"]
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.facts: dict[str, float] = {}
@@ -89,11 +91,11 @@ class Side(subprocess.Popen):
 def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]:
     """The peer counts at the better of its settings."""
     results: list[dict[str, Any]] = []
-    with Side(sys.executable, "ours", row, astuple(shape)) as ours:
+    with Side(sys.executable, "ours", row, shape) as ours:
         ours.ask()
         for compiled in (False, True) if GPU and row != "input" else (False,):
             try:
-                with Side(flags.peer_python, "peer", row, astuple(shape), compiled) as peer:
+                with Side(flags.peer_python, "peer", row, shape, compiled) as peer:
                     peer.ask()
                     seconds = [flags.seconds] * flags.rounds
                     turns = [(ours.ask(each), peer.ask(each)) for each in seconds]
