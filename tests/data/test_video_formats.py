@@ -56,16 +56,24 @@ def test_a_column_that_may_be_a_time_is_not_ignored(headers, prepare, clips, tmp
     assert "may cut the video" in prepare("table", tmp_path / "t.csv")
 
 
+def write_instances(path, tag, images, box=1):
+    """A COCO file of square pictures, each a (name, side), with one object in the first."""
+    content = {
+        "categories": [{"id": 0, "name": tag}],
+        "images": [
+            {"id": id, "file_name": name, "width": side, "height": side}
+            for id, (name, side) in enumerate(images)
+        ],
+        "annotations": [{"image_id": 0, "category_id": 0, "bbox": [0, 0, box, box]}],
+    }
+    path.write_text(json.dumps(content))
+
+
 def test_objects_go_to_the_picture_in_their_own_folder(prepare, put, tmp_path):
     put("train/1.jpg", "val/1.jpg")
     (tmp_path / "t.csv").write_text("file,caption,split\ntrain/1.jpg,a,train\nval/1.jpg,b,val")
     for split in ("train", "val"):
-        content = {
-            "categories": [{"id": 0, "name": split}],
-            "images": [{"id": 0, "file_name": "1.jpg", "width": 2, "height": 2}],
-            "annotations": [{"image_id": 0, "category_id": 0, "bbox": [0, 0, 1, 1]}],
-        }
-        (tmp_path / f"instances_{split}.json").write_text(json.dumps(content))
+        write_instances(tmp_path / f"instances_{split}.json", split, [("1.jpg", 2)])
     splits = prepare("table", tmp_path / "t.csv", f"--objects_from={tmp_path}")
     assert [record.objects[0].tag for (record,) in splits.values()] == list(splits)
 
@@ -82,15 +90,7 @@ def test_objects_go_to_the_picture_in_their_own_folder(prepare, put, tmp_path):
 )
 def test_objects_that_fit_no_one_picture(images, box, cause, prepare, put, tmp_path):
     put("photos/1.jpg")
-    content = {
-        "categories": [{"id": 0, "name": "dog"}],
-        "images": [
-            {"id": id, "file_name": name, "width": side, "height": side}
-            for id, (name, side) in enumerate(images)
-        ],
-        "annotations": [{"image_id": 0, "category_id": 0, "bbox": [0, 0, box, box]}],
-    }
-    (tmp_path / "instances_x.json").write_text(json.dumps(content))
+    write_instances(tmp_path / "instances_x.json", "dog", images, box)
     assert cause in prepare("images", tmp_path / "photos", f"--objects_from={tmp_path}")
 
 
