@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test coverage test-slow test-tpu test-beam lint
+.PHONY: install demo test coverage test-slow test-cuda test-tpu test-beam lint
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ coverage: .venv/installed-test
 test-slow: .venv/installed-slow
 	$(PYTEST) -m slow
 
+# XLA's GPU compiler needs no card, but 4.5 GB of CUDA libraries, so it gets its own environment.
+test-cuda: .venv-cuda/installed
+	.venv-cuda/bin/pytest tests/cuda
+
 # libtpu is large, and asks a cloud where it is. It gets its own environment, and no network.
 test-tpu: .venv-tpu/installed
 	unshare --map-root-user --net .venv-tpu/bin/pytest tests/training/test_plan.py -k tpu_compiler
@@ -36,9 +40,10 @@ test-beam: .venv-beam/installed
 	$(INSTALL) --editable '.[test-slow]'
 	touch $@
 
+.venv-cuda/installed: EXTRA = cuda13
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --no-compile --editable '.[$*]' pytest
+	.venv-$*/bin/pip install --quiet --no-compile --editable '.[$(or $(EXTRA),$*)]' pytest
 	touch $@
 
 lint: .venv/installed-test
