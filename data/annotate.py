@@ -11,8 +11,8 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import Record
 
 from .annotators import Annotator

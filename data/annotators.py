@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.clips import sample_indices
-from vlmo_jax.pipeline.hub import local_or_hub
+from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.record import Detection, Word
 from vlmo_jax.pipeline.scene_text import ocr_engine, recognise
+from vlmo_jax.storage.hub import local_or_hub
 
 MIN_SCORE, MAX_OBJECTS = 0.5, 100  # of a frame
 

@@ -15,10 +15,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.clips import MAX_FRAMES
+from vlmo_jax.media.clips import MAX_FRAMES
+from vlmo_jax.media.video import STORED_FRAMES
 from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
 from vlmo_jax.pipeline.record import Record
-from vlmo_jax.pipeline.video import STORED_FRAMES
 
 from .beam import write_on_beam
 from .example import Example, warn

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.media.pictures import SUFFIXES
+from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
-from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
 
 MAX_LINE = 50_000_000  # characters
 UNDECODED = re.compile("[\udc80-\udcff]")

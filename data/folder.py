@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.media.pictures import SUFFIXES
 
 from .example import Example, Source
 

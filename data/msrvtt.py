@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.pipeline.pickles import read_pickle
+from vlmo_jax.storage.pickles import read_pickle
 
 from .example import Example, Source, read_json, read_lines, reading
 from .tabular import read_rows

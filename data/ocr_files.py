@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import SUFFIXES
+from vlmo_jax.media.pictures import SUFFIXES
 
 from .example import Example, Found, Source, read_json, read_lines, reading
 

@@ -9,8 +9,8 @@ from statistics import mode
 from typing import Any
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.video import Video, is_video
 from vlmo_jax.pipeline.record import WHOLE_PICTURE, Question
-from vlmo_jax.pipeline.video import Video, is_video
 
 from .example import Example, Found, Source, split_name
 from .tabular import PATTERNS, read_rows

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import SUFFIXES
-from vlmo_jax.pipeline.video import VIDEO_SUFFIXES
+from vlmo_jax.media.pictures import SUFFIXES
+from vlmo_jax.media.video import VIDEO_SUFFIXES
 
 from .example import MAX_LINE, all_lines, read_json_lines, reading
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import SUFFIXES
-from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, Video
+from vlmo_jax.media.pictures import SUFFIXES
+from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 
 from .example import Example, Source, reading
 from .load import MAX_FILE_BYTES

@@ -16,7 +16,6 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline import paths
 from vlmo_jax.pipeline.datasets import (
     COUNTED,
     FORMAT_VERSION,
@@ -27,6 +26,7 @@ from vlmo_jax.pipeline.datasets import (
     dataset_folder,
 )
 from vlmo_jax.pipeline.record import FEATURES, Record
+from vlmo_jax.storage import paths
 
 SHARD_BYTES = 2**31
 REPORT = "skipped.jsonl"

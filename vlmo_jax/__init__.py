@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vlmo_jax.build.config import base_config
     from vlmo_jax.errors import UserError
     from vlmo_jax.inference.model import LoadedModel, load
     from vlmo_jax.search.index import Hit, Index, open_index
     from vlmo_jax.search.indexing import build_index
-    from vlmo_jax.training.config import base_config
     from vlmo_jax.training.loop import train
 
 __all__ = [
@@ -31,7 +31,7 @@ _HOMES = {
     "Index": "search.index",
     "LoadedModel": "inference.model",
     "UserError": "errors",
-    "base_config": "training.config",
+    "base_config": "build.config",
     "build_index": "search.indexing",
     "load": "inference.model",
     "open_index": "search.index",

@@ -11,15 +11,15 @@ import jax
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
+from vlmo_jax.distributed.cost import matrix_flops, measured_flops
+from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.model import Model, initial_params
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.objectives.loss import LossConfig
-from vlmo_jax.training.cost import matrix_flops, measured_flops
-from vlmo_jax.training.optimizer import OptimizerConfig, make_optimizer
-from vlmo_jax.training.sharding import by_row, make_mesh
 from vlmo_jax.training.step import make_init, make_step
 
 from . import (
@@ -108,7 +108,7 @@ def _training(config: ModelConfig, loss: LossConfig, batch: Any) -> Work:
     model, mesh = Model(config, choose_compute()), make_mesh(jax.devices()[:1])
     state = make_init(model, OPTIMIZER, mesh)(0, {})
     step = make_step(model, loss, OPTIMIZER, mesh)
-    return _stepping(step, state, jax.device_put(batch, by_row(mesh)), 0)
+    return _stepping(step, state, jax.device_put(batch, batch_sharding(mesh)), 0)
 
 
 def _stepping(function: Any, state: Any, *inputs: Any) -> Work:

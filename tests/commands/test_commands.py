@@ -9,9 +9,9 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import ROOT
+from vlmo_jax.build import settings
 from vlmo_jax.commands.train import parse
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.training import settings
 
 
 def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):

@@ -9,8 +9,8 @@ from vlmo_jax import UserError
 from vlmo_jax.data import build, writer
 from vlmo_jax.data.example import Example
 from vlmo_jax.data.signs import WORDS, posters
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.pictures import open_picture
 
 PICTURE = encoded(noise_picture())
 

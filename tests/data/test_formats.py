@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture
 from vlmo_jax.data import RENDERED, webdataset
 from vlmo_jax.data.shapes import COLOURS, PLACES
-from vlmo_jax.pipeline.pictures import open_picture
+from vlmo_jax.media.pictures import open_picture
 
 FORMATS = REAL_DATA / "formats"
 

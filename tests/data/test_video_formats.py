@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import REAL_DATA, frame_numbers, needs_real_data, write_video
-from vlmo_jax.pipeline.pictures import open_picture
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.record import Detection
 
 FORMATS = REAL_DATA / "formats"

@@ -10,8 +10,8 @@ from tests.search.conftest import export_random_model
 from vlmo_jax.commands import main
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples
 

@@ -35,10 +35,10 @@ def streams():
 
     def vision(model, frames):
         x, clip = model._patches(frames)
-        return model._alone(x, "vision", None, None, clip=clip)["itc"]
+        return model._encode_unimodal(x, "vision", None, None, clip=clip)["itc"]
 
     def text(model, tokens, lengths):
-        return model._alone(model._words(tokens, None), "language", lengths, None)["itc"]
+        return model._encode_unimodal(model._words(tokens, None), "language", lengths, None)["itc"]
 
     def tokens(method, *names):
         apply = jax.jit(lambda *x: MODEL.apply({"params": PARAMS}, *x, method=method))

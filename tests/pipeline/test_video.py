@@ -7,9 +7,9 @@ from PIL import Image
 
 from tests.helpers import REAL_DATA, frame_numbers, needs_real_data, write_video
 from vlmo_jax import UserError
-from vlmo_jax.pipeline import video
-from vlmo_jax.pipeline.clips import sample_indices
-from vlmo_jax.pipeline.video import Video, is_video, read_clip, read_frames
+from vlmo_jax.media import video
+from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.video import Video, is_video, read_clip, read_frames
 
 
 def shown(path, most, *window):

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from vlmo_jax.commands.train import parse
-from vlmo_jax.pipeline.hosts import is_leader
+from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.training.run import Run
 
 config, flags = parse(sys.argv[1:])

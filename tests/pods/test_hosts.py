@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import logged
 from tests.pods.jobs import Job, last_step, training
 from vlmo_jax.checkpoints.runs import read_run, saved_step
-from vlmo_jax.training.claim import claimed
+from vlmo_jax.storage.workdir_lock import lock_workdir
 
 pytestmark = pytest.mark.slow
 
@@ -83,7 +83,7 @@ def test_hosts_find_each_other_and_score_as_one_does(launcher, unbroken, data_di
 
 
 def test_a_refusal_on_one_host_reaches_the_other(data_dir, tmp_path):
-    with claimed(tmp_path):
+    with lock_workdir(tmp_path):
         job = training(tmp_path, data_dir, **RUN, **POD).ends_with(1)
     assert all("Another trainer is running" in job.output(host) for host in (0, 1))
 

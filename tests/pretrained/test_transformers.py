@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 import vlmo_jax
 from tests.helpers import noise_picture, run
 from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.media.pictures import fit
 from vlmo_jax.models.model import Model
-from vlmo_jax.pipeline.pictures import fit
 from vlmo_jax.pretrained.resize import with_image_size
 
 torch = pytest.importorskip("torch")

@@ -11,8 +11,8 @@ from tests.helpers import encoded, noise_picture
 from vlmo_jax.data import Example, build
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.paths import as_path, is_remote
-from vlmo_jax.training import claim
+from vlmo_jax.storage import workdir_lock
+from vlmo_jax.storage.paths import as_path, is_remote
 from vlmo_jax.training.log_files import LogFiles
 
 
@@ -52,11 +52,15 @@ def test_logs_resume_in_a_bucket(bucket):
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_live_workdir_is_refused_and_a_dead_one_taken(remote, bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(workdir_lock, "RENEW_SECONDS", 0.2)
     workdir = as_path("gs://ours/run") if remote else tmp_path
-    (workdir / claim.LOCK).write_text("left by a killed trainer")
-    second = claim.claimed(workdir)
-    with claim.claimed(workdir), pytest.raises(UserError, match="Another trainer"), second:
+    (workdir / workdir_lock.LOCK).write_text("left by a killed trainer")
+    second = workdir_lock.lock_workdir(workdir)
+    with (
+        workdir_lock.lock_workdir(workdir),
+        pytest.raises(UserError, match="Another trainer"),
+        second,
+    ):
         pass
 
 

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from tests.helpers import MICRO, ROOT, random_batch, random_weights
+from vlmo_jax.build.optimizer import OptimizerConfig
+from vlmo_jax.distributed import sharding
+from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.objectives.loss import LossConfig
-from vlmo_jax.training import sharding
-from vlmo_jax.training.optimizer import OptimizerConfig
-from vlmo_jax.training.sharding import by_row, make_mesh
 from vlmo_jax.training.step import make_init, make_step
 
 ROWS = 80  # no other axis has this length
@@ -30,7 +30,7 @@ def one_step(mesh, accumulation=1, remat=False):
     batch = random_batch(config, ROWS) | {"picture_id": np.arange(ROWS) % 11}
     loss = LossConfig(tuple(zip(HEADS, (1.0, 1.0, 0.25), strict=True)), accumulation=accumulation)
     inputs = make_init(model, optimizer, mesh)(0, random_weights(config))
-    inputs = inputs, jax.device_put(batch, by_row(mesh)), 0
+    inputs = inputs, jax.device_put(batch, batch_sharding(mesh)), 0
     step = make_step(model, loss, optimizer, mesh).lower(*inputs).compile()
     state, metrics = step(*inputs)
     return metrics, state.optimizer[1][0].mu, step.as_text()  # a tenth of the gradient

@@ -6,10 +6,10 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import logged, noise_picture, shrink, write_video
+from vlmo_jax.build import settings
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.configs import finetune, linear_probe, oa_trans
 from vlmo_jax.inference.sources import read_checkpoint
-from vlmo_jax.training import settings
-from vlmo_jax.training.start import starting_point
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from vlmo_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
+from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer, make_schedule
 
 
 def test_schedules():

@@ -10,9 +10,9 @@ import pytest
 from tests.helpers import toy_config
 from vlmo_jax.checkpoints.bundle import read_description
 from vlmo_jax.commands.configs import read_config
-from vlmo_jax.training.cost import matrix_flops
-from vlmo_jax.training.plan import traffic
-from vlmo_jax.training.stand_ins import planned_batch, planned_model
+from vlmo_jax.distributed.cost import matrix_flops
+from vlmo_jax.planning.abstract_inputs import planned_batch, planned_model
+from vlmo_jax.planning.plan import traffic
 
 PROGRAM = """
 %test (p: (s32[], f32[2,3])) -> pred[] {

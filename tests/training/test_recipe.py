@@ -8,11 +8,11 @@ import pytest
 
 import vlmo_jax
 from tests.helpers import logged, micro_model, noise_picture, shrink, toy_config
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.run import Run
-from vlmo_jax.training.start import starting_point
 
 
 def tiny(name, data_dir, **values):

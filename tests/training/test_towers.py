@@ -6,11 +6,11 @@ import pytest
 import vlmo_jax
 from tests.helpers import noise_picture
 from tests.pretrained.test_transformers import TEXT, VISION, randomised
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.configs import finetune
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
-from vlmo_jax.training.start import starting_point
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 import vlmo_jax
 from tests.helpers import logged, shrink
+from vlmo_jax.build import settings
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.configs import finetune, vista
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.scene_text import recognise
-from vlmo_jax.training import settings
-from vlmo_jax.training.start import starting_point
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from vlmo_jax.checkpoints.bundle import Bundle, read_description
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import param_shapes
-from vlmo_jax.pipeline.paths import absolute
+from vlmo_jax.storage.paths import absolute
 
 EXPERIMENT = "experiment.json"  # the training config; it marks a folder as a workdir
 LATEST, BEST = "checkpoints", "best"

@@ -60,7 +60,7 @@ def read_config(text: str) -> ConfigDict:
 
 
 def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
-    from vlmo_jax.training.config import flat
+    from vlmo_jax.build.config import flat
 
     for key in overrides.keys() - flat(config).keys():
         raise unknown("config key", key, flat(config))

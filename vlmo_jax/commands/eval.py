@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> None:
     for flag in (options[name] for name in ("output", "picture", "predictions")):
         if flag.value:
             flag.value = str(output_file(flag.value, picture=flag.name == "picture"))
-    from vlmo_jax.pipeline.hosts import wait_for_all
+    from vlmo_jax.distributed.hosts import wait_for_all
 
     flags.join_hosts()
     evaluate(options)
@@ -59,11 +59,11 @@ def main(arguments: list[str]) -> None:
 
 
 def evaluate(options: Any) -> None:
+    from vlmo_jax.distributed.hosts import is_leader
     from vlmo_jax.evaluation.figure import draw_hits
     from vlmo_jax.evaluation.tasks import Evaluator
     from vlmo_jax.inference.model import open_runner
     from vlmo_jax.pipeline.datasets import open_datasets
-    from vlmo_jax.pipeline.hosts import is_leader
 
     dataset, name = open_datasets([options.dataset], options.data_dir)[0], options.split
     if name not in dataset:  # as a table spelt it, such as Validation

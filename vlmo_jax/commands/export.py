@@ -5,7 +5,7 @@ Writes safetensors, config, tokenizer and a model card: a folder that loads from
 
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.paths import on_a_disk
+from vlmo_jax.storage.paths import on_a_disk
 
 
 def main(arguments: list[str]) -> None:

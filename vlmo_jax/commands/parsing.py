@@ -6,7 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.pipeline.paths import on_a_disk
+from vlmo_jax.storage.paths import on_a_disk
 
 
 def output_file(name: str, picture: bool = False) -> Path:
@@ -48,7 +48,7 @@ class Flags:
         )
 
     def join_hosts(self) -> None:
-        from vlmo_jax.pipeline.hosts import join
+        from vlmo_jax.distributed.hosts import join
 
         join(self.values.coordinator_address, self.values.num_processes, self.values.process_id)
 

@@ -42,10 +42,10 @@ def main(arguments: list[str]) -> None:
 
     from jax.errors import JaxRuntimeError
 
-    from vlmo_jax.training import settings
-    from vlmo_jax.training.cost import CHIPS
-    from vlmo_jax.training.plan import plan
-    from vlmo_jax.training.stand_ins import planned_model
+    from vlmo_jax.build import settings
+    from vlmo_jax.distributed.cost import CHIPS
+    from vlmo_jax.planning.abstract_inputs import planned_model
+    from vlmo_jax.planning.plan import plan
 
     settings.check(config, chips)
     after = planned_model(read_config(options.after)) if options.after else None

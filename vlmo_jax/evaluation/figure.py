@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageOps
 from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
 from vlmo_jax.inference.maps import Maps
-from vlmo_jax.pipeline.clips import sample_indices
-from vlmo_jax.pipeline.pictures import open_picture
+from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.record import Word
 
 QUERIES, HITS, THUMBNAIL = 6, 5, 192

@@ -9,8 +9,8 @@ import numpy as np
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls, sides
 from vlmo_jax.inference.runner import Rows, Runner
+from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
-from vlmo_jax.pipeline.clips import sample_indices
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.samples import describe_inputs, supports

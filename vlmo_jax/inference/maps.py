@@ -11,10 +11,10 @@ from jaxtyping import Float, UInt8
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.video import is_video, read_clip
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.pipeline.pictures import Picture
-from vlmo_jax.pipeline.video import is_video, read_clip
 
 
 class Maps(NamedTuple):

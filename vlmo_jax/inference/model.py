@@ -15,12 +15,12 @@ from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner, use_compile_cache
 from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.config import RANKINGS, ModelConfig
 from vlmo_jax.models.model import Model
-from vlmo_jax.pipeline.pictures import Picture
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.pipeline.video import read_clip
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 

@@ -13,15 +13,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.clips import MAX_FRAMES, default_frames
+from vlmo_jax.media.pictures import Picture, fit, open_picture
 from vlmo_jax.models.compiler import compiler_options
-from vlmo_jax.models.layers import Params, whole
+from vlmo_jax.models.layers import Params, replicate
 from vlmo_jax.models.model import Model
-from vlmo_jax.pipeline import hosts
-from vlmo_jax.pipeline.clips import MAX_FRAMES, default_frames
 from vlmo_jax.pipeline.datasets import read_ahead
 from vlmo_jax.pipeline.padding import needed_length
-from vlmo_jax.pipeline.pictures import Picture, fit, open_picture
 from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words, recognise
 from vlmo_jax.pipeline.tokenizer import Tokenizer
@@ -49,7 +49,7 @@ def use_compile_cache() -> None:
 def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         outputs: Any = model.apply({"params": params}, *inputs, method=method)
-        return whole(outputs["itc"] if isinstance(outputs, dict) else outputs)
+        return replicate(outputs["itc"] if isinstance(outputs, dict) else outputs)
 
 
 class Runner:

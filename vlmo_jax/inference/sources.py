@@ -6,10 +6,10 @@ from vlmo_jax.checkpoints.bundle import CONFIG, VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
 from vlmo_jax.checkpoints.runs import EXPERIMENT, LATEST, read_run
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.hub import local_or_hub
-from vlmo_jax.pipeline.paths import is_remote
 from vlmo_jax.pretrained import families
 from vlmo_jax.pretrained.settings import Settings
+from vlmo_jax.storage.hub import local_or_hub
+from vlmo_jax.storage.paths import is_remote
 
 BEST = ":best"
 DESCRIPTIONS = (

@@ -14,7 +14,7 @@ from vlmo_jax.errors import unknown
 from vlmo_jax.models.layers import Compute, Hidden, dense
 
 DTYPES = ("auto", "float32", "bfloat16")
-HIDDEN = -1e30  # added to the score of a key that may not be seen
+MASK_VALUE = -1e30  # added to the score of a key that may not be seen
 
 Bias = Float[Array, "*batch heads queries keys"] | None
 Lengths = Int[Array, "batch"] | None  # the valid keys are always a prefix
@@ -47,9 +47,9 @@ def attend(
     if bias is not None:
         scores += bias
     if lengths is not None:
-        scores += jnp.where(jnp.arange(k.shape[2]) < lengths[:, None, None, None], 0, HIDDEN)
+        scores += jnp.where(jnp.arange(k.shape[2]) < lengths[:, None, None, None], 0, MASK_VALUE)
     if causal:
-        scores += jnp.triu(jnp.full(scores.shape[2:], HIDDEN), 1)
+        scores += jnp.triu(jnp.full(scores.shape[2:], MASK_VALUE), 1)
     # Dividing after the product saves passes over the largest array, forward and backward.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
     mixed = (weights.astype(v.dtype) @ v) / weights.sum(axis=-1, keepdims=True)
@@ -60,7 +60,7 @@ class Attention(nn.Module):
     heads: int
     compute: Compute
     causal: bool = False
-    starts_silent: bool = False  # a zero output layer, so a new sublayer changes nothing at first
+    zero_init: bool = False  # a zero output layer, so a new sublayer changes nothing at first
 
     @nn.compact
     def __call__(
@@ -83,7 +83,7 @@ class Attention(nn.Module):
             shorter = jnp.full(len(k), k.shape[1] - 1) if lengths is None else lengths - 1
             without = pattern(q, k, v, bias, shorter, self.causal, self.compute.cudnn)
             mixed = without + gate[:, None] * (mixed - without)
-        out = dense(width, self.compute, "out", zero=self.starts_silent)
+        out = dense(width, self.compute, "out", zero=self.zero_init)
         return out(rearrange(mixed, "b t h d -> b t (h d)"))
 
 

@@ -84,7 +84,7 @@ class DualEncoder(nn.Module):
         vectors = {}
         if scene_text is None:
             outputs = FIRST_TOKEN if first and keep_patches is None else EVERY_TOKEN
-            passes = self._alone(x, VISION, None, keys, outputs, vl, clip)
+            passes = self._encode_unimodal(x, VISION, None, keys, outputs, vl, clip)
         else:
             image, fusion = self._aggregate(x, scene_text, keys, clip)
             passes = {"itc": image}
@@ -144,7 +144,7 @@ class DualEncoder(nn.Module):
         x = self._words(tokens, keys)
         projections = {"itc": self.text_projection, "vl_itc": self.vl_text_projection}
         embeddings = {}
-        for head, hidden in self._alone(x, LANGUAGE, lengths, keys, outputs, vl).items():
+        for head, hidden in self._encode_unimodal(x, LANGUAGE, lengths, keys, outputs, vl).items():
             pooled = jnp.sum(hidden * weights[..., None], axis=1)
             pooled = nn.relu(pooled) if text.projection_relu else pooled
             embeddings[head] = unit(projections[head](pooled) if text.projection else pooled)
@@ -198,7 +198,7 @@ class DualEncoder(nn.Module):
         a, b = self.aggregation(x, vision_layer, ocr, fold(keys, SCENE_TEXT))
         return a[:, :-1], a[:, -1] + self.stack.finish(b)[:, 0]  # one final norm for both sides
 
-    def _alone(
+    def _encode_unimodal(
         self,
         x: Hidden,
         modality: str,

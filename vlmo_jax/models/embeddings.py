@@ -14,7 +14,7 @@ from vlmo_jax.models.layers import (
     dropout_scale,
     layer_norm,
     normal,
-    whole,
+    replicate,
 )
 
 Images = UInt8[Array, "batch height width 3"]
@@ -62,7 +62,7 @@ class WordEmbedding(nn.Module):
     def __call__(self, tokens: TokenIds, keys: RowKeys = None) -> Hidden:
         config = self.config
         words = self.param("words", normal, (config.vocab_size, self.width))
-        x = jnp.take(whole(words), tokens, axis=0)
+        x = jnp.take(replicate(words), tokens, axis=0)
         if config.segment:
             x += self.param("segment", normal, (self.width,))
         if config.absolute_positions:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.attention import HIDDEN, Attention
+from vlmo_jax.models.attention import MASK_VALUE, Attention
 from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.models.embeddings import PatchMask
 from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm, normal
@@ -30,7 +30,7 @@ class VisionPool(nn.Module):
         # SigLIP's: one learned query reads all tokens.
         probe = self.param("probe", normal, (stack.width,))
         probes = repeat(probe, "d -> b 1 d", b=len(x))
-        bias = None if keep is None else jnp.where(keep, 0, HIDDEN)[:, None, None]
+        bias = None if keep is None else jnp.where(keep, 0, MASK_VALUE)[:, None, None]
         pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
 

@@ -38,12 +38,12 @@ def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int =
     return max(0.02, 8 / shape[axis]) * jax.random.normal(key, shape, dtype)
 
 
-def own_rows(x: Array) -> Array:
+def shard_batch(x: Array) -> Array:
     """Keeps each row on its device in a training step, so that it is the weights that travel."""
     return _placed(x, jax.sharding.get_abstract_mesh().axis_names)
 
 
-def whole(x: Array) -> Array:
+def replicate(x: Array) -> Array:
     """Gathers a sharded table, since looking rows up in its pieces would gather the batch."""
     return _placed(x)
 
@@ -56,7 +56,7 @@ def _placed(x: Array, *axes: Any) -> Array:
 class Dense(nn.Dense):
     def __call__(self, x: Float[Array, "batch ... width"]) -> Float[Array, "batch ... features"]:
         # On a matrix, the weights' gradient needs no transposed copy of the activations'.
-        flat = own_rows(super().__call__(own_rows(x.reshape(-1, x.shape[-1]))))
+        flat = shard_batch(super().__call__(shard_batch(x.reshape(-1, x.shape[-1]))))
         return flat.reshape(*x.shape[:-1], self.features)
 
 

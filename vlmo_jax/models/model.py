@@ -39,10 +39,10 @@ class Model(DualEncoder):
         self, frames: Frames, keys: RowKeys = None, masked: PatchMask | None = None
     ) -> Hidden:
         x = self._typed(self.patch_embedding(middle_frame(frames), masked), VISION)
-        return self._alone(x, VISION, None, keys)["itc"]
+        return self._encode_unimodal(x, VISION, None, keys)["itc"]
 
     def text_tokens(self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None) -> Hidden:
-        return self._alone(self._words(tokens, keys), LANGUAGE, lengths, keys)["itc"]
+        return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys)["itc"]
 
     # The fusion encoder.
 

@@ -7,7 +7,7 @@ from einops import rearrange
 from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.config import VisionConfig
-from vlmo_jax.models.layers import whole
+from vlmo_jax.models.layers import replicate
 
 
 def image_rows(grid: int) -> int:
@@ -60,4 +60,4 @@ class RelativeBias(nn.Module):
             self.param(name, nn.initializers.zeros, (rows[name], stack.layers, stack.heads))
             for name in names
         ]
-        return rearrange(jnp.concatenate(list(map(whole, tables)))[index], "q k l h -> l h q k")
+        return rearrange(jnp.concatenate(list(map(replicate, tables)))[index], "q k l h -> l h q k")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from einops import rearrange, repeat
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import HIDDEN, Bias, Lengths, attend
+from vlmo_jax.models.attention import MASK_VALUE, Bias, Lengths, attend
 from vlmo_jax.models.layers import Hidden
 
 Heads = Float[Array, "clips*frames _ heads depth"]
@@ -63,7 +63,7 @@ class Clip:
         hidden = (place == 0) & (jnp.arange(frames)[:, None] > 0)
         if lengths is not None:
             hidden |= place >= lengths[::frames, None, None]
-        scores = jnp.where(hidden, HIDDEN, 0).reshape(-1, 1, 1, frames * len(place))
+        scores = jnp.where(hidden, MASK_VALUE, 0).reshape(-1, 1, 1, frames * len(place))
         if bias is not None:
             scores += jnp.tile(bias[:, :1], frames)
         k, v = (rearrange(x, "(b f) t h d -> b (f t) h d", f=frames) for x in (k, v))

@@ -79,7 +79,7 @@ class Block(nn.Module):
 
         y = x
         if clip:  # time reaches the output only through attention's input
-            time = Attention(config.heads, self.compute, starts_silent=True, name="time_attention")
+            time = Attention(config.heads, self.compute, zero_init=True, name="time_attention")
             u = layer_norm(config.norm_eps, "time_norm")(x)
             y = x + time(u, u, None, lengths, gate, clip.across_time)
         y = y if config.post_norm else norm(y)

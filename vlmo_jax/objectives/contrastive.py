@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from vlmo_jax.models.layers import own_rows
+from vlmo_jax.models.layers import shard_batch
 
 Logits = Float[Array, "batch batch"]
 Pairs = Bool[Array, "batch batch"]
@@ -20,7 +20,7 @@ def distinct_rows(*ids: Int[Array, "batch"]) -> Pairs:
 def info_nce(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
     """One direction: row i must pick column i over its negatives."""
     target = jnp.eye(len(logits), dtype=bool)
-    logits = own_rows(jnp.where(negatives | target, logits, EXCLUDED))
+    logits = shard_batch(jnp.where(negatives | target, logits, EXCLUDED))
     log_probabilities = jax.nn.log_softmax(logits)
     return masked_mean(-jnp.where(target, log_probabilities, 0).sum(axis=1), negatives.any(axis=1))
 
@@ -33,7 +33,7 @@ def draw_negatives(
     keys: Key[Array, "batch"], logits: Logits, allowed: Pairs
 ) -> Int[Array, "batch"]:
     """One allowed column per row, from the softmax of its logits. No gradient flows."""
-    logits = own_rows(jnp.where(allowed, jax.lax.stop_gradient(logits), EXCLUDED))
+    logits = shard_batch(jnp.where(allowed, jax.lax.stop_gradient(logits), EXCLUDED))
     return jax.vmap(jax.random.categorical)(keys, logits)
 
 

@@ -14,7 +14,7 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from vlmo_jax.models.dual_encoder import Embeddings, Vectors
-from vlmo_jax.models.layers import Params, fold, own_rows
+from vlmo_jax.models.layers import Params, fold, shard_batch
 from vlmo_jax.models.model import Model, middle_frame
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.contrastive import (
@@ -76,7 +76,7 @@ def total_loss(
 ) -> tuple[Float[Array, ""], Terms]:
     """The loss, and each term before its weight. Given `negatives` replace ITM's own draw."""
     weights = {name: weight for name, weight in config.weights if NEEDS[name] <= batch.keys()}
-    rows = own_rows(jnp.arange(len(next(iter(batch.values())))))
+    rows = shard_batch(jnp.arange(len(next(iter(batch.values())))))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
 
     def embed_part(part: tuple[Batch, Keys]) -> tuple[Embeddings, Embeddings]:
@@ -130,7 +130,7 @@ def contrast(
 
     def scaled(queries: Vectors, candidates: Vectors, head: str = "itc") -> Logits:
         similarity = jnp.matmul(queries, candidates.T, precision=jax.lax.Precision.HIGHEST)
-        return own_rows(model.inverse_temperature(head) * similarity)
+        return shard_batch(model.inverse_temperature(head) * similarity)
 
     def among(rows_with: str) -> Pairs:
         return allowed & batch[rows_with][:, None] & batch[rows_with]

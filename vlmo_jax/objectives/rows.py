@@ -9,7 +9,7 @@ from einops import rearrange
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.layers import Params, own_rows
+from vlmo_jax.models.layers import Params, shard_batch
 
 T = TypeVar("T")
 Rows = Any  # a tree of arrays, each with a row of the batch along its first axis
@@ -46,7 +46,7 @@ def map_in_parts(work: Callable[[Rows], T], rows: Rows, parts: int) -> T:
     if parts == 1:
         return work(rows)
     results = jax.lax.map(jax.checkpoint(work, prevent_cse=False), _split(rows, parts))
-    return jax.tree.map(lambda each: own_rows(rearrange(each, "p b ... -> (b p) ...")), results)
+    return jax.tree.map(lambda each: shard_batch(rearrange(each, "p b ... -> (b p) ...")), results)
 
 
 def sum_in_parts(

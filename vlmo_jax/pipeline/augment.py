@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
+from vlmo_jax.media.pictures import Pixels, fit, resampling
 from vlmo_jax.models.config import VisionConfig
-from vlmo_jax.pipeline.pictures import Pixels, fit, resampling
 
 GREY = (128, 128, 128)
 BILINEAR = Image.Resampling.BILINEAR

@@ -13,10 +13,10 @@ import grain
 import numpy as np
 import tensorflow_datasets as tfds
 
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.pipeline import hosts
-from vlmo_jax.pipeline.paths import as_path
 from vlmo_jax.pipeline.record import Record
+from vlmo_jax.storage.paths import as_path
 
 FORMAT_VERSION = 1
 TFDS_VERSION = "1.0.0"

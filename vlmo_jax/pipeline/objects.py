@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool
 
+from vlmo_jax.media.pictures import Pixels
 from vlmo_jax.pipeline.augment import View
-from vlmo_jax.pipeline.pictures import Pixels
 from vlmo_jax.pipeline.record import Detection
 
 DETECTED_FRAMES = 8  # of a clip

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.clips import CLIP_FRAMES, sample_indices
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.augment import Augmentation, View, evaluation_view, random_view
-from vlmo_jax.pipeline.clips import CLIP_FRAMES, sample_indices
 from vlmo_jax.pipeline.masking import mask_patches, mask_words
 from vlmo_jax.pipeline.objects import (
     ObjectOptions,
@@ -21,7 +22,6 @@ from vlmo_jax.pipeline.objects import (
     choose_objects,
     touched_patches,
 )
-from vlmo_jax.pipeline.pictures import open_picture
 from vlmo_jax.pipeline.record import NO_LABEL, Record
 from vlmo_jax.pipeline.samples import DUAL_TERMS, OBJECT_TERMS, Samples
 from vlmo_jax.pipeline.scene_text import encode_words

@@ -10,7 +10,7 @@ from jaxtyping import Int
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.hub import local_or_hub
+from vlmo_jax.storage.hub import local_or_hub
 
 BERT = "google-bert/bert-base-uncased"
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

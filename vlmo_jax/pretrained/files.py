@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pickles import read_pickle
+from vlmo_jax.storage.pickles import read_pickle
 
 STORAGE_TYPES: dict[str, Any] = {
     "DoubleStorage": np.float64,

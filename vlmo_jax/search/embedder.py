@@ -11,7 +11,7 @@ from jaxtyping import Float
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.sources import BEST
-from vlmo_jax.pipeline.pictures import Picture
+from vlmo_jax.media.pictures import Picture
 from vlmo_jax.pipeline.scene_text import ocr_engine
 from vlmo_jax.search.store import Store, Vectors
 

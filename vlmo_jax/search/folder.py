@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import SUFFIXES, open_picture
-from vlmo_jax.pipeline.video import VIDEO_SUFFIXES, duration, is_video, read_clip
+from vlmo_jax.media.pictures import SUFFIXES, open_picture
+from vlmo_jax.media.video import VIDEO_SUFFIXES, duration, is_video, read_clip
 from vlmo_jax.search.store import Segment, Stamp
 
 MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from PIL import Image
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.pictures import Picture
-from vlmo_jax.pipeline.video import is_video, read_clip
+from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.video import is_video, read_clip
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.folder import read_segment
 from vlmo_jax.search.nearest import Approximate, Exact, Query, cells_file, is_approximate

@@ -12,10 +12,10 @@ import filelock
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.paths import on_a_disk
 from vlmo_jax.search.folder import read_segment, scan, split
 from vlmo_jax.search.nearest import is_approximate, refresh_cells
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
+from vlmo_jax.storage.paths import on_a_disk
 
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder

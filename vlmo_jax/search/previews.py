@@ -11,7 +11,7 @@ from PIL import Image
 
 from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.pipeline.video import Video, read_frames
+from vlmo_jax.media.video import Video, read_frames
 from vlmo_jax.search.index import Hit
 
 SIDE, FRAME_RATE, MOST_FRAMES = 480, 12, 720  # pixels, frames a second, frames

@@ -1,1 +1,1 @@
-"""The trainer."""
+"""The trainer: its state, step, loop and logs."""

@@ -11,7 +11,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from vlmo_jax.pipeline import paths
+from vlmo_jax.storage import paths
 
 METRICS, BOARD = "metrics.jsonl", "tensorboard"
 UPLOAD_SECONDS = 60

@@ -12,7 +12,7 @@ from clu.metrics import Average
 from jaxtyping import Array
 from tqdm.auto import tqdm
 
-from vlmo_jax.pipeline.hosts import is_leader
+from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.training.log_files import LogFiles
 
 T = TypeVar("T")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from vlmo_jax.build.optimizer import make_schedule
 from vlmo_jax.checkpoints import runs
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import use_compile_cache
-from vlmo_jax.pipeline import hosts
-from vlmo_jax.pipeline.paths import as_path
-from vlmo_jax.training.claim import claimed
+from vlmo_jax.storage.paths import as_path
+from vlmo_jax.storage.workdir_lock import lock_workdir
 from vlmo_jax.training.logs import Diverged, Logger, say
-from vlmo_jax.training.optimizer import make_schedule
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.step import State
@@ -42,7 +42,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike, *, profile: str = "") 
         with hosts.together():
             check_free(folder)
             if hosts.is_leader():
-                stack.enter_context(claimed(folder))
+                stack.enter_context(lock_workdir(folder))
         run = Run(config, folder)
         if run.start >= run.optimizer.steps:
             say(f"{workdir} is already at step {run.start}. Raise steps or epochs to train on.")
@@ -56,7 +56,7 @@ def _take_steps(run: Run, tracer: Profile) -> None:
     config, steps, schedule = run.config, run.optimizer.steps, make_schedule(run.optimizer)
     state, window = run.first_state()
     say(run.overview())
-    best_score, any_host = _best_score(run.folder), hosts.Vote(run.mesh)
+    best_score, any_host = _best_score(run.folder), hosts.AnyHost(run.mesh)
 
     with (
         _deferred_interrupts() as interrupted,  # until the last save has ended

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.evaluation.sheet import draw_sheet
-from vlmo_jax.pipeline import paths
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples
+from vlmo_jax.storage import paths
 
 PREVIEW = "inputs.png"
 ROWS, FRAMES = 6, 12

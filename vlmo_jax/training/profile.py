@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from clu import profiler
 
+from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.hosts import is_leader
 from vlmo_jax.training.log_files import BOARD
 from vlmo_jax.training.logs import say
 

@@ -13,31 +13,32 @@ from clu import parameter_overview
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
+from vlmo_jax.build import settings
+from vlmo_jax.build.optimizer import CODEBOOK, trainable
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.checkpoints.bundle import Bundle, read_description, weight_shapes, write_description
+from vlmo_jax.distributed import hosts
+from vlmo_jax.distributed.cost import matrix_flops, peak_flops
+from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.tasks import HEAD_OF_TASK, Evaluator, Result
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import Batch
-from vlmo_jax.pipeline import hosts
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
-from vlmo_jax.pipeline.clips import default_frames
 from vlmo_jax.pipeline.datasets import Dataset, Split, cores, open_datasets
 from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import Samples, describe_inputs, supports
-from vlmo_jax.training import settings, workdir
+from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
-from vlmo_jax.training.cost import matrix_flops, peak_flops
+from vlmo_jax.training.data_warnings import warn_about_data
 from vlmo_jax.training.logs import Window, say
-from vlmo_jax.training.notices import say_notices
-from vlmo_jax.training.optimizer import CODEBOOK, trainable
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
-from vlmo_jax.training.sharding import by_row, make_mesh, replicated
-from vlmo_jax.training.start import starting_point
 from vlmo_jax.training.step import State, make_init, make_step, state_layout
 
 ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
@@ -107,7 +108,7 @@ class Run:
             if hosts.is_leader():
                 workdir.record(folder, experiment)
             if hosts.is_leader() and not self.start:
-                say_notices(config, samples, bundle)
+                warn_about_data(config, samples, bundle)
                 write_description(folder, bundle.config, self.tokenizer)
                 (folder / "parameters.txt").write_text(self._parameter_table(), encoding="utf-8")
                 if shown:
@@ -158,7 +159,7 @@ class Run:
         workers = self.config.workers
         if workers is None:  # on a CPU the step itself needs the cores
             workers = 0 if jax.default_backend() == "cpu" else min(cores() - 1, 32)
-        sharding = by_row(self.mesh)
+        sharding = batch_sharding(self.mesh)
         own = self._batches(hosts.rows_of_host(sharding, self.config.batch_size).tolist())
         remaining = own[self.start : self.optimizer.steps]
         text = self.model.config.text

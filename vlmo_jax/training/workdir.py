@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from vlmo_jax.build.config import flat
 from vlmo_jax.checkpoints.bundle import CONFIG
 from vlmo_jax.checkpoints.runs import EXPERIMENT
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Split
-from vlmo_jax.pipeline.paths import write_whole
 from vlmo_jax.pipeline.samples import Samples
-from vlmo_jax.training.config import flat
+from vlmo_jax.storage.paths import write_whole
 
 MAY_CHANGE = {
     "steps",

@@ -43,6 +43,7 @@ def base_config(size: str | None = None) -> ConfigDict:
             "shard_group": 0,
             "remat": False,
             "accumulation": 1,
+            "deterministic": False,
             "model": {
                 **shape,
                 "text_length": placeholder(int),

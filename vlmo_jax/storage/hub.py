@@ -7,7 +7,7 @@ import huggingface_hub
 from huggingface_hub.utils import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.paths import as_path
+from vlmo_jax.storage.paths import as_path
 
 
 class _SlowOnly(tqdm):

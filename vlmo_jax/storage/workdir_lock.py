@@ -1,4 +1,4 @@
-"""Keeps a second trainer out of a live workdir. A killed trainer's claim ends by itself."""
+"""Keeps a second trainer out of a live workdir. A killed trainer's lock ends by itself."""
 
 import threading
 import time
@@ -10,13 +10,13 @@ from pathlib import Path
 import filelock
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.paths import filesystem, is_remote
+from vlmo_jax.storage.paths import filesystem, is_remote
 
 LOCK = ".lock"
 RENEW_SECONDS = 15.0
 
 
-def claimed(workdir: Path) -> AbstractContextManager[None]:
+def lock_workdir(workdir: Path) -> AbstractContextManager[None]:
     return _leased(workdir) if is_remote(workdir) else _locked(workdir)
 
 

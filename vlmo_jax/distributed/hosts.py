@@ -106,7 +106,7 @@ def _exchange(message: str) -> list[str]:
     return [each.tobytes().decode(errors="replace").strip() for each in messages]
 
 
-class Vote:
+class AnyHost:
     """Whether any host wishes something. All get the same answer from the same call.
 
     On many hosts it answers the call before, since this one's would make the devices wait.

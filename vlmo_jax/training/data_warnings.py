@@ -14,7 +14,7 @@ from vlmo_jax.training.logs import say
 TEXTS_TRIED = 500  # of a dataset, since each is stored with its pictures
 
 
-def say_notices(config: ConfigDict, samples: Sequence[Samples], model: Bundle) -> None:
+def warn_about_data(config: ConfigDict, samples: Sequence[Samples], model: Bundle) -> None:
     bare = ", ".join(each.split.name for each in samples if not each.split.has_objects)
     if bare and (config.loss.tag or config.loss.mask):
         say(f"No objects in {bare}. `vlmo annotate NAME --objects` adds them.")

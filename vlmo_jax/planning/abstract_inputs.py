@@ -9,6 +9,8 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
+from vlmo_jax.build import settings
+from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints.bundle import Bundle, weight_shapes
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
@@ -17,8 +19,6 @@ from vlmo_jax.pipeline.record import Question, Record
 from vlmo_jax.pipeline.rows import RowMaker
 from vlmo_jax.pipeline.samples import TERM_INPUTS
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
-from vlmo_jax.training import settings
-from vlmo_jax.training.start import read_sources, starting_point
 
 VQA_ANSWERS = 3129  # the paper's
 

@@ -7,15 +7,15 @@ from dataclasses import fields
 
 from ml_collections import ConfigDict
 
+from vlmo_jax.build.config import base_config, flat
+from vlmo_jax.build.optimizer import DECAYED, OptimizerConfig, trainable
+from vlmo_jax.distributed.sharding import SHARDINGS
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.models.config import RANKINGS
 from vlmo_jax.objectives.loss import CONTRASTIVE, LossConfig
-from vlmo_jax.pipeline.clips import MAX_FRAMES
 from vlmo_jax.pipeline.objects import TAG_USES, VISUAL_INPUTS, ObjectOptions
 from vlmo_jax.pretrained.resize import INFLATIONS
-from vlmo_jax.training.config import base_config, flat
-from vlmo_jax.training.optimizer import DECAYED, OptimizerConfig, trainable
-from vlmo_jax.training.sharding import SHARDINGS
 
 AT_LEAST = {
     "batch_size": 1,

@@ -10,8 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from vlmo_jax.errors import UserError
 
 SHARDINGS = ("data", "full", "hybrid")
-MEMBERS = "members"
-AXES = "groups", MEMBERS
+FSDP = "fsdp"
+AXES = "replica", FSDP
 
 
 def make_mesh(devices: Sequence[Any] | None = None, sharding: str = "data", group: int = 0) -> Mesh:
@@ -42,19 +42,19 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def by_row(mesh: Mesh) -> NamedSharding:
+def batch_sharding(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(AXES))
 
 
-def within_groups(tree: Any, mesh: Mesh) -> Any:
+def fsdp_shardings(tree: Any, mesh: Mesh) -> Any:
     """Shardings that cut each matrix along its longest axis that a group's size divides."""
-    members = mesh.shape[MEMBERS]
+    members = mesh.shape[FSDP]
 
     def sharding(leaf: jax.ShapeDtypeStruct) -> NamedSharding:
         axes = [axis for axis, size in enumerate(leaf.shape) if size % members == 0]
         if members == 1 or leaf.ndim < 2 or not axes:
             return replicated(mesh)
         longest = max(axes, key=leaf.shape.__getitem__)
-        return NamedSharding(mesh, PartitionSpec(*[None] * longest, MEMBERS))
+        return NamedSharding(mesh, PartitionSpec(*[None] * longest, FSDP))
 
     return jax.tree.map(sharding, tree)

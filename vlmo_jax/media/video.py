@@ -16,8 +16,8 @@ from av.stream import Stream
 from PIL import Image, ImageOps
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.clips import sample_indices
-from vlmo_jax.pipeline.pictures import MAX_PIXELS
+from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.pictures import MAX_PIXELS
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".avi", ".webm", ".mov", ".mkv", ".m4v"),

@@ -9,13 +9,14 @@ from itertools import islice
 import numpy as np
 from ml_collections import ConfigDict
 
+from vlmo_jax.build.start_scene_text import caption_encoder_copy, with_scene_text
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.media.clips import CLIP_FRAMES
 from vlmo_jax.models.config import FUSED_HEADS, ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
-from vlmo_jax.pipeline.clips import CLIP_FRAMES
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
 from vlmo_jax.pretrained.report import Report
@@ -25,7 +26,6 @@ from vlmo_jax.pretrained.resize import (
     with_image_size,
     with_text_length,
 )
-from vlmo_jax.training.start_scene_text import caption_encoder_copy, with_scene_text
 
 IMAGE_SIZE, TEXT_LENGTH = 224, 40  # where neither config nor checkpoint gives one
 LONGEST_INHERITED_TEXT = 77  # CLIP's; padding every caption to BERT's 512 would waste the run

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from vlmo_jax.build import settings
 from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.distributed.cost import matrix_flops
+from vlmo_jax.distributed.sharding import make_mesh
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
-from vlmo_jax.training import settings
-from vlmo_jax.training.cost import matrix_flops
-from vlmo_jax.training.sharding import make_mesh
-from vlmo_jax.training.stand_ins import planned_batch
+from vlmo_jax.planning.abstract_inputs import planned_batch
 from vlmo_jax.training.step import make_step, state_layout
 
 WAITING_BATCHES = 3  # the loader keeps two on the devices, and moves a third

@@ -1,0 +1,1 @@
+"""From a config and checkpoints to a model, objectives and an optimizer."""

@@ -1,0 +1,1 @@
+"""Decoding pictures and videos, and reading the words in them."""

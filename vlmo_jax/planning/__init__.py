@@ -1,0 +1,1 @@
+"""What a run would need, found by compiling its step for devices that are not here."""
