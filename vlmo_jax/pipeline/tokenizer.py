@@ -1,5 +1,7 @@
 """Text to ids of a fixed length, on top of `tokenizers`."""
 
+import string
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +17,12 @@ from vlmo_jax.storage.hub import local_or_hub
 BERT = "google-bert/bert-base-uncased"
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 MAX_CHARACTERS = 100_000  # of a text; far more than any model reads
+SPACE_MARKS = "▁Ġ "  # how SentencePiece and byte-level BPE write the space before a word
 
 
 class Encoded(NamedTuple):
+    """A text's padded ids, and how many of them are not padding."""
+
     tokens: Int[np.ndarray, "length"]
     length: np.int32
     words: list[int | None]  # the word that each token is a piece of; None for special tokens
@@ -49,6 +54,35 @@ class Tokenizer:
         """Of the texts, those that lose words to the length limit."""
         return sum(bool(self._encode(text).overflowing) for text in texts) / len(texts)
 
+    def unreadable(self, text: str) -> bool:
+        """Whether half of the text or more is lost, as Chinese is on an English model.
+
+        A character is lost if it becomes the unknown token, is dropped, or is spelt out in bytes
+        because no token holds it. Spaces, punctuation and words past the length limit do not count.
+        """
+        text = text[:MAX_CHARACTERS].encode(errors="replace").decode()  # without lone surrogates
+        encoding = self._encode(text)
+        if encoding.overflowing:
+            text = text[: max(end for _, end in encoding.offsets)]
+        known_tokens = np.zeros(len(text), int)  # that hold all or part of each character
+        for token, id, (start, end) in zip(
+            encoding.tokens, encoding.ids, encoding.offsets, strict=True
+        ):
+            if token.strip(SPACE_MARKS) and not self._is_unknown(token, id):
+                known_tokens[start:end] += 1
+        lost = [
+            # An accented letter or a Korean syllable may be split into its parts without loss.
+            not 1 <= count <= len(unicodedata.normalize("NFKD", character))
+            for character, count in zip(text, known_tokens, strict=True)
+            if _has_meaning(character)
+        ]
+        return bool(lost) and 2 * sum(lost) >= len(lost)
+
+    def _is_unknown(self, token: str, id: int) -> bool:
+        if isinstance(self._inner.model, tokenizers.models.Unigram):
+            return token != self._inner.id_to_token(id)  # it gives the text itself as the token
+        return token == self._inner.model.unk_token
+
     def _encode(self, text: str | list[str]) -> tokenizers.Encoding:
         # `tokenizers` works through all of a text before it cuts it.
         return self._inner.encode(text[:MAX_CHARACTERS], is_pretokenized=isinstance(text, list))
@@ -64,6 +98,11 @@ class Tokenizer:
 
     def with_length(self, length: int) -> "Tokenizer":
         return Tokenizer(self.to_json(), length)
+
+
+def _has_meaning(character: str) -> bool:
+    """A letter, a digit or a symbol such as an emoji. Many tokenizers drop the rest on purpose."""
+    return unicodedata.category(character)[0] in "LNS" and character not in string.punctuation
 
 
 def read_tokenizer(
