@@ -35,6 +35,7 @@ class Source:
     split: str = "train"  # for examples that name none
     columns: Mapping[str, str] = field(default_factory=dict)  # our name to a table's
     protocol: str = ""  # which of a benchmark's cuts
+    kept_columns: Sequence[str] = ()  # a table's other headers, to store with each record
 
     @property
     def folder(self) -> Path:
@@ -109,6 +110,7 @@ class Example:
     video: Video | None = None  # in place of pictures
     objects: Sequence[Detection] = ()  # `frame` counts a clip's eight evenly spaced frames
     problem: str = ""  # why it is broken, if the reader can tell
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as a record's
 
     @property
     def texts(self) -> list[str]:

@@ -35,7 +35,12 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
         frames += _clip(example.video, max_side, max_frames) if example.video else []
     except UserError as error:
         return str(error)
-    captions = tuple(text for caption in example.captions if (text := encodable(caption).strip()))
+    written = [index for index, caption in enumerate(example.captions) if caption.strip()]
+    captions = tuple(encodable(example.captions[index]).strip() for index in written)
+    columns = {
+        name: tuple(encodable(values[index]) for index in written or [0])
+        for name, values in example.columns.items()
+    }
     words = tuple(_in_shares(word, frames[0][1], example) for word in example.scene_text)
     questions = tuple(
         Question(_text(q.id), _text(q.text), _text(q.answer), tuple(map(_text, q.answers)))
@@ -45,7 +50,7 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     objects = tuple(o._replace(frame=detected[o.frame], tag=_text(o.tag)) for o in example.objects)
     contents = tuple(content for content, _ in frames)
     return Record(
-        encodable(example.id), contents, captions, questions, example.label, words, objects
+        encodable(example.id), contents, captions, questions, example.label, words, objects, columns
     )
 
 

@@ -13,7 +13,7 @@ from vlmo_jax.media.video import Video, is_video
 from vlmo_jax.pipeline.record import WHOLE_PICTURE, Question
 
 from .example import Example, Found, Source, split_name
-from .tabular import PATTERNS, read_rows
+from .tabular import KEPT, PATTERNS, read_rows
 
 OPTIONAL = {name: [name] for name in ("split", "scene_text")}
 OPTIONAL |= {name: [name, f"{name}_time"] for name in ("start", "end")}
@@ -27,7 +27,27 @@ def read_captions(source: Source) -> Iterator[Example]:
         if len(words) > 1:
             places = " and ".join(list(words.values())[:2])
             raise UserError(f"{places} give one picture different scene text. Keep it on one row.")
-        yield Example(**picture, captions=captions, scene_text=next(iter(words), ()))
+        columns = {
+            name: [value for _, row in rows for value in _per_caption(row[KEPT + name], row)]
+            for name in source.kept_columns
+        }
+        scene_text = next(iter(words), ())
+        yield Example(**picture, captions=captions, scene_text=scene_text, columns=columns)
+
+
+def _per_caption(cell: Any, row: Mapping[str, Any]) -> list[str]:
+    """A kept column's value for each of a row's captions. A list of as many is shared out."""
+    captions = row["caption"]
+    if isinstance(captions, list) and isinstance(cell, list) and len(cell) == len(captions):
+        pairs = zip(cell, captions, strict=True)
+        return [_as_text(value) for value, caption in pairs if _texts(caption)] or [""]
+    return [_as_text(cell)] * max(len(_texts(captions)), 1)
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "".join(_texts(cell))
 
 
 def read_questions(source: Source) -> Iterator[Example]:
@@ -47,13 +67,14 @@ def _by_picture(
 ) -> Iterator[tuple[dict[str, Any], list[tuple[str, dict]]]]:
     """A picture may stand on several rows. In a folder, a table's name is its split."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
+    required |= {KEPT + name: [name] for name in source.kept_columns}
     grouped: dict[tuple[str, str, Path | Video], list[tuple[str, dict]]] = {}
     tables = source.files(*PATTERNS)
     for path in tables:
         named = len(tables) > 1 or split_name(path.stem) in ("train", "val", "test")
         default = path.stem if source.path.is_dir() and named else source.split
         for place, row in read_rows(path, required, OPTIONAL | required):
-            for name in row.keys() - {"scene_text"}:
+            for name in row.keys() - {"scene_text", *(KEPT + name for name in source.kept_columns)}:
                 if any(isinstance(value, dict) for value in _listed(row[name])):
                     raise UserError(
                         f"{place}: its {name} is an object. Give text, or a list of it."

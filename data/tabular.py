@@ -13,6 +13,7 @@ from vlmo_jax.media.video import VIDEO_SUFFIXES
 from .example import MAX_LINE, all_lines, read_json_lines, reading
 
 PATTERNS = ("*.csv", "*.tsv", "*.jsonl", "*.parquet")
+KEPT = "kept:"  # starts our name for a column of --columns
 SEPARATORS = ",\t;|"
 HEADER_WITHIN = 20  # lines
 LONGEST_HEADER = 1_000_000  # characters; tidying all of a huge cell would take long
@@ -51,6 +52,8 @@ def _absent(headers: Sequence[str] | Mapping[str, Any], required: Columns) -> li
 
 
 def _no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
+    if name.startswith(KEPT):
+        return UserError(f"{place} has no column {required[name][0]!r} for --columns: {found}.")
     flag = f", or for a table of your own name it with --{name}_column"
     return UserError(
         f"{place} has no column {required[name][0]!r}; it has {list(found)}. "

@@ -49,6 +49,7 @@ class Shard:
     file: str  # in the draft's scratch folder
     size: int = 0
     counts: "array[int]" = field(default_factory=lambda: array("i"))  # COUNTED, for each record
+    columns: list[str] = field(default_factory=list)  # the names that its records have
 
 
 @dataclass
@@ -93,6 +94,7 @@ class Draft:
                 writer.write(content)
                 shard.size += len(content)
                 shard.counts.extend(len(getattr(record, each)) for each in COUNTED)
+                shard.columns += [name for name in record.columns if name not in shard.columns]
                 if shard.size >= SHARD_BYTES:
                     close(split)
             for split in list(current):
@@ -108,7 +110,7 @@ class Draft:
         )
         info = tfds.core.DatasetInfo(builder=identity, features=FEATURES)
         info.set_file_format("array_record")
-        infos, sizes = [], {}
+        infos, sizes, kept = [], {}, {}
         for split, own in by_split.items():
             template = tfds.core.ShardedFileTemplate(
                 self.folder, dataset_name=self.name, split=split, filetype_suffix="array_record"
@@ -125,9 +127,11 @@ class Draft:
             sizes[split] = {"records": len(counts), **dict(totals)}
             sizes[split]["with_ocr"] = int(np.count_nonzero(columns["scene_text"]))
             sizes[split]["skipped"] = skipped[split]
+            kept[split] = list(dict.fromkeys(name for shard in own for name in shard.columns))
         info.set_splits(tfds.core.SplitDict(infos))
         info.write_to_directory(self.folder)
         manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": sizes}
+        manifest["columns"] = kept
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
         return sizes
 

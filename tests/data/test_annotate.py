@@ -8,9 +8,9 @@ from PIL import Image
 
 from tests.helpers import REAL_DATA, needs_real_data, noise_picture
 from vlmo_jax.data import annotators
+from vlmo_jax.media.ocr import recognise
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.pipeline.scene_text import recognise
 
 pytest.importorskip("rapidocr")
 

@@ -39,6 +39,7 @@ def test_plain_tfds_opens_it_across_shards(tmp_path, monkeypatch):
         "objects",
         "questions",
         "label",
+        "columns",
     }
 
 

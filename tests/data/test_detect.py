@@ -27,7 +27,7 @@ def test_eight_frames_a_clip_through_an_interruption(annotate, tmp_path, monkeyp
             raise KeyboardInterrupt
         return [(str(seen[-1]), (0, 0, 1, 1), 0.75)]
 
-    monkeypatch.setattr(annotators, "_detector", lambda *_: grey)
+    monkeypatch.setattr(annotators, "load_detector", lambda *_: grey)
     assert annotate("--split=train")[0] == 130 and not objects(tmp_path, "train")
     assert annotate("--split=train")[0] == 0 and len(seen) == 9 and not objects(tmp_path, "test")
     found = [(each.frame, each.tag) for each in objects(tmp_path, "train")]

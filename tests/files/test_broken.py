@@ -95,7 +95,7 @@ def test_a_damaged_dataset_is_named(pattern, damage, data_dir, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "words"), [('{"format_version": 2}', "newer vlmo-jax"), ("{", "damaged")]
+    ("manifest", "words"), [('{"format_version": 99}', "newer vlmo-jax"), ("{", "damaged")]
 )
 def test_a_newer_or_damaged_manifest_is_refused(manifest, words, tmp_path):
     (folder := dataset_folder("a", str(tmp_path))).mkdir(parents=True)

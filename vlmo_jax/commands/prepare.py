@@ -23,6 +23,7 @@ def main(arguments: list[str]) -> None:
     flags.text("split", "train", "The split of examples that name none.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
+    flags.text("columns", "", "A table's other columns to keep with each record: a,b.")
     flags.text("ocr_from", "", "A file or folder of OCR that you already have.")
     flags.text("objects_from", "", "A file or folder of objects that you already have.")
     flags.text("protocol", "", "MSR-VTT's split lists: 9k (the default), 7k or full.")
@@ -39,6 +40,7 @@ def main(arguments: list[str]) -> None:
     idle = ["media", "split", "max_frames"] if format in data.RENDERED else ["seed"]
     idle += ["media"] if format in ("images", "text", "webdataset") else []
     idle += [] if format in ("table", "questions") else [f"{c}_column" for c in COLUMNS]
+    idle += [] if format == "table" else ["columns"]
     idle += [] if format == "msrvtt" else ["protocol"]
     for flag in idle:
         if options[flag].present and format in data.READERS | data.RENDERED:
@@ -54,7 +56,8 @@ def main(arguments: list[str]) -> None:
         columns = {c: header for c in COLUMNS if (header := options[f"{c}_column"].value)}
         media = _existing(options.media) if options.media else None
         split = data.split_name(options.split)
-        source = data.Source(_existing(path), media, split, columns, options.protocol)
+        kept = [name.strip() for name in options.columns.split(",") if name.strip()]
+        source = data.Source(_existing(path), media, split, columns, options.protocol, kept)
         name, read = options.name, partial(data.READERS[format], source)
     else:
         raise unknown("format", format, [*data.READERS, *data.RENDERED])

@@ -18,7 +18,7 @@ from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.storage.paths import as_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 had no columns
 TFDS_VERSION = "1.0.0"
 MANIFEST = "vlmo.json"
 COUNTED = ("frames", "captions", "questions", "scene_text", "objects")  # in a split's counts file
@@ -71,6 +71,7 @@ class Split:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.name, self._folder = f"{dataset.name}/{split}", dataset.folder
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
+        self.columns: tuple[str, ...] = tuple(dataset.manifest.get("columns", {}).get(split, ()))
         with counts_file(dataset.folder, split).open("rb") as file, np.load(file) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
         self.counts.setdefault("objects", np.zeros_like(self.counts["frames"]))

@@ -1,13 +1,15 @@
 """The one record that every format becomes."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.proto import tf_example_pb2
+
+from vlmo_jax.media.ocr import Word
 
 _TEXT = tfds.features.Text()
 _BOX = tfds.features.Tensor(shape=(4,), dtype=np.float32)  # x0, y0, x1, y1 in 0..1
@@ -27,6 +29,7 @@ FEATURES = tfds.features.FeaturesDict(
             {"id": _TEXT, "text": _TEXT, "answer": _TEXT, "answers": _TEXT}
         ),
         "label": np.int32,
+        "columns": tfds.features.Sequence({"name": _TEXT, "values": _TEXT}),  # also a JSON list
     }
 )
 NO_LABEL = -1
@@ -36,11 +39,6 @@ WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
 def encodable(text: str) -> str:
     """Half an emoji, or a file name in no known encoding, becomes a question mark."""
     return text.encode(errors="replace").decode()
-
-
-class Word(NamedTuple):
-    text: str
-    box: tuple[float, ...]  # x0, y0, x1, y1, as shares of the upright picture
 
 
 class Detection(NamedTuple):
@@ -66,6 +64,8 @@ class Record:
     label: int = NO_LABEL
     scene_text: tuple[Word, ...] = ()
     objects: tuple[Detection, ...] = ()
+    # A table's other columns: one value for each caption, or one value if there is no caption.
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
 
     @property
     def middle_frame(self) -> bytes:
@@ -83,6 +83,7 @@ class Record:
                 "objects": [each._asdict() | {"box": list(each.box)} for each in self.objects],
                 "questions": questions,
                 "label": self.label,
+                "columns": [{"name": k, "values": json.dumps(v)} for k, v in self.columns.items()],
             }
         )
 
@@ -100,6 +101,7 @@ class Record:
         *questions, answers = (texts(f"questions/{name}") for name in Question._fields)
         frames, scores = fields["objects/frame"].int64_list, fields["objects/score"].float_list
         objects = frames.value, texts("objects/tag"), boxes("objects/box"), scores.value
+        columns = zip(texts("columns/name"), texts("columns/values"), strict=True)
         return Record(
             texts("id")[0],
             tuple(fields["frames"].bytes_list.value),
@@ -108,4 +110,5 @@ class Record:
             fields["label"].int64_list.value[0],
             tuple(map(Word, texts("scene_text/word"), boxes("scene_text/box"))),
             tuple(map(Detection, *objects)),
+            {name: tuple(json.loads(values)) for name, values in columns},
         )
