@@ -28,10 +28,13 @@ Weights = dict[str, np.ndarray]  # by path, such as "stack/layer_0/attention/que
 
 @dataclass(frozen=True)
 class Bundle:
+    """A model in the host's memory, whatever it was read from."""
+
     config: ModelConfig
     weights: Weights
     tokenizer: Tokenizer | None = None
     unused: tuple[str, ...] = ()  # tensors of an imported file that the model has no place for
+    step: int | None = None  # of the run that trained it; None for an imported model
 
 
 def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:

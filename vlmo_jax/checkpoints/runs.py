@@ -106,4 +106,5 @@ def read_run(workdir: Path, best: bool = False) -> Bundle:
     device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     target = jax.tree.map(lambda leaf: leaf.update(sharding=device), param_shapes(config))
     params: Params = restore(workdir, series, step, params=target)[1]["params"]
-    return Bundle(config, jax.tree.map(np.asarray, flatten_dict(params, sep="/")), tokenizer)
+    weights = jax.tree.map(np.asarray, flatten_dict(params, sep="/"))
+    return Bundle(config, weights, tokenizer, step=step)

@@ -22,6 +22,7 @@ from vlmo_jax.training.logs import Diverged, Logger, say
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.step import State
+from vlmo_jax.training.validation import Validation
 from vlmo_jax.training.workdir import check_free
 
 
@@ -54,6 +55,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike, *, profile: str = "") 
 
 def _take_steps(run: Run, tracer: Profile) -> None:
     config, steps, schedule = run.config, run.optimizer.steps, make_schedule(run.optimizer)
+    validation = Validation(run)
     state, window = run.first_state()
     say(run.overview())
     best_score, any_host = _best_score(run.folder), hosts.AnyHost(run.mesh)
@@ -70,14 +72,14 @@ def _take_steps(run: Run, tracer: Profile) -> None:
 
         def validated(step: int, state: State) -> dict[str, float]:
             nonlocal best_score
-            result = run.validate(state)
+            result = validation(state.params)
             say(f"step {step}: val {result}")
             if result.headline is not None and hosts.leaders_value(result.headline > best_score):
                 best_score = result.headline
                 best.save(step, {"score": best_score}, params=state.params)
             return {f"val/{name}": score for name, score in result.scores.items()}
 
-        if run.validation and run.score_start:
+        if validation.splits and run.score_start:
             validated(0, state)
         for step, batch in enumerate(logger.timed(batches), start=run.start + 1):
             tracer.before(step, state)
@@ -88,7 +90,7 @@ def _take_steps(run: Run, tracer: Profile) -> None:
             logger.add(step, metrics, least_seconds)
 
             stop = any_host(interrupted.is_set())
-            validate = run.validation and _due(step, config.eval_every, steps)
+            validate = validation.splits and _due(step, config.eval_every, steps)
             if validate or _due(step, config.log_every, steps):
                 values = logger.close_window() | {"learning_rate": float(schedule(step - 1))}
                 logger.write(step, values | (validated(step, state) if validate else {}))

@@ -22,18 +22,16 @@ from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops, peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
-from vlmo_jax.evaluation.tasks import HEAD_OF_TASK, Evaluator, Result
-from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import Batch
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
-from vlmo_jax.pipeline.datasets import Dataset, Split, cores, open_datasets
+from vlmo_jax.pipeline.datasets import cores, open_datasets
 from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.pipeline.rows import RowMaker
-from vlmo_jax.pipeline.samples import Samples, describe_inputs, supports
+from vlmo_jax.pipeline.samples import Samples, describe_inputs
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
@@ -51,8 +49,8 @@ class Run:
         self.config, self.folder = config, folder
         self.mesh = make_mesh(None, config.sharding, config.shard_group)
         loss, mixture = settings.loss_config(config), parse_mixture(config.dataset)
-        datasets = open_datasets(mixture, config.data_dir)
-        samples = [Samples(dataset["train"], tuple(dict(loss.weights))) for dataset in datasets]
+        self.datasets = open_datasets(mixture, config.data_dir)
+        samples = [Samples(each["train"], tuple(dict(loss.weights))) for each in self.datasets]
         sources = [
             Source(part, weight * len(part) / len(whole) if weight else len(part))
             for whole, weight in zip(samples, mixture.values(), strict=True)
@@ -101,7 +99,6 @@ class Run:
         make_row = RowMaker(bundle.config, self.tokenizer, augmentation, self.frames, objects)
         self._batches = partial(batches, sources, make_row, config.batch_size, config.seed)
         self._flops: dict[tuple, float] = {}
-        self.validation = _validation(datasets, bundle.config.heads) if config.eval_every else None
 
         shown = [s.samples for s in sources if s.samples.clips or s.samples.split.has_objects]
         with hosts.together():
@@ -171,20 +168,3 @@ class Run:
         if kind not in self._flops:
             self._flops[kind] = matrix_flops(self.step.trace(state, batch, self.config.seed))
         return self._flops[kind] / (self.mesh.size * peak_flops(self.model.compute.dtype))
-
-    def validate(self, state: State) -> Result:
-        assert self.validation
-        runner = Runner(self.model, state.params, self.tokenizer, mesh=self.mesh)
-        return Evaluator(runner, *self.validation, frames=self.frames)()
-
-
-def _validation(datasets: list[Dataset], heads: tuple[str, ...]) -> tuple[Split, str] | None:
-    """The first val split that suits the model's task. A test split is never used here."""
-    tasks = [task for task, head in HEAD_OF_TASK.items() if head in heads]
-    for task in tasks:
-        for split in (dataset["val"] for dataset in datasets if "val" in dataset):
-            if supports(split, HEAD_OF_TASK[task]):
-                return split, task
-    if tasks:
-        say("No val split, so no evaluation while training. `vlmo prepare --holdout` makes one.")
-    return None

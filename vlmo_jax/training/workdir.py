@@ -24,6 +24,7 @@ MAY_CHANGE = {
     "data_dir",
     "log_every",
     "eval_every",
+    "patience",
     "checkpoint_every",
     "keep_checkpoints",
     "workers",
