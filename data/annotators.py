@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
 from vlmo_jax.media.detection import load_detector
 from vlmo_jax.media.ocr import ocr_engine, recognise
-from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.record import Detection, Word
 
 Find = Callable[[Image.Image], Sequence[tuple]]  # what it gives can be kept as JSON

@@ -8,10 +8,9 @@ import numpy as np
 from PIL import Image
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.video import Video, read_frames
-from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.record import NO_LABEL, Question, Record, Word, encodable
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
 

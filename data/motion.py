@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from vlmo_jax.pipeline.objects import DETECTED_FRAMES
+from vlmo_jax.media.clips import DETECTED_FRAMES
 from vlmo_jax.pipeline.record import Detection
 
 from .example import Example

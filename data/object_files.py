@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.clips import DETECTED_FRAMES
 from vlmo_jax.media.video import Video
-from vlmo_jax.pipeline.objects import DETECTED_FRAMES
 from vlmo_jax.pipeline.record import Detection
 from vlmo_jax.storage.pickles import read_pickle
 

@@ -5,6 +5,7 @@ import numpy as np
 from vlmo_jax.models.config import VisionConfig
 
 CLIP_FRAMES, MAX_FRAMES = 4, 1024
+DETECTED_FRAMES = 8  # evenly spaced frames of a clip, in which objects are looked for
 
 
 def default_frames(vision: VisionConfig | None) -> int:

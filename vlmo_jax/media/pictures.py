@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pillow_heif
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, PngImagePlugin
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import VisionConfig
@@ -17,9 +17,20 @@ Pixels = UInt8[np.ndarray, "height width 3"]
 MAX_PIXELS = 120_000_000
 SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
-    *(".heic", ".heif", ".jfif"),
+    *(".heic", ".heif", ".hif", ".jfif"),
 )
+UPRIGHT = {  # what undoes each EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
+# Pillow refuses a PNG whose colour profile or editing history is over 1 MiB.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 Image.init()  # Pillow's AVIF reader has to come first, as the two formats share a header
 pillow_heif.register_heif_opener()
 
@@ -33,8 +44,7 @@ def open_picture(source: Picture) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
         image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only copy
-            image = ImageOps.exif_transpose(image)
+        image = _upright(image)
         if image.mode.startswith(("I", "F")):
             image = _in_eight_bits(image)
         if image.has_transparency_data:
@@ -51,6 +61,18 @@ def open_picture(source: Picture) -> Image.Image:
             Image.DecompressionBombError: f"it is over {MAX_PIXELS:,} pixels",
         }.get(type(error), str(error).strip().rstrip("."))
         raise UserError(f"Cannot read the picture{name}: {cause}.") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Reads one tag. Pillow's `exif_transpose` writes all of them again, and fails on odd ones."""
+    try:
+        turn = UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]
+    except Exception:  # there is no such tag, or the metadata is damaged and the pixels are not
+        return image
+    turned = image.transpose(turn)
+    # With its metadata, it would be turned again by the next reader.
+    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return turned
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import IO, Any
 
 import av
 from av.container import InputContainer
-from av.stream import Stream
+from av.stream import Disposition, Stream
 from PIL import Image, ImageOps
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media import hdr
+from vlmo_jax.media.animations import Animation, open_animation
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.pictures import MAX_PIXELS
 
@@ -27,12 +28,17 @@ VIDEO_SUFFIXES = (
 DEMUXERS = "mov,avi,matroska,gif,mpeg,mpegts,asf,flv,ogg"
 # PyAV 18 needs this to open a file whose title is not UTF-8. PyAV 19 has no such option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
+MAY_MOVE = (".gif", ".webp", ".png", ".avif")
 STORED_FRAMES = 32
+BAD_PACKETS = 10  # a video may lose this many, and one more for every ten that decode
+PILLOW_ERRORS = (EOFError, RuntimeError, SyntaxError, Image.DecompressionBombError)
 SEEK_BEYOND, SEEK_MARGIN = 5.0, 0.5  # seconds; a frame is stored before it is shown
 
 
 @dataclass(frozen=True)
 class Video:
+    """A video file, or the part of it between two times."""
+
     file: str | os.PathLike | Callable[[], AbstractContextManager[IO[bytes]]]
     start: float = 0.0  # in seconds from the first frame
     end: float = math.inf
@@ -46,7 +52,7 @@ def read_frames(
     Given the number of spans, `choose` says which to decode, in order.
     """
     with _reading(video) as reader:
-        start, end = reader.window(video)
+        start, end = reader.window(video.start, video.end)
         spans = reader.count(start, end, most)
         for span in choose(spans):
             yield reader.on_show(start + (end - start) * (span + 0.5) / spans)
@@ -54,21 +60,23 @@ def read_frames(
 
 def duration(path: str | os.PathLike) -> float:
     """In seconds, from the first frame to the end of the last."""
-    with _reading(video := Video(path)) as reader:
-        start, end = reader.window(video)
+    with _reading(Video(path)) as reader:
+        start, end = reader.window(0.0, math.inf)
     return end - start
 
 
 @contextmanager
-def _reading(video: Video) -> Iterator["_Reader"]:
+def _reading(video: Video) -> Iterator["_Reader | Animation"]:
     source = video.file
     try:
-        with (
-            source() if callable(source) else open(source, "rb") as file,
-            av.open(file, "r", None, {"format_whitelist": DEMUXERS}, **LENIENT_TAGS) as f,
-        ):
-            yield _Reader(f)
-    except (OSError, ValueError, av.FFmpegError) as error:
+        with source() if callable(source) else open(source, "rb") as file:
+            if animation := open_animation(file):
+                yield animation
+                return
+            options = {"format_whitelist": DEMUXERS}
+            with av.open(file, "r", None, options, **LENIENT_TAGS) as container:
+                yield _Reader(container)
+    except (*PILLOW_ERRORS, OSError, ValueError, av.FFmpegError) as error:
         name = "" if callable(source) else f" {os.fspath(source)!r}"
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, av.InvalidDataError | av.ArgumentError):
@@ -87,21 +95,24 @@ def read_clip(
 
 
 def is_video(path: str | os.PathLike) -> bool:
-    """By its extension. A GIF is a video if it moves."""
-    suffix = Path(path).suffix.lower()
-    if suffix == ".gif":
+    """By its extension. A GIF, WebP, PNG or AVIF file is a video if it moves."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in MAY_MOVE:
         with suppress(Exception), Image.open(path) as image:  # the builder reports a broken one
-            return getattr(image, "is_animated", False)
+            # Pillow calls a JPEG with a depth map animated, and a JPEG may have any extension.
+            return f".{image.format}".lower() in MAY_MOVE and getattr(image, "is_animated", False)
     return suffix in VIDEO_SUFFIXES
 
 
 class _Reader:
-    """Times are in seconds, on the stream's own clock."""
+    """A video that FFmpeg decodes. Times are in seconds, on the stream's own clock."""
 
     def __init__(self, container: InputContainer) -> None:
         if not container.streams.video:
             raise ValueError("it has no video stream")
-        self.container, self.stream = container, container.streams.video[0]
+        streams = container.streams.video
+        moving = (each for each in streams if not each.disposition & Disposition.attached_pic)
+        self.container, self.stream = container, next(moving, streams[0])  # not a thumbnail
         codec = self.stream.codec_context
         if not codec or not codec.width or not self.stream.time_base:
             raise ValueError("it has no frames that can be decoded")
@@ -120,7 +131,7 @@ class _Reader:
         self.shown: av.VideoFrame | None = None
         self.next: av.VideoFrame | None = None
 
-    def window(self, video: Video) -> tuple[float, float]:
+    def window(self, start: float, end: float) -> tuple[float, float]:
         """The last packets give the true end, which a header may lack or misstate."""
         stated = max((self.container.duration or 0) / av.time_base, self.stream.frames * self.tick)
 
@@ -130,11 +141,11 @@ class _Reader:
 
         last, whole = end_of(self.stream), 0.9 * stated - 1  # headers are a little off
         sound = self.container.streams.audio  # which may go on after the last frame
-        if last < min(whole, self.first + video.end) and end_of(self.stream, *sound) < whole:
+        if last < min(whole, self.first + end) and end_of(self.stream, *sound) < whole:
             raise ValueError(f"it is cut off after {last:.1f} of {stated:.1f} s")
-        if video.start and self.first + video.start >= last:
-            raise ValueError(f"it ends at {last - self.first:.1f} s, before {video.start} s")
-        return self.first + video.start, min(self.first + video.end, last)
+        if start and self.first + start >= last:
+            raise ValueError(f"it ends at {last - self.first:.1f} s, before {start} s")
+        return self.first + start, min(self.first + end, last)
 
     def count(self, start: float, end: float, most: int) -> int:
         self._seek(start)
@@ -145,17 +156,31 @@ class _Reader:
     def on_show(self, moment: float) -> Image.Image:
         if self.shown is None or (self.next and moment > self._time(self.next) + SEEK_BEYOND):
             self._seek(moment)
-            self.frames = self.container.decode(self.stream)
+            self.frames = self._decoded()
             self.shown, self.next = next(self.frames, None), next(self.frames, None)
         while self.next and self._time(self.next) <= moment + 1e-6:
             self.shown, self.next = self.next, next(self.frames, None)
         if self.shown is None:
             raise ValueError("its frames cannot be decoded")
-        image = self.shown.to_image(width=self.size[0], height=self.size[1])
+        image = _as_image(self.shown, *self.size)
         if matrix := self.shown.side_data.get("DISPLAYMATRIX"):
             a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
             image = ImageOps.flip(image) if a * d < b * c else image
         return image.rotate(self.shown.rotation, expand=True)
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        """The frames from where the file stands. As in a player, a bad packet is passed over."""
+        good = bad = 0
+        for packet in self.container.demux(self.stream):
+            try:
+                frames = self.stream.decode(packet)
+            except av.FFmpegError:
+                bad += 1
+                if bad > BAD_PACKETS + good / 10:
+                    raise ValueError("too many of its frames are damaged") from None
+            else:
+                good += 1
+                yield from frames
 
     def _time(self, frame: av.VideoFrame) -> float:
         return (frame.pts or 0) * self.tick
@@ -179,6 +204,13 @@ class _Reader:
         for packet in self.container.demux(*streams):
             if (time := _shown_at(packet)) < math.inf:
                 yield time, float((packet.duration or 0) * packet.time_base)
+
+
+def _as_image(frame: av.VideoFrame, width: int, height: int) -> Image.Image:
+    if frame.color_trc not in (hdr.PQ, hdr.HLG):
+        return frame.to_image(width=width, height=height)
+    pixels = frame.to_ndarray(width=width, height=height, format="rgb48le")
+    return Image.fromarray(hdr.tone_map(pixels, frame.color_trc, frame.color_primaries))
 
 
 def _shown_at(packet: av.Packet) -> float:

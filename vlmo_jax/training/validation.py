@@ -26,9 +26,7 @@ class Validation:
             if suited:
                 self.splits.append((split, suited[0]))
         if possible and not self.splits:
-            say(
-                "No val split, so nothing is scored. `vlmo prepare --holdout` makes one."
-            )
+            say("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
 
     def __call__(self, params: Params) -> tasks.Result:
         run = self._run
