@@ -55,14 +55,16 @@ def test_two_hosts_go_on_from_one_device_and_count_each_example_once(unbroken, d
 
 def slurm(host, port):
     names = "JOB_ID", "STEP_NODELIST", "NTASKS", "STEP_NUM_TASKS", "PROCID", "LOCALID"
-    values = 1, "localhost", 2, 2, host, host
+    names += "STEP_TASKS_PER_NODE", "NODEID"
+    values = 1, "localhost", 2, 2, host, host, 2, 0
     own = {f"SLURM_{name}": str(value) for name, value in zip(names, values, strict=True)}
     return own | on_loopback(port)
 
 
 def open_mpi(host, port):
     own = {f"OMPI_COMM_WORLD_{name}": str(host) for name in ("RANK", "LOCAL_RANK")}
-    own |= {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:1"}
+    own |= {f"OMPI_COMM_WORLD_{name}": "2" for name in ("SIZE", "LOCAL_SIZE")}
+    own |= {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:1"}
     return own | on_loopback(port)
 
 

@@ -1,10 +1,8 @@
 """The processes of one job: how they meet, share a batch, and agree. Alone, all this is trivial."""
 
-import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
+from vlmo_jax.distributed.launchers import on_a_tpu_pod, own_gpus
 from vlmo_jax.errors import UserError
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -27,9 +26,8 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
     if not count and "OMPI_COMM_WORLD_SIZE" in environment:
         count = int(environment["OMPI_COMM_WORLD_SIZE"])
         number = int(environment["OMPI_COMM_WORLD_RANK"])
-        environment.setdefault("JAX_LOCAL_DEVICE_IDS", environment["OMPI_COMM_WORLD_LOCAL_RANK"])
     # srun sets the step's size. A batch script has only the job's, and is one process.
-    launched = int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or _on_a_tpu_pod()
+    launched = int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or on_a_tpu_pod()
     if count == 1 or not (address or count or number is not None or launched):
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
@@ -38,6 +36,7 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
             address or None,
             count or None,
             number,
+            local_device_ids=own_gpus(),
             coordinator_bind_address=address if address.rpartition(":")[0] in LOOPBACK else None,
             shutdown_timeout_seconds=EXIT_SECONDS,
         )
@@ -46,17 +45,6 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
             f"Cannot join the other hosts: {error} Give --coordinator_address=HOST:PORT, "
             "--num_processes and --process_id, or --num_processes=1 to run alone."
         ) from error
-
-
-def _on_a_tpu_pod() -> bool:
-    """Or on a TPU VM that only its metadata server, which JAX asks, can tell from one."""
-    chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev").glob("vfio/[0-9]*")]
-    if not chips or not importlib.util.find_spec("libtpu"):
-        return False
-    listed = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES")
-    if listed:  # as on GKE, Colab and Kaggle
-        return "," in listed or "MEGASCALE_COORDINATOR_ADDRESS" in os.environ
-    return "TPU_SKIP_MDS_QUERY" not in os.environ
 
 
 def is_leader() -> bool:
@@ -76,7 +64,13 @@ def to_devices(sharding: NamedSharding, rows: Any) -> Any:
 
 
 def leaders_value(value: int) -> int:
+    """Host 0's `value`, on every host."""
     return int(multihost_utils.broadcast_one_to_all(np.int32(value)))
+
+
+def on_every_host(condition: bool) -> bool:
+    """Whether `condition` holds on all hosts."""
+    return all(_exchange("yes" if condition else ""))
 
 
 def wait_for_all() -> None:
@@ -115,11 +109,11 @@ class AnyHost:
     def __init__(self, mesh: Mesh) -> None:
         self._by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
         self._count = jax.jit(jnp.sum, out_shardings=NamedSharding(mesh, PartitionSpec()))
-        self._ayes: Array | int = 0
+        self._wishing: Array | int = 0
 
     def __call__(self, wish: bool) -> bool:
         if jax.process_count() == 1:
             return wish
         wishes = to_devices(self._by_device, np.full(jax.local_device_count(), wish, np.int32))
-        earlier, self._ayes = self._ayes, self._count(wishes)
+        earlier, self._wishing = self._wishing, self._count(wishes)
         return bool(earlier)

@@ -1,10 +1,8 @@
 """Runs a model's methods over any number of rows, in batches of one shape on many devices."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,8 +12,10 @@ from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
 from vlmo_jax.distributed import hosts
+from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES, default_frames
+from vlmo_jax.media.ocr import recognise
 from vlmo_jax.media.pictures import Picture, fit, open_picture
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.layers import Params, replicate
@@ -23,7 +23,7 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.datasets import read_ahead
 from vlmo_jax.pipeline.padding import needed_length
 from vlmo_jax.pipeline.record import Word, encodable
-from vlmo_jax.pipeline.scene_text import encode_words, recognise
+from vlmo_jax.pipeline.scene_text import encode_words
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 # The rows in order, or a function that makes row n. On many hosts only a function will do, since
@@ -37,13 +37,6 @@ HEAD_TRAINED_BY = {
     "vqa": "the vlmo_vqa config",
     "nlvr2": "the vlmo_nlvr2 config",
 }
-
-
-def use_compile_cache() -> None:
-    """Keeps compiled programs on disk, in JAX_COMPILATION_CACHE_DIR if that is set."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(root / "vlmo_jax"))
 
 
 def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
@@ -74,6 +67,7 @@ class Runner:
     def on_all_hosts(self) -> "Runner":
         if jax.process_count() == 1:
             return self
+        use_compile_cache(all_hosts=True)
         mesh = Mesh(np.array(jax.devices()), ("data",))
         params = hosts.to_devices(NamedSharding(mesh, PartitionSpec()), jax.device_get(self.params))
         return Runner(self.model, params, self.tokenizer, self._rows_at_once, mesh)

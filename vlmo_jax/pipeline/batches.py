@@ -17,6 +17,7 @@ import numpy as np
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.rows import Row, RowMaker
 from vlmo_jax.pipeline.samples import Samples
+from vlmo_jax.pipeline.worker_memory import plan_workers
 
 
 class Source(NamedTuple):
@@ -77,13 +78,30 @@ def _mix(weighted: Sequence[tuple[grain.MapDataset, float]]) -> grain.MapDataset
     return grain.MapDataset.mix(datasets, weights) if len(datasets) > 1 else datasets[0]
 
 
+def largest_row_bytes(sources: Sequence[Source], make_row: RowMaker) -> int:
+    """All rows of a source have one shape, so one of each tells how large a batch can be."""
+    rng = np.random.default_rng(0)
+    return max(_bytes(make_row(source.samples, 0, rng)) for source in sources)
+
+
+def _bytes(arrays: Row) -> int:
+    return sum(np.asarray(array).nbytes for array in arrays.values())
+
+
 def stream(
-    dataset: grain.MapDataset, workers: int, to_devices: Callable[[Row], Any]
+    dataset: grain.MapDataset, workers: int, to_devices: Callable[[Row], Any], batch_bytes: int = 0
 ) -> Generator[Any, None, None]:
-    """Batches in order, made by `workers` processes or a thread, and moved ahead of their use."""
+    """Batches in order, made by `workers` processes or a thread, and moved ahead of their use.
+
+    `batch_bytes` is the size of the largest batch. Without it, the first is made and measured.
+    """
     batches = dataset.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
     if workers:
-        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
+        workers, shared_memory = plan_workers(workers, batch_bytes or _bytes(dataset[0]))
+        if not shared_memory:
+            through_pipes = grain.experimental.DatasetOptions(min_shm_size=sys.maxsize)
+            batches = grain.experimental.WithOptionsIterDataset(batches, through_pipes)
+        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=1)
         batches = batches.mp_prefetch(options, worker_init_fn=_follow_the_trainer)
     ahead = grain.experimental.ThreadPrefetchIterDataset
     moved = ahead(ahead(batches, prefetch_buffer_size=4).map(to_devices), prefetch_buffer_size=2)
