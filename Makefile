@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test coverage test-slow test-cuda test-tpu test-beam lint
+.PHONY: install demo test coverage test-slow test-page test-cuda test-tpu test-beam lint
 
 install: .venv/installed
 
@@ -21,7 +21,12 @@ coverage: .venv/installed-test
 	$(PYTEST) -m 'not slow' --cov
 
 test-slow: .venv/installed-slow
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not browser'
+
+# These drive the Chromium on PATH, or the browser that CHROMIUM names, and fail without one.
+test-page: .venv/installed-test
+	$(INSTALL) --editable '.[test-page]'
+	$(BIN)/pytest tests/search -m browser
 
 # XLA's GPU compiler needs no card, but 4.5 GB of CUDA libraries, so it gets its own environment.
 test-cuda: .venv-cuda/installed
@@ -62,7 +67,7 @@ $(BIN)/pip:
 
 # Only the comparisons with transformers need torch. They skip where it cannot be installed.
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[test,ocr,parity]' || { \
+	$(INSTALL) --editable '.[test,ocr,web,parity]' || { \
 		echo "Trying again without torch: the comparisons with transformers will skip."; \
-		$(INSTALL) --editable '.[test,ocr]'; }
+		$(INSTALL) --editable '.[test,ocr,web]'; }
 	touch $@ .venv/installed
