@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test coverage test-slow test-page test-cuda test-tpu test-beam lint
+.PHONY: install demo test coverage test-slow test-page test-lowest test-cuda test-tpu test-beam lint
 
 install: .venv/installed
 
@@ -28,6 +28,10 @@ test-page: .venv/installed-test
 	$(INSTALL) --editable '.[test-page]'
 	$(BIN)/pytest tests/search -m browser
 
+# Trains, resumes, scores and exports on the lowest version of each dependency that we allow.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest tests/commands/test_lowest.py
+
 # XLA's GPU compiler needs no card, but 4.5 GB of CUDA libraries, so it gets its own environment.
 test-cuda: .venv-cuda/installed
 	.venv-cuda/bin/pytest tests/cuda
@@ -43,6 +47,13 @@ test-beam: .venv-beam/installed
 
 .venv/installed-slow: .venv/installed-test
 	$(INSTALL) --editable '.[test-slow]'
+	touch $@
+
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution=lowest-direct \
+		--editable . 'pytest>=8'
 	touch $@
 
 .venv-cuda/installed: EXTRA = cuda13

@@ -25,6 +25,16 @@ jobs:
           cache-dependency-path: constraints.txt
       - run: bash .ci/run
 
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-lowest
+
   longer:
     runs-on: ubuntu-latest
     timeout-minutes: 120

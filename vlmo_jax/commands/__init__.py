@@ -1,17 +1,19 @@
 """The `vlmo` command: one module per verb, imported only when it is asked for."""
 
+import gc
 import importlib
 import logging
 import signal
 import sys
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.installation import check_platform, versions, warn_about_mixed_cuda
 
 VERBS = {
     "prepare": "turn raw files into a dataset",
     "annotate": "add OCR or objects to a dataset",
     "train": "train a model, or resume",
-    "plan": "compile a config for a TPU pod, and see whether it fits",
+    "plan": "compile a config for GPUs or a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
@@ -19,7 +21,9 @@ VERBS = {
     "search": "find pictures and videos in an index",
     "serve": "search an index from a web page",
 }
-USAGE = "usage: vlmo VERB [--help]\n\n" + "\n".join(f"  {v:10}{text}" for v, text in VERBS.items())
+USAGE = "usage: vlmo VERB [--help]\n       vlmo --version\n\n" + "\n".join(
+    f"  {verb:10}{summary}" for verb, summary in VERBS.items()
+)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -27,12 +31,20 @@ def main(argv: list[str] | None = None) -> int:
     if verb in ("-h", "--help"):
         print(USAGE)
         return 0
+    if verb == "--version":
+        print(versions())
+        return 0
+    # Importing JAX and tracing a model make a million lasting objects. With Python's default of
+    # 700, the collector walks them again and again.
+    gc.set_threshold(100_000)
     logging.getLogger("absl").setLevel(logging.FATAL)  # TFDS and Orbax narrate their insides
     sys.unraisablehook = _unless_abandoned
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
     try:
+        check_platform()
         if verb not in VERBS:
             raise unknown("command", verb, VERBS)
+        warn_about_mixed_cuda()
         importlib.import_module(f"{__name__}.{verb}").main(arguments)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -18,6 +18,8 @@ from vlmo_jax.models.model import Model
 
 
 class Maps(NamedTuple):
+    """How near each word is to each patch of each frame."""
+
     frames: UInt8[np.ndarray, "frames height width 3"]  # as the model saw them
     cosines: Float[np.ndarray, "words frames rows columns"]
 
@@ -25,6 +27,14 @@ class Maps(NamedTuple):
 @partial(jax.jit, static_argnums=(0, 1))  # compiled once, since the page asks for map after map
 def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray) -> Any:
     return model.apply({"params": params}, clips, layers, method="patch_vectors")
+
+
+def patch_vectors(
+    run: Runner, pixels: UInt8[np.ndarray, "frames height width 3"], layers: int = 0
+) -> Float[np.ndarray, "frames patches width"]:
+    """Each patch as a unit vector in the space of the texts, after so many layers, or all."""
+    layers = layers or run.config.vision_side.stack.layers
+    return np.asarray(_patch_vectors(run.model, layers, run.params, pixels[None])[0])
 
 
 def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, layers: int) -> Maps:
@@ -41,8 +51,6 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
         pixels = run.frames(read_clip(file, run.clip_length(frames)))
     else:
         pixels = run.frames([file])
-    patches = _patch_vectors(run.model, layers or vision.stack.layers, run.params, pixels[None])[0]
-    cosines = np.einsum(
-        "wd,fnd->wfn", run("encode_text", map(run.text, words), len(words)), patches
-    )
+    texts = run("encode_text", map(run.text, words), len(words))
+    cosines = np.einsum("wd,fnd->wfn", texts, patch_vectors(run, pixels, layers))
     return Maps(pixels, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))
