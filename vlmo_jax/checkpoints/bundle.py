@@ -1,6 +1,7 @@
 """A whole model, and the two files that describe one in a run and in an export alike."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from vlmo_jax.models.config import (
 )
 from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
+from vlmo_jax.storage.checksums import text_checksum
 
 FORMAT_VERSION = 1
 VERSION_KEY = "vlmo_jax_format"
@@ -44,9 +46,8 @@ def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
 def check_weights(config: ModelConfig, weights: Weights, origin: object) -> None:
     """They must be exactly the model's parameters: a gap would be a silently random layer."""
     expected, found = weight_shapes(config), {path: w.shape for path, w in weights.items()}
-    if wrong := sorted(
-        p for p in expected.keys() | found.keys() if expected.get(p) != found.get(p)
-    ):
+    paths = sorted(expected.keys() | found.keys())
+    if wrong := [path for path in paths if expected.get(path) != found.get(path)]:
         path = wrong[0]
         raise UserError(
             f"{origin} does not fit its own architecture in {len(wrong)} tensors: {path} is "
@@ -54,6 +55,11 @@ def check_weights(config: ModelConfig, weights: Weights, origin: object) -> None
         )
     if spoilt := [path for path, weight in weights.items() if not np.isfinite(weight).all()]:
         raise UserError(f"{origin} is damaged: {spoilt[0]} holds numbers that are not finite.")
+
+
+def describe_step(step: int) -> str:
+    """Step 0 is easily taken for a trained model."""
+    return f"step {step}" if step else "step 0 (the weights that the run started from, untrained)"
 
 
 def write_description(folder: Path, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
@@ -80,6 +86,26 @@ def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
         raise
     except Exception as error:  # `tokenizers` raises a bare Exception
         raise UserError(f"{CONFIG} or {TOKENIZER} in {folder} is damaged: {error}") from error
+
+
+def description_checksums(folder: Path) -> dict[str, str]:
+    """Of the files as text, so that a copy whose line ends were converted is still good."""
+    return {
+        name: text_checksum((folder / name).read_text(encoding="utf-8", errors="replace"))
+        for name in (CONFIG, TOKENIZER)
+        if (folder / name).exists()
+    }
+
+
+def check_description(folder: Path, stated: Mapping[str, str]) -> None:
+    """`stated` is what `description_checksums` gave when the weights were written."""
+    found = description_checksums(folder) if stated else {}
+    for name, checksum in stated.items():
+        if found.get(name) != checksum:
+            raise UserError(
+                f"{folder / name} is damaged or was edited: its checksum is not the one stored "
+                "with the weights. Put back the file that was written with them."
+            )
 
 
 def _build(kind: type, fields: dict[str, Any]) -> Any:

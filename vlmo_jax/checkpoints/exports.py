@@ -1,5 +1,6 @@
 """A self-contained folder: safetensors, config, tokenizer and model card."""
 
+import json
 import shutil
 import tempfile
 import zlib
@@ -11,30 +12,53 @@ import safetensors.numpy
 from vlmo_jax.checkpoints.bundle import (
     Bundle,
     Weights,
+    check_description,
     check_weights,
+    describe_step,
+    description_checksums,
     read_description,
     write_description,
 )
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage.full_disk import explain_full_disk
 
-WEIGHTS, CHECKSUM = "model.safetensors", "vlmo_jax_crc32"
+WEIGHTS, CARD = "model.safetensors", "README.md"
+# Keys of the weights' metadata. The first exports have only CHECKSUM.
+CHECKSUM, DESCRIPTION_CHECKSUMS, STEP = "vlmo_jax_crc32", "vlmo_jax_files_crc32", "vlmo_jax_step"
+
+
+def check_free(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
 
 
 def write_export(bundle: Bundle, out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
+    """The folder appears whole or not at all."""
+    check_free(out)
     if bundle.config.text and not bundle.tokenizer:
         raise UserError("The model has no tokenizer. Put its tokenizer.json beside the weights.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-        (folder := Path(scratch) / "export").mkdir()
-        # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.
-        weights = {path: np.asarray(w, order="C") for path, w in bundle.weights.items()}
-        safetensors.numpy.save_file(weights, folder / WEIGHTS, {CHECKSUM: _checksum(weights)})
-        write_description(folder, bundle.config, bundle.tokenizer)
-        (folder / "README.md").write_text(model_card(bundle), encoding="utf-8")
-        shutil.copymode(folder / "README.md", folder / WEIGHTS)  # safetensors' is owner-only
-        folder.rename(out)
+    out = out.resolve()  # a link's target may be on another disk
+    with explain_full_disk(out, "Nothing was exported, and the checkpoint is unchanged."):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+            folder = Path(scratch) / "export"
+            folder.mkdir()
+            _write_files(bundle, folder)
+            folder.rename(out)  # which fails if files have appeared there meanwhile
+
+
+def _write_files(bundle: Bundle, folder: Path) -> None:
+    write_description(folder, bundle.config, bundle.tokenizer)
+    (folder / CARD).write_text(model_card(bundle), encoding="utf-8")
+    # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.
+    weights = {path: np.asarray(w, order="C") for path, w in bundle.weights.items()}
+    metadata = {
+        CHECKSUM: _checksum(weights),
+        DESCRIPTION_CHECKSUMS: json.dumps(description_checksums(folder)),
+        STEP: json.dumps(bundle.step),
+    }
+    safetensors.numpy.save_file(weights, folder / WEIGHTS, metadata)
+    shutil.copymode(folder / CARD, folder / WEIGHTS)  # safetensors' is owner-only
 
 
 def read_export(folder: Path) -> Bundle:
@@ -42,13 +66,16 @@ def read_export(folder: Path) -> Bundle:
     try:
         with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
             weights = {path: file.get_tensor(path) for path in file.offset_keys()}
-            stated = (file.metadata() or {}).get(CHECKSUM)
-    except (OSError, safetensors.SafetensorError) as error:
+            metadata = file.metadata() or {}
+        described = dict(json.loads(metadata.get(DESCRIPTION_CHECKSUMS, "{}")))
+        step = json.loads(metadata.get(STEP, "null"))
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise UserError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from error
-    if stated and stated != _checksum(weights):
+    if CHECKSUM in metadata and metadata[CHECKSUM] != _checksum(weights):
         raise UserError(f"{folder / WEIGHTS} is damaged: its checksum is wrong. Copy it again.")
     check_weights(config, weights, folder)
-    return Bundle(config, weights, tokenizer)
+    check_description(folder, described)
+    return Bundle(config, weights, tokenizer, step=step)
 
 
 def _checksum(weights: Weights) -> str:
@@ -71,6 +98,8 @@ def model_card(bundle: Bundle) -> str:
         "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",
         "Heads": ", ".join(config.heads),
     }
+    if bundle.step is not None:
+        facts["Checkpoint"] = describe_step(bundle.step)
     dual = "itc" in config.heads
     calls = {
         'model.embed_images(["photo.jpg"])': dual or not config.text,

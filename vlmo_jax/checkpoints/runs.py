@@ -1,5 +1,6 @@
 """A workdir's Orbax checkpoints. No other module calls Orbax."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,20 +11,30 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict
 
-from vlmo_jax.checkpoints.bundle import Bundle, read_description
+from vlmo_jax.checkpoints.bundle import (
+    Bundle,
+    check_description,
+    description_checksums,
+    read_description,
+)
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import param_shapes
+from vlmo_jax.storage.checksums import text_checksum, tree_checksums
 from vlmo_jax.storage.paths import absolute
 
 EXPERIMENT = "experiment.json"  # the training config; it marks a folder as a workdir
 LATEST, BEST = "checkpoints", "best"
+NOTES, CHECKSUMS = "notes", "checksums"  # JSON items. The first checkpoints have no checksums.
+CHECKSUMS_VERSION = 1
 
 
 def saved_step(workdir: Path, series: str = LATEST) -> int | None:
-    """The last step of a series that was saved whole."""
+    """The last step of a series that was saved whole. A step's folder is named by digits alone."""
     folder = absolute(workdir) / series
-    return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
+    found = ocp.step.standard_name_format().find_all(folder) if folder.is_dir() else ()
+    return max((each.step for each in found), default=None)
 
 
 class Series:
@@ -42,14 +53,21 @@ class Series:
         )
         self._folder = absolute(workdir) / series
         self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._description = description_checksums(workdir)
 
     def save(self, step: int, notes: dict[str, Any], **trees: Any) -> None:
-        if step in self._manager.all_steps():  # a best step that a changed run has reached again
-            self.delete(step)
+        """It becomes the last step: later ones are of a course that a resumed run has left."""
+        for abandoned in [each for each in self._manager.all_steps() if each >= step]:
+            self.delete(abandoned)
+        checksums = {
+            "format_version": CHECKSUMS_VERSION,
+            "description": self._description,
+            "contents": _checksums(notes, trees),
+        }
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        items |= {NOTES: ocp.args.JsonSave(notes), CHECKSUMS: ocp.args.JsonSave(checksums)}
         with self._explained():
-            request = ocp.args.Composite(notes=ocp.args.JsonSave(notes), **items)
-            self._manager.save(step, args=request, force=True)
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
     def wait(self) -> None:
         with self._explained():
@@ -62,6 +80,10 @@ class Series:
     def delete(self, step: int) -> None:
         self.wait()
         self._manager.delete(step)
+
+    def keep_last(self, count: int) -> None:
+        for older in self.steps()[:-count]:
+            self.delete(older)
 
     def close(self) -> None:
         with self._explained():
@@ -81,19 +103,52 @@ class Series:
 def restore(
     workdir: Path, series: str, step: int, **targets: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The notes, and the trees laid out as their `targets` say, whatever devices saved them."""
-    items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
+    """The notes, and the trees laid out as their `targets` say, whatever devices saved them.
+
+    Every host has to make this call.
+    """
     folder = absolute(workdir) / series / str(step)
+    stated = None
+    with _explained_damage(folder):
+        if (folder / CHECKSUMS).exists():
+            stated = _read(folder, {CHECKSUMS: ocp.args.JsonRestore()})[CHECKSUMS]
+            if stated["format_version"] > CHECKSUMS_VERSION:
+                raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
+            check_description(workdir, stated["description"])
+        items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
+        trees = _read(folder, items | {NOTES: ocp.args.JsonRestore()})
+    notes = trees.pop(NOTES)
+    if stated:
+        found = _checksums(notes, trees)
+        # Each host has read its own copy of a replicated array, so one alone may find damage.
+        with hosts.together(), _explained_damage(folder):
+            for path, checksum in found.items():
+                if stated["contents"].get(path) != checksum:
+                    raise ValueError(f"the checksum of {path} is wrong.")
+    return notes, trees
+
+
+def _read(folder: Path, items: dict[str, Any]) -> dict[str, Any]:
+    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+        return dict(reader.restore(folder, args=ocp.args.Composite(**items)))
+
+
+def _checksums(notes: dict[str, Any], trees: dict[str, Any]) -> dict[str, str]:
+    """Of the values and not of Orbax's files, so they are committed with the checkpoint itself."""
+    return {NOTES: text_checksum(json.dumps(notes, sort_keys=True)), **tree_checksums(trees)}
+
+
+@contextmanager
+def _explained_damage(folder: Path) -> Iterator[None]:
     try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
-            request = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)
-            restored = dict(reader.restore(folder, args=request))
+        yield
+    except UserError:
+        raise
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise UserError(
-            f"Cannot read {folder}: {str(error)[:300]}\n"
-            "If it is damaged, move it away to fall back on the checkpoint before it."
+            f"Cannot read {folder}: {str(error)[:300]}\nIf it is damaged, copy it again, or "
+            "rename it to fall back on the checkpoint before it."
         ) from error
-    return restored.pop("notes"), restored
 
 
 def read_run(workdir: Path, best: bool = False) -> Bundle:

@@ -16,10 +16,15 @@ def main(arguments: list[str]) -> None:
     if not positional:
         raise UserError(f"Name the checkpoint to export.\n{flags.usage}")
     out = on_a_disk(flags.values.out).absolute()
-    from vlmo_jax.checkpoints.exports import write_export
+    from vlmo_jax.checkpoints.bundle import describe_step
+    from vlmo_jax.checkpoints.exports import check_free, write_export
     from vlmo_jax.inference.sources import read_checkpoint
     from vlmo_jax.pretrained.report import Report
 
+    check_free(out)  # before gigabytes are read
     bundle = read_checkpoint(positional[0], flags.values.answers)
     write_export(bundle, out)
-    print(f"Exported to {flags.values.out}\n{Report(tuple(bundle.weights), dropped=bundle.unused)}")
+    print(f"Exported to {flags.values.out}")
+    if bundle.step is not None:
+        print(f"It holds {describe_step(bundle.step)}.")
+    print(Report(tuple(bundle.weights), dropped=bundle.unused))

@@ -1,6 +1,7 @@
 """Paths on a disk or in a bucket."""
 
 import os
+import uuid
 from pathlib import Path
 from typing import Any, cast
 
@@ -58,7 +59,12 @@ def remove(folder: Path) -> None:
 
 def write_whole(path: Path, text: str) -> None:
     """A crash leaves the old text or the new. An upload is like that by itself."""
-    scratch = path if is_remote(path) else path.with_name(f".{path.name}")
-    scratch.write_text(text, encoding="utf-8")
-    if scratch != path:
+    if is_remote(path):
+        path.write_text(text, encoding="utf-8")
+        return
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # the name of no user's file
+    try:
+        scratch.write_text(text, encoding="utf-8")
         scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

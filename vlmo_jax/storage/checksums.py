@@ -1,0 +1,53 @@
+"""Checksums that find accidental damage. They are no defence against someone who forges them."""
+
+import zlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped, UInt32
+
+
+def text_checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def tree_checksums(tree: Any) -> dict[str, str]:
+    """Of each array, by its path. Where arrays span hosts, every host has to make this call."""
+    checksums = {
+        jax.tree_util.keystr(path, simple=True, separator="/"): _array_checksum(array)
+        for path, array in jax.tree.leaves_with_path(tree)
+    }
+    return {path: f"{int(value):08x}" for path, value in jax.device_get(checksums).items()}
+
+
+@jax.jit
+def _array_checksum(array: Shaped[Array, "..."]) -> UInt32[Array, ""]:
+    """The sum of mix(bits[i] + i * 0x9E3779B9) over the elements i, modulo 2^32.
+
+    A sum of integers is the same in any order. So each device reads only its own shard, and an
+    array that was saved on one mesh can be checked on another. Stored checkpoints hold this
+    value, so it must never change.
+    """
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    words = _words(array)
+    index = jnp.zeros(words.shape, jnp.uint32)
+    for axis, length in enumerate(words.shape):
+        index = index * length + jax.lax.broadcasted_iota(jnp.uint32, words.shape, axis)
+    return jnp.sum(_mix(words + index * jnp.uint32(0x9E3779B9)), dtype=jnp.uint32)
+
+
+def _words(array: Shaped[Array, "..."]) -> UInt32[Array, "..."]:
+    """Each element's bits. An element of 64 bits becomes two words, along a new last axis."""
+    if array.dtype != bool:
+        bits = min(8 * array.dtype.itemsize, 32)
+        array = jax.lax.bitcast_convert_type(array, jnp.dtype(f"uint{bits}"))
+    return array.astype(jnp.uint32)
+
+
+def _mix(word: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """MurmurHash3's finalizer. It is one-to-one, so one changed word always changes the sum."""
+    word = (word ^ (word >> 16)) * jnp.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * jnp.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
