@@ -22,6 +22,8 @@ def test_what_a_run_leaves(trained):
         assert line["loss"] == pytest.approx(line["itc"] + line["itm"] + line["mlm"] / 4)
     assert lines[-1]["val/visuals"] == 24
     assert (saved_step(trained), saved_step(trained, BEST)) == (6, 6)
+    log_scale = read_run(trained).weights["itc_log_scale"]
+    assert lines[-1]["temperature"] == pytest.approx(np.exp(-log_scale))
     assert "stack/layer_1/vl/up/kernel" in (trained / "parameters.txt").read_text()
     assert b"val/t2v_r1" in next((trained / "tensorboard").iterdir()).read_bytes()
 
@@ -52,7 +54,10 @@ def test_a_signal_saves_and_the_rest_is_bitwise_the_same(trained, data_dir, tmp_
 
 def test_a_finished_run_is_left_alone(trained, data_dir, capsys):
     before = (trained / "metrics.jsonl").read_bytes()
-    vlmo_jax.train(toy_config(data_dir), trained)
+    result = vlmo_jax.train(toy_config(data_dir), trained)
+    assert (result.step, result.best_step) == (6, 6)
+    assert [line["step"] for line in result.history] == [2, 4, 6]
+    assert result.scores == {k: v for k, v in logged(trained)[-1].items() if k.startswith("val/")}
     assert "already at step 6" in capsys.readouterr().out
     assert (trained / "metrics.jsonl").read_bytes() == before
 
@@ -72,12 +77,19 @@ def test_another_config_may_not_replace_a_best_checkpoint(trained, data_dir, tmp
         vlmo_jax.train(config, workdir)
 
 
-def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, tmp_path):
+def test_a_start_that_training_does_not_beat_stays_the_best(trained, data_dir, tmp_path, vlmo):
     config = toy_config(data_dir)
     config.update(init_from=str(trained), steps=1)
     config.optimizer.warmup = 1.0  # so the one step has a rate of 0
     vlmo_jax.train(config, tmp_path)
     assert (saved_step(tmp_path, "best"), saved_step(tmp_path)) == (0, 1)
+    first, last = logged(tmp_path)
+    assert first["step"] == 0 and first["val/headline"] == last["val/headline"]
+
+    code, output = vlmo("export", f"{tmp_path}:best", f"--out={tmp_path}/export")
+    assert code == 0 and "no step scored better on val than step 0" in output
+    assert "It holds step 0 (the weights that the run started from" in output
+    assert "| Checkpoint | step 0 (" in (tmp_path / "export/README.md").read_text()
 
 
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(trained, data_dir, tmp_path):

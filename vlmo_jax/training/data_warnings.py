@@ -30,13 +30,20 @@ def warn_about_data(config: ConfigDict, samples: Sequence[Samples], model: Bundl
             "each other's negatives, but a smaller batch_size would be quicker."
         )
     for each in samples:
-        if each.field and model.tokenizer and (cut := _share_cut(each, model.tokenizer)):
-            say(
-                f"About {cut:.1%} of the {each.field} in {each.split.name} are cut at the "
-                f"model's {model.config.text_side.length} tokens."
-            )
+        if each.field and model.tokenizer:
+            _warn_about_texts(each, model.tokenizer, model.config.text_side.length)
 
 
-def _share_cut(samples: Samples, tokenizer: Tokenizer) -> float:
-    tried = np.random.default_rng(0).choice(len(samples), min(len(samples), TEXTS_TRIED), False)
-    return tokenizer.share_cut(list(read_ahead(lambda n: samples.text(int(tried[n])), len(tried))))
+def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> None:
+    count = min(len(samples), TEXTS_TRIED)
+    tried = np.random.default_rng(0).choice(len(samples), count, replace=False)
+    texts = list(read_ahead(lambda n: samples.text(int(tried[n])), count))
+    which = f"of the {samples.field} in {samples.split.name}"
+    if cut := tokenizer.share_cut(texts):
+        say(f"About {cut:.1%} {which} are cut at the model's {length} tokens.")
+    if unreadable := [text for text in texts if tokenizer.unreadable(text)]:
+        say(
+            f"Warning: the tokenizer cannot read about {len(unreadable) / count:.1%} {which}, "
+            f"such as {unreadable[0][:40]!r}. The model cannot tell such texts apart. Start from "
+            "a model of their language, or train a new one with tokenizer=learn."
+        )

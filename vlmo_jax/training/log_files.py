@@ -27,13 +27,14 @@ class LogFiles:
             self._folder = Path(self._scratch.name)
             if (workdir / METRICS).exists():
                 paths.copy(workdir / METRICS, self._folder / METRICS)
-        self._lines = (self._folder / METRICS).open("a+b")
-        self._lines.truncate(_length_up_to(self._folder / METRICS, start))
+        _forget_after(self._folder / METRICS, start)
+        self._lines = (self._folder / METRICS).open("ab")
         (self._folder / BOARD).mkdir(exist_ok=True)
         # SummaryWriter's thread would die on a full disk, and leave the trainer waiting for it.
         self._events = EventsWriter(str(self._folder / BOARD / "events"))
+        first = start + 1 if start else 0
         restart = SessionLog(status=SessionLog.START)  # hides the steps that will come again
-        self._events.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
+        self._events.write_event(Event(wall_time=time.time(), step=first, session_log=restart))
         self._uploaded = time.monotonic()
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
@@ -61,8 +62,36 @@ class LogFiles:
         self.upload()
 
 
-def _length_up_to(path: Path, step: int) -> int:
-    """Lines after a checkpoint, and one cut short by a crash, will be written again."""
-    lines = path.read_bytes().splitlines(keepends=True)
-    whole = (line for line in lines if line.endswith(b"}\n"))
-    return sum(len(line) for line in whole if json.loads(line)["step"] <= step)
+def read_history(workdir: Path, last: int) -> list[dict[str, float]]:
+    """The lines of metrics.jsonl up to step `last`."""
+    logged = map(_parse, _lines(workdir / METRICS))
+    return [line for line in logged if line and line["step"] <= last]
+
+
+def _forget_after(path: Path, start: int) -> None:
+    """Drops what a run from step `start` will write again. A line that a user added stays."""
+
+    def comes_again(line: str) -> bool:
+        if logged := _parse(line):
+            return logged["step"] > start or start == 0
+        cut_by_a_crash = line.startswith("{") and not line.endswith("\n")
+        return cut_by_a_crash
+
+    lines = _lines(path)
+    kept = [line.removesuffix("\n") + "\n" for line in lines if not comes_again(line)]
+    if kept != lines:
+        paths.write_whole(path, "".join(kept))
+
+
+def _lines(path: Path) -> list[str]:
+    text = path.read_bytes().decode(errors="replace") if path.exists() else ""
+    return text.splitlines(keepends=True)
+
+
+def _parse(line: str) -> dict[str, float] | None:
+    """None unless it is a whole line as `LogFiles.write` makes them."""
+    try:
+        logged = json.loads(line)
+    except ValueError:
+        return None
+    return logged if isinstance(logged, dict) and isinstance(logged.get("step"), int) else None

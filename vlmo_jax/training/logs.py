@@ -20,8 +20,15 @@ Window = dict[str, tuple[float, int]]  # each metric's total and count since the
 
 
 class Diverged(ArithmeticError):
+    """A step's loss or gradient is not finite, so the weights that it began with are suspect."""
+
     def __init__(self, step: int) -> None:
         self.step = step
+
+
+def check_finite(step: int, metrics: Mapping[str, Array]) -> None:
+    if not all(map(math.isfinite, jax.device_get(metrics).values())):
+        raise Diverged(step)
 
 
 class Logger:
@@ -36,9 +43,12 @@ class Logger:
         self._averages = {name: Average(*np.array(pair)) for name, pair in window.items()}
         self._pending: tuple[int, Mapping[str, Array]] | None = None
         self._steps, self._batch = steps, batch
+        self._highest_utilisation = 1.0
         self.restart_clock()
 
     def restart_clock(self) -> None:
+        """Waits for the last step, so that the steps that are counted are the ones timed."""
+        self._read_pending()
         self._timed_steps, self._since = 0, time.perf_counter()
         self._waited = self._least_seconds = 0.0
 
@@ -60,12 +70,15 @@ class Logger:
     def _read_pending(self) -> None:
         if not self._pending:
             return
-        (step, metrics), self._pending = jax.device_get(self._pending), None
-        if not all(map(math.isfinite, metrics.values())):
-            raise Diverged(step)
+        step, metrics = jax.device_get(self._pending)
+        self._pending = None
+        check_finite(step, metrics)
+        # No clu Collection, whose metrics are fixed: a step has only the terms that its data feeds.
         for name, value in metrics.items():
-            one, so_far = Average(np.float64(value), np.float64(1)), self._averages.get(name)
-            self._averages[name] = so_far.merge(one) if so_far else one
+            average = Average(total=np.float64(value), count=np.float64(1))
+            if name in self._averages:
+                average = self._averages[name].merge(average)
+            self._averages[name] = average
 
     def window(self) -> Window:
         """Waits for the last step. A checkpoint keeps this, so a resumed log is the same."""
@@ -78,17 +91,22 @@ class Logger:
         means = {name: float(each.compute()) for name, each in self._averages.items()}
         self._averages.clear()
         seconds = time.perf_counter() - self._since
+        utilisation = self._least_seconds / seconds
+        # A peak that was measured on a busy machine is too low. It is at least any rate since seen.
+        self._highest_utilisation = max(self._highest_utilisation, utilisation)
         return {
             "loss": means.pop("loss"),
             **means,
             "samples_per_second": round(self._timed_steps * self._batch / seconds, 2),
-            "utilisation": round(self._least_seconds / seconds, 4),
+            "utilisation": round(utilisation / self._highest_utilisation, 4),
             "input_wait": round(self._waited / seconds, 4),
         }
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         if self._files:
             self._files.write(step, values)
+        if "loss" not in values:  # step 0 has only scores
+            return
         speed = values["samples_per_second"]
         status = (
             f"loss {values['loss']:.3f}, {speed:.1f} samples/s, utilisation "
@@ -98,7 +116,6 @@ class Logger:
         if self._bar.disable:  # no terminal, as in a batch job
             left = tqdm.format_interval((self._steps - step) * self._batch / max(speed, 0.01))
             say(f"step {step}/{self._steps}: {status}, {left} left")
-        self.restart_clock()
 
     def flush(self) -> None:
         if self._files:

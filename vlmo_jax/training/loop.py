@@ -1,14 +1,17 @@
 """The one training loop."""
 
-import math
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from vlmo_jax.build.optimizer import make_schedule
@@ -16,118 +19,233 @@ from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import use_compile_cache
+from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import as_path
 from vlmo_jax.storage.workdir_lock import lock_workdir
-from vlmo_jax.training.logs import Diverged, Logger, say
+from vlmo_jax.training.best_step import BestStep
+from vlmo_jax.training.log_files import read_history
+from vlmo_jax.training.logs import Diverged, Logger, check_finite, say
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
-from vlmo_jax.training.step import State
-from vlmo_jax.training.validation import Validation
+from vlmo_jax.training.temperature import TemperatureWatch
+from vlmo_jax.training.validation import PREFIX, Evaluator, Validation
 from vlmo_jax.training.workdir import check_free
 
+Callback = Callable[[int, Mapping[str, float]], bool | None]
 
-def train(config: ConfigDict, workdir: str | os.PathLike, *, profile: str = "") -> None:
+
+@dataclass(frozen=True)
+class TrainResult:
+    """Where a run stands. It covers the whole run, also the part before a resume."""
+
+    step: int  # the last one, which is saved
+    best_step: int | None  # None if nothing was scored
+    scores: dict[str, float]  # of the best step, named as in the log: "val/t2v_r1"
+    history: list[dict[str, float]] = field(repr=False)  # the lines of metrics.jsonl
+
+
+def train(
+    config: ConfigDict,
+    workdir: str | os.PathLike,
+    *,
+    profile: str = "",
+    evaluators: Iterable[Evaluator] = (),
+    callbacks: Iterable[Callback] = (),
+) -> TrainResult:
     """Trains to the config's last step, resuming from `workdir` if it holds a checkpoint.
 
-    SIGTERM or Ctrl-C on any host saves a step and raises KeyboardInterrupt on all. `profile` names
-    steps to trace, as in "10:15".
+    `evaluator(model, records)` returns scores of the current weights on a val split.
+    `callback(step, metrics)` sees each logged step, and stops the run by returning True.
+    `profile` names steps to trace, as in "10:15".
+
+    SIGTERM or Ctrl-C on any host saves a step and raises KeyboardInterrupt on all.
     """
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise UserError(
             'Data workers import your script. Call train under `if __name__ == "__main__":`.'
         )
+    evaluators, callbacks = _functions("evaluators", evaluators), _functions("callbacks", callbacks)
     use_compile_cache()
     folder = as_path(workdir)
     with ExitStack() as stack:
+        stack.enter_context(explain_full_disk(folder, "The saved checkpoints are unchanged."))
         tracer = stack.enter_context(closing(Profile(profile, folder)))
         with hosts.together():
-            check_free(folder)
             if hosts.is_leader():
+                check_free(folder)
                 stack.enter_context(lock_workdir(folder))
         run = Run(config, folder)
-        if run.start >= run.optimizer.steps:
-            say(f"{workdir} is already at step {run.start}. Raise steps or epochs to train on.")
-            return
-        _take_steps(run, tracer)
+        validation = Validation(run, evaluators)
+        best = BestStep(run, validation)
+        step = run.start
+        if step >= run.optimizer.steps:
+            say(f"{workdir} is already at step {step}. Raise steps or epochs to train on.")
+        elif best.out_of_patience():
+            say(f"{workdir} stopped early at step {step}. Raise patience to train on.")
+        else:
+            step = _Loop(run, validation, best, callbacks, tracer).take_steps()
+            say(f"Step {step} is saved in {workdir}.")
+        best.announce()
     hosts.wait_for_all()
-    say(f"Step {run.optimizer.steps} is saved in {workdir}.")
+    return _result(folder, step, best.step)
 
 
-def _take_steps(run: Run, tracer: Profile) -> None:
-    config, steps, schedule = run.config, run.optimizer.steps, make_schedule(run.optimizer)
-    validation = Validation(run)
-    state, window = run.first_state()
-    say(run.overview())
-    best_score, any_host = _best_score(run.folder), hosts.AnyHost(run.mesh)
-
-    with (
-        _deferred_interrupts() as interrupted,  # until the last save has ended
-        # Only the next step's loss shows that a checkpoint is good, so one more has to stay.
-        closing(runs.Series(run.folder, runs.LATEST, max(config.keep_checkpoints, 2))) as latest,
-        closing(runs.Series(run.folder, runs.BEST, keep=1)) as best,
-        closing(Logger(run.folder, run.start, steps, config.batch_size, window)) as logger,
-        closing(run.batches()) as batches,
-        _explained_divergence(latest, run.start),
-    ):
-
-        def validated(step: int, state: State) -> dict[str, float]:
-            nonlocal best_score
-            result = validation(state.params)
-            say(f"step {step}: val {result}")
-            if result.headline is not None and hosts.leaders_value(result.headline > best_score):
-                best_score = result.headline
-                best.save(step, {"score": best_score}, params=state.params)
-            return {f"val/{name}": score for name, score in result.scores.items()}
-
-        if validation.splits and run.score_start:
-            validated(0, state)
-        for step, batch in enumerate(logger.timed(batches), start=run.start + 1):
-            tracer.before(step, state)
-            least_seconds = run.least_seconds(state, batch)
-            state, metrics = run.step(state, batch, config.seed)
-            if step == run.start + 1:
-                logger.restart_clock()  # compiling is not training
-            logger.add(step, metrics, least_seconds)
-
-            stop = any_host(interrupted.is_set())
-            validate = validation.splits and _due(step, config.eval_every, steps)
-            if validate or _due(step, config.log_every, steps):
-                values = logger.close_window() | {"learning_rate": float(schedule(step - 1))}
-                logger.write(step, values | (validated(step, state) if validate else {}))
-            if stop or _due(step, config.checkpoint_every, steps):
-                logger.flush()  # so that a resumed log has no gap
-                best.wait()  # a resumed run will not score the steps before its checkpoint again
-                latest.save(step, logger.window(), params=state.params, optimizer=state.optimizer)
-            if stop and step < steps:
-                say(f"Saving step {step}. The same command resumes from it.")
-                raise KeyboardInterrupt
-        for older in latest.steps()[: -config.keep_checkpoints]:
-            latest.delete(older)
+def _functions(name: str, given: Any) -> list:
+    functions = list(given) if isinstance(given, Iterable) else [None]
+    if not all(map(callable, functions)):
+        raise UserError(f"{name} must be a list of functions, not {repr(given)[:200]}.")
+    return functions
 
 
-@contextmanager
-def _explained_divergence(latest: runs.Series, start: int) -> Iterator[None]:
-    try:
-        yield
-    except Diverged as error:
-        if start < error.step - 1 in latest.steps():  # it holds the very weights that failed
-            latest.delete(error.step - 1)
+def _result(workdir: Path, step: int, best_step: int | None) -> TrainResult:
+    history = read_history(workdir, step)
+    best_line = next((line for line in history if line["step"] == best_step), {})
+    scores = {name: score for name, score in best_line.items() if name.startswith(PREFIX)}
+    return TrainResult(step, best_step, scores, history)
+
+
+class _Loop:
+    """Takes a run's remaining steps, and logs, scores and saves them. Every host runs it."""
+
+    def __init__(
+        self,
+        run: Run,
+        validation: Validation,
+        best: BestStep,
+        callbacks: Sequence[Callback],
+        tracer: Profile,
+    ) -> None:
+        self.run, self.config, self.last_step = run, run.config, run.optimizer.steps
+        self.validation, self.best = validation, best
+        self.callbacks, self.tracer = callbacks, tracer
+        self.step = run.start
+        self.state, self.first_window = run.first_state()
+        self.schedule = make_schedule(run.optimizer)
+        self.temperatures = TemperatureWatch(run.model, self.state.params)
+
+    def take_steps(self) -> int:
+        """Returns the step that it ended at."""
+        run, config = self.run, self.config
+        say(run.overview())
+        if config.get("patience", 0) and not self.validation.active:
+            say("patience has no effect, since nothing is scored on a val split.")
+        logger = Logger(run.folder, run.start, self.last_step, config.batch_size, self.first_window)
+        # Only the next step's loss shows that a checkpoint is good, so each series holds a spare.
+        keep = config.keep_checkpoints + 1
+        with (
+            _deferred_interrupts() as interrupt,  # until the last save has ended
+            closing(logger) as self.logger,
+            closing(runs.Series(run.folder, runs.LATEST, keep)) as self.latest_series,
+            closing(runs.Series(run.folder, runs.BEST, keep=2)) as self.best_series,
+        ):
+            try:
+                interrupted = self._step_until_stopped(interrupt)
+            except Diverged as error:
+                raise self._discard_suspect(error.step - 1) from None
+            self.latest_series.keep_last(config.keep_checkpoints)
+            self.best_series.keep_last(1)
+        if interrupted:
+            raise KeyboardInterrupt
+        return self.step
+
+    def _step_until_stopped(self, interrupt: threading.Event) -> bool:
+        """Returns whether a signal cut the run short."""
+        run, config, logger = self.run, self.config, self.logger
+        if self.validation.active and run.score_start and self._report(self._validate()):
+            self._save()
+            return False
+
+        any_host = hosts.AnyHost(run.mesh)
+        with closing(run.batches()) as batches:
+            for batch in logger.timed(batches):
+                self.step += 1
+                self.tracer.before(self.step, self.state)
+                least_seconds = run.least_seconds(self.state, batch)
+                self.state, metrics = run.step(self.state, batch, config.seed)
+                logger.add(self.step, metrics, least_seconds)
+
+                interrupted = any_host(interrupt.is_set()) and self.step < self.last_step
+                stop = self._log_if_due() or interrupted
+                if interrupted:
+                    say(f"Saving step {self.step}. The same command resumes from it.")
+                if stop or self._due(config.checkpoint_every):
+                    self._save()
+                if stop:
+                    break
+
+            # One more step, which is thrown away, shows whether the last weights are good.
+            self.tracer.close()
+            _, metrics = run.step(self.state, batch, config.seed)
+            check_finite(self.step + 1, metrics)
+        return interrupted
+
+    def _due(self, every: int) -> bool:
+        return self.step == self.last_step or (every > 0 and self.step % every == 0)
+
+    def _log_if_due(self) -> bool:
+        """Returns whether to stop."""
+        validate = self.validation.active and self._due(self.config.eval_every)
+        if not validate and not self._due(self.config.log_every):
+            if self.step == self.run.start + 1:
+                self.logger.restart_clock()  # compiling is not training
+            return False
+        metrics = self.logger.close_window()
+        metrics["learning_rate"] = float(self.schedule(self.step - 1))
+        metrics |= self.temperatures(self.step, self.state.params)
+        if not validate:
+            return self._report(metrics)
+        stop = self._report(metrics | self._validate())
+        if self.step < self.last_step and self.best.out_of_patience():
+            say(f"Stopping early: {self.config.patience} validations without a better score.")
+            return True
+        return stop
+
+    def _validate(self) -> dict[str, float]:
+        validated = self.validation(self.state.params)
+        for dataset, scores in validated.by_dataset.items():
+            split = f"{dataset}/val" if len(validated.by_dataset) > 1 else "val"
+            listed = ", ".join(f"{name} {round(score, 3)}" for name, score in scores.items())
+            say(f"step {self.step}: {split} {listed}")
+        self.best.offer(self.step, validated, self.state.params, self.best_series)
+        return validated.for_the_log()
+
+    def _report(self, metrics: dict[str, float]) -> bool:
+        """Gives a line to the log and to the callbacks. Returns whether one asks to stop."""
+        self.logger.write(self.step, metrics)
+        answers = [callback(self.step, dict(metrics)) for callback in self.callbacks]
+        stop = any(map(_is_true, answers))
+        if self.callbacks:  # the hosts' answers may differ, as their timings do
+            stop = bool(multihost_utils.process_allgather(np.bool_(stop)).any())
+        if stop:
+            say(f"A callback stops the run at step {self.step}.")
+        self.logger.restart_clock()
+        return stop
+
+    def _save(self) -> None:
+        self.logger.flush()  # so that a resumed log has no gap
+        self.best_series.wait()  # a resumed run will not score the steps before this one again
+        trees = {"params": self.state.params, "optimizer": self.state.optimizer}
+        self.latest_series.save(self.step, self.logger.window(), **trees)
+
+    def _discard_suspect(self, suspect: int) -> UserError:
+        """Deletes what this run saved of the step whose weights gave a loss that is not finite."""
         advice = "Lower learning_rate, or set optimizer.clip_norm in a new workdir."
-        if 0 < start == error.step - 1:
-            advice = f"Move {runs.LATEST}/{start} away to resume from the one before. {advice}"
-        raise UserError(
-            f"The loss or its gradient is not finite at step {error.step}; no good checkpoint was "
-            f"replaced. {advice}"
-        ) from None
+        if suspect > self.run.start:
+            for series in (self.latest_series, self.best_series):
+                if suspect in series.steps():
+                    series.delete(suspect)
+        elif suspect > 0:  # the checkpoint that the run resumed from
+            advice = f"Rename {runs.LATEST}/{suspect} to resume from the one before. {advice}"
+        when = f"after step {suspect}" if suspect == self.last_step else f"at step {suspect + 1}"
+        return UserError(
+            f"The loss or its gradient is not finite {when}; no good checkpoint was replaced. "
+            f"{advice}"
+        )
 
 
-def _due(step: int, every: int, last: int) -> bool:
-    return step == last or (every > 0 and step % every == 0)
-
-
-def _best_score(workdir: Path) -> float:
-    step = runs.saved_step(workdir, runs.BEST)
-    return -math.inf if step is None else runs.restore(workdir, runs.BEST, step)[0]["score"]
+def _is_true(answer: Any) -> bool:
+    """Python's, NumPy's or JAX's True. `lambda step, metrics: file.write(...)` stops nothing."""
+    return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))
 
 
 @contextmanager

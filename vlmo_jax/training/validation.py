@@ -1,43 +1,197 @@
 """Scores the weights on every dataset's val split. A test split is never used here."""
 
-import numpy as np
+import json
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
 
+import jax
+from flax.traverse_util import flatten_dict
+from jax.experimental import multihost_utils
+
+from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import tasks
+from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.layers import Params
-from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pipeline.samples import supports
+from vlmo_jax.pretrained.report import Report
 from vlmo_jax.training.logs import say
 from vlmo_jax.training.run import Run
 
+Evaluator = Callable[[LoadedModel, Sequence[Record]], Mapping[str, float]]
+Scores = dict[str, float]
+
+PREFIX = "val/"  # of a score's name in the logs
+HEADLINE = "headline"
+BUILT_IN = "the built-in task"
+
+
+@dataclass(frozen=True)
+class Validated:
+    """The scores of one step."""
+
+    by_dataset: dict[str, Scores]
+    headline: float | None  # what steps are compared by; higher is better
+    headline_source: str  # BUILT_IN, or the name of an evaluator's score
+
+    def for_the_log(self) -> Scores:
+        """With several datasets, each one's scores are under its name, beside their means."""
+        if len(self.by_dataset) == 1:
+            (scores,) = self.by_dataset.values()
+        else:
+            scores = _means(self.by_dataset) | flatten_dict(self.by_dataset, sep="/")
+        if self.headline is not None:
+            scores = scores | {HEADLINE: self.headline}
+        return {PREFIX + name: score for name, score in scores.items()}
+
 
 class Validation:
-    """The val splits of a run, each with the first of the model's tasks that it suits."""
+    """A run's val splits, each scored by the first built-in task it suits and by the evaluators."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self.splits: list[tuple[Split, str]] = []
-        if not run.config.eval_every:
-            return
+    def __init__(self, run: Run, evaluators: Sequence[Evaluator] = ()) -> None:
+        self._run, self._evaluators = run, evaluators
+        datasets = run.datasets if run.config.eval_every else []
+        self._splits = {each.name: each["val"] for each in datasets if "val" in each}
         heads = run.model.config.heads
         possible = {task: head for task, head in tasks.HEAD_OF_TASK.items() if head in heads}
-        for split in (dataset["val"] for dataset in run.datasets if "val" in dataset):
-            suited = [task for task, head in possible.items() if supports(split, head)]
-            if suited:
-                self.splits.append((split, suited[0]))
-        if possible and not self.splits:
+        self._tasks = {}
+        for name, split in self._splits.items():
+            if suited := [task for task, head in possible.items() if supports(split, head)]:
+                self._tasks[name] = suited[0]
+        self.active = bool(self._tasks or (evaluators and self._splits))
+
+        if evaluators and not run.config.eval_every:
+            say("eval_every is 0, so the evaluators are never called.")
+        elif run.config.eval_every and (possible or evaluators) and not self.active:
             say("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
 
-    def __call__(self, params: Params) -> tasks.Result:
+    @cached_property
+    def checksums(self) -> dict[str, int]:
+        """Of all the records of each split: scores can be compared only while these stay."""
+        return {split.name: _checksum(split) for split in self._splits.values()}
+
+    def __call__(self, params: Params) -> Validated:
+        """Every host has to make this call."""
+        results = self._built_in_results(params)
+        by_dataset = {name: dict(result.scores) for name, result in results.items()}
+        headline, source = _mean_headline(results), BUILT_IN
+
+        if self._evaluators:
+            model, first_scores = loaded_model(self._run, params), {}
+            for dataset, split in self._splits.items():
+                scores = by_dataset.setdefault(dataset, {})
+                for number, evaluator in enumerate(self._evaluators):
+                    own = _as_scores(evaluator(model, Records(split)), evaluator)
+                    _add_scores(scores, own, evaluator)
+                    if number == 0 and own:
+                        first_scores[dataset] = next(iter(own.items()))
+            if headline is None and first_scores:
+                names, values = zip(*first_scores.values(), strict=True)
+                headline, source = fmean(values), names[0]
+
+        if headline is not None and not math.isfinite(headline):
+            headline = None
+        return Validated({n: _finite(each) for n, each in by_dataset.items()}, headline, source)
+
+    def built_in_headline(self, params: Params) -> float | None:
+        return _mean_headline(self._built_in_results(params))
+
+    def _built_in_results(self, params: Params) -> dict[str, tasks.Result]:
         run = self._run
         runner = Runner(run.model, params, run.tokenizer, mesh=run.mesh)
-        results = [tasks.Evaluator(runner, *each, frames=run.frames)() for each in self.splits]
-        if len(results) == 1:
-            return results[0]
-        scores = {
-            f"{split.name.removesuffix('/val')}/{name}": score
-            for (split, _), result in zip(self.splits, results, strict=True)
-            for name, score in result.scores.items()
+        return {
+            name: tasks.Evaluator(runner, self._splits[name], task, frames=run.frames)()
+            for name, task in self._tasks.items()
         }
-        headlines = [each.headline for each in results if each.headline is not None]
-        return tasks.Result(scores, float(np.mean(headlines)) if headlines else None, ())
+
+
+def loaded_model(run: Run, params: Params) -> LoadedModel:
+    """What `load` would give for these weights, on this host's own devices.
+
+    It holds a copy, since the next step donates the state's arrays.
+    """
+    if jax.process_count() > 1:
+        params = multihost_utils.process_allgather(params, tiled=True)
+    runner = Runner(run.model, jax.device_get(params), run.tokenizer)
+    return LoadedModel(runner, Report(tuple(flatten_dict(params, sep="/"))))
+
+
+class Records(Sequence[Record]):
+    """A split as a Python sequence. A record is read when it is asked for."""
+
+    def __init__(self, split: Split) -> None:
+        self._split = split
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self._split[number] for number in chosen]
+        return self._split[chosen]
+
+
+def _mean_headline(results: Mapping[str, tasks.Result]) -> float | None:
+    headlines = [each.headline for each in results.values() if each.headline is not None]
+    return fmean(headlines) if headlines else None
+
+
+def _means(by_dataset: Mapping[str, Scores]) -> Scores:
+    """Of each score over the datasets that have it. Counts, which are ints, are added up."""
+    by_name = defaultdict(list)
+    for scores in by_dataset.values():
+        for name, score in scores.items():
+            by_name[name].append(score)
+    return {
+        name: sum(values) if isinstance(values[0], int) else fmean(values)
+        for name, values in by_name.items()
+    }
+
+
+def _name(evaluator: Evaluator) -> str:
+    return getattr(evaluator, "__name__", type(evaluator).__name__)
+
+
+def _as_scores(returned: Any, evaluator: Evaluator) -> Scores:
+    try:
+        return {str(name): float(score) for name, score in returned.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The evaluator {_name(evaluator)} must return a dict of names and numbers, such as "
+            f'{{"accuracy": 0.9}}, not {repr(returned)[:200]}.'
+        ) from error
+
+
+def _add_scores(scores: Scores, own: Scores, evaluator: Evaluator) -> None:
+    """A name that is taken gets the evaluator's in front of it."""
+    for name, score in own.items():
+        while name in scores or name == HEADLINE:
+            name = f"{_name(evaluator)}/{name}"
+        scores[name] = score
+
+
+def _finite(scores: Scores) -> Scores:
+    """JSON has no NaN."""
+    if spoilt := [name for name, score in scores.items() if not math.isfinite(score)]:
+        say(f"Warning: left out of the log, as not finite: {', '.join(spoilt)}.")
+    return {name: score for name, score in scores.items() if name not in spoilt}
+
+
+def _checksum(split: Split) -> int:
+    """A sum, since the order of the records changes no score."""
+
+    def of_record(index: int) -> int:
+        record = split[index]
+        labels = record.captions, record.questions, record.scene_text, record.label, record.columns
+        return zlib.crc32(b"".join(record.frames) + json.dumps(labels, sort_keys=True).encode())
+
+    return sum(read_ahead(of_record, len(split))) % 2**32

@@ -10,12 +10,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vlmo_jax.build.config import flat
-from vlmo_jax.checkpoints.bundle import CONFIG
-from vlmo_jax.checkpoints.runs import EXPERIMENT
+from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
+from vlmo_jax.checkpoints.runs import BEST, EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.samples import Samples
-from vlmo_jax.storage.paths import write_whole
+from vlmo_jax.storage.paths import is_remote, write_whole
+from vlmo_jax.storage.workdir_lock import LOCK
+from vlmo_jax.training.log_files import METRICS
+from vlmo_jax.training.preview import PREVIEW
 
 MAY_CHANGE = {
     "steps",
@@ -35,6 +38,8 @@ MAY_CHANGE = {
     "accumulation",
 }
 CHECKED_RECORDS = 32
+# What a run replaces or deletes. It only ever adds to tensorboard/.
+WRITTEN = {EXPERIMENT, CONFIG, TOKENIZER, METRICS, LATEST, BEST, PREVIEW, "parameters.txt"}
 
 
 def describe(config: ConfigDict, samples: Sequence[Samples]) -> dict[str, Any]:
@@ -57,9 +62,34 @@ def _checksum(split: Split) -> int:
 
 
 def check_free(workdir: Path) -> None:
-    a_file = workdir.exists() and not workdir.is_dir()
-    if a_file or ((workdir / CONFIG).exists() and not (workdir / EXPERIMENT).exists()):
+    """A folder that is no run yet may hold other files, but none that a run would replace."""
+    if not workdir.exists():
+        return
+    if not workdir.is_dir():
         raise UserError(f"{workdir} holds something other than a run. Choose another --workdir.")
+    if _is_a_run(workdir):
+        return
+    # Some disks ignore letter case.
+    taken = [each for each in workdir.iterdir() if each.name.lower() in WRITTEN]
+    names = sorted(each.name for each in taken if not each.is_dir() or any(each.iterdir()))
+    lock = workdir / LOCK
+    if not is_remote(lock) and lock.is_file() and lock.stat().st_size:  # ours is empty
+        names.append(LOCK)
+    if names:
+        raise UserError(
+            f"{workdir} holds something other than a run, and training would replace its "
+            f"{', '.join(names)}. Choose another --workdir. If it is a run, its {EXPERIMENT} is "
+            "lost or damaged: copy that again."
+        )
+
+
+def _is_a_run(workdir: Path) -> bool:
+    """Other tools write an experiment.json too."""
+    try:
+        saved = json.loads((workdir / EXPERIMENT).read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return False
+    return isinstance(saved, dict) and "dataset.samples" in saved
 
 
 def check_same(workdir: Path, experiment: dict[str, Any]) -> None:

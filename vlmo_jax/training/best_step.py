@@ -1,0 +1,88 @@
+"""Which step has scored best on val, and how long ago that was."""
+
+import math
+
+from vlmo_jax.checkpoints import runs
+from vlmo_jax.distributed import hosts
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.layers import Params
+from vlmo_jax.training.log_files import read_history
+from vlmo_jax.training.logs import say
+from vlmo_jax.training.run import Run
+from vlmo_jax.training.validation import BUILT_IN, HEADLINE, PREFIX, Validated, Validation
+
+
+class BestStep:
+    """The best step so far, also of the time before a resume. The leading host's scores decide."""
+
+    def __init__(self, run: Run, validation: Validation) -> None:
+        """Raises if the val splits are not the ones that the saved best step was chosen on."""
+        self._run, self._validation = run, validation
+        self.step = runs.saved_step(run.folder, runs.BEST)
+        self._notes = {"score": -math.inf}
+        if self.step is not None and run.config.eval_every:
+            self._notes, _ = runs.restore(run.folder, runs.BEST, self.step)
+        with hosts.together():
+            if hosts.is_leader() and "val_checksums" in self._notes:
+                self._check_same_splits(self._notes["val_checksums"])
+        history = read_history(run.folder, run.start) if run.start else []
+        self._scored_steps = [line["step"] for line in history if PREFIX + HEADLINE in line]
+
+    def _check_same_splits(self, before: dict[str, int]) -> None:
+        now, best = self._validation.checksums, self._run.folder / runs.BEST
+        if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
+            raise UserError(
+                f"{', '.join(changed)} has changed since step {self.step} was chosen as the best, "
+                f"so new scores cannot be compared with that one. Put the split back, or rename "
+                f"{best} to choose the best step anew from here on."
+            )
+
+    def offer(self, step: int, validated: Validated, params: Params, series: runs.Series) -> None:
+        """Saves the step in `series` if it is better than the best."""
+        better = False
+        if hosts.leaders_value(validated.headline is not None):
+            self._scored_steps.append(step)
+            to_beat = self._score_to_beat(validated.headline_source, params)
+            better = validated.headline is not None and validated.headline > to_beat
+        if hosts.leaders_value(better):
+            self.step = step
+            self._note(validated.headline, validated.headline_source)
+            series.save(step, self._notes, params=params)
+
+    def _note(self, score: float | None, source: str) -> None:
+        checksums = self._validation.checksums if hosts.is_leader() else {}  # it writes the notes
+        score = -math.inf if score is None else score
+        self._notes = {"score": score, "source": source, "val_checksums": checksums}
+
+    def _score_to_beat(self, source: str, params: Params) -> float:
+        if self.step is None:
+            return -math.inf
+        if "source" not in self._notes:
+            # The first workdirs do not say what their score was taken on, so it is taken again.
+            _, best = runs.restore(self._run.folder, runs.BEST, self.step, params=params)
+            self._note(self._validation.built_in_headline(best["params"]), BUILT_IN)
+        if self._notes["source"] != source:
+            raise UserError(
+                f"Step {self.step} was chosen as the best by {self._notes['source']}, and this run "
+                f"would choose by {source}. Give the same first evaluator, or rename "
+                f"{self._run.folder / runs.BEST} to choose the best step anew from here on."
+            )
+        return self._notes["score"]
+
+    def out_of_patience(self) -> bool:
+        """Whether `patience` validations in a row have failed to beat the best."""
+        patience = self._run.config.get("patience", 0)
+        if not patience or self.step is None:
+            return False
+        since_best = sum(step > self.step for step in self._scored_steps)
+        return bool(hosts.leaders_value(since_best >= patience))
+
+    def announce(self) -> None:
+        best = f"{self._run.folder}:best"
+        if self.step == 0:
+            say(
+                f"Warning: no step scored better on val than step 0, so {best} holds the weights "
+                "that the run started from, untrained."
+            )
+        elif self.step is not None:
+            say(f"Step {self.step} scored best on val. Load it as {best}.")

@@ -1,0 +1,43 @@
+"""Watches the learned temperature, by which the contrastive losses divide each cosine."""
+
+import jax
+
+from vlmo_jax.models.layers import Params
+from vlmo_jax.models.model import Model
+from vlmo_jax.training.logs import say
+
+NAMES = {"itc": "temperature", "vl_itc": "vl_temperature"}  # in the logs, by head
+# Trained models lie between SigLIP's 0.0085 and the usual start, 0.07.
+LOWEST, HIGHEST = 0.002, 0.5
+
+
+class TemperatureWatch:
+    """Reads the temperatures for the log, and warns once of each that leaves the useful range."""
+
+    def __init__(self, model: Model, params: Params) -> None:
+        self._model = model
+        self._at_start = self._read(params)
+        self._warned: set[str] = set()
+
+    def __call__(self, step: int, params: Params) -> dict[str, float]:
+        temperatures = self._read(params)
+        for name, value in temperatures.items():
+            fixed = value == self._at_start[name]  # then it is the user's own choice
+            if not (LOWEST <= value <= HIGHEST or fixed or name in self._warned):
+                self._warned.add(name)
+                say(
+                    f"Warning: at step {step} the {name} has collapsed to {value:.3g}, where "
+                    f"{LOWEST} to {HIGHEST} is usual. Such a run tends to end at chance. Lower "
+                    "learning_rate, lengthen optimizer.warmup, or fix the temperature by adding "
+                    "log_scale to optimizer.freeze."
+                )
+        return temperatures
+
+    def _read(self, params: Params) -> dict[str, float]:
+        temperatures = {}
+        for head, name in NAMES.items():
+            if head in self._model.config.heads:
+                scale = self._model.apply({"params": params}, head, method="inverse_temperature")
+                # A step that blew up is logged before the next one's loss ends the run.
+                temperatures[name] = 1 / min(max(1e-30, float(jax.device_get(scale))), 1e30)
+        return temperatures
