@@ -1,9 +1,11 @@
 """Raw files to TFDS: one small reader per format, and one builder."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from . import (
+    classes,
     coco,
     didemo,
     folder,
@@ -15,10 +17,12 @@ from . import (
     nlvr2,
     pair_list,
     scenes,
+    sidecar,
     signs,
     table,
     text,
     textcaps,
+    tfds,
     visual_genome,
     vqav2,
     webdataset,
@@ -26,8 +30,9 @@ from . import (
 )
 from .annotate import annotate
 from .annotators import find_objects, find_words
-from .builder import build
+from .builder import DatasetExistsError, build
 from .example import Example, Source, split_name
+from .messages import brief, warn
 from .object_files import ObjectIndex
 from .ocr_files import OcrIndex
 from .writer import REPORT, describe
@@ -41,17 +46,23 @@ __all__ = [
     "OcrIndex",
     "Source",
     "annotate",
+    "brief",
     "build",
     "describe",
     "find_objects",
     "find_words",
     "prepare_rendered",
     "split_name",
+    "tfds",
+    "warn",
 ]
 
 READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
     "table": table.read_captions,
     "questions": table.read_questions,
+    "classes": classes.read,
+    "sidecar": sidecar.read,
+    "tfds": tfds.read,
     "karpathy": karpathy.read,
     "coco": coco.read,
     "visual_genome": visual_genome.read,
@@ -81,5 +92,6 @@ RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
 def prepare_rendered(name: str, data_dir: str) -> bool:
     """Prepares `name` if it is a rendered dataset."""
     if name in RENDERED:
-        build(partial(RENDERED[name], 0), name, data_dir)
+        with suppress(DatasetExistsError):  # another process was quicker
+            build(partial(RENDERED[name], 0), name, data_dir)
     return name in RENDERED

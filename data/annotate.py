@@ -3,79 +3,99 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.pipeline.datasets import MANIFEST, Dataset, Split
 from vlmo_jax.pipeline.record import Record
+from vlmo_jax.storage.paths import is_remote
 
 from .annotators import Annotator
-from .example import warn
-from .writer import Sizes, writing
+from .messages import progress, warn
+from .swap import writing
+from .writer import REPORT, Sizes
 
 
 def annotate(
     name: str, annotator: Annotator, data_dir: str = "", overwrite: bool = False, only: str = ""
 ) -> Sizes:
     """`only` names the one split to annotate."""
-    dataset, field = Dataset(name, data_dir), annotator.field
-    manifest = dataset.manifest
-    splits = {split: dataset[split] for split in manifest["splits"]}
-    asked = {only: dataset[only]} if only else splits
-    if not any(split.counts["frames"].any() for split in asked.values()):
-        raise UserError(f"{name} holds no pictures, so there is nothing to read.")
-    wanted = {name for name, split in asked.items() if overwrite or not split.counts[field].any()}
-    if not wanted:
-        held = field.replace("_", " ")
-        raise UserError(f"{name} already has {held}. Pass --overwrite to replace it.")
+    folder = Dataset(name, data_dir).folder  # which prepares a rendered one
+    stamp = _stamp(folder)  # before the dataset is opened, so that no swap goes unseen
+    dataset = Dataset(name, data_dir)
+    splits = {split: dataset[split] for split in dataset.manifest["splits"]}
+    wanted = _wanted(name, {only: dataset[only]} if only else splits, annotator.field, overwrite)
+    max_side = dataset.manifest["max_side"]
     find = annotator.start()
-    if manifest["max_side"] and field == "scene_text":
+    if max_side and annotator.field == "scene_text":
         warn(
-            f"{name} was shrunk to {manifest['max_side']} px, so OCR will miss small words. "
+            f"{name} was shrunk to {max_side} px, so OCR will miss small words. "
             "Prepare it without --max_side to let OCR see the original pixels."
         )
 
-    journal = dataset.folder.with_name(f"{field}-progress.txt")
-    with writing(name, data_dir) as draft, journal.open("a", encoding="utf-8") as progress:
-        known = _read_journal(journal)
+    def check_unchanged() -> None:
+        if _stamp(folder) != stamp:
+            raise UserError(
+                f"Another command replaced {name} while it was being annotated, and its result "
+                "stands. Run this command again. Pictures that are done will not be read twice."
+            )
+
+    path = folder.with_name(f"{annotator.field}-progress.txt")
+    with writing(name, data_dir, check_unchanged) as draft, path.open("a", encoding="utf-8") as log:
+        known = _read_journal(path)
 
         def found_in(record: Record) -> Iterator[tuple]:
             for frame in annotator.frames(len(record.frames)):
                 picture = record.frames[frame]
-                key = hashlib.blake2b(
-                    annotator.settings.encode() + picture, digest_size=16
-                ).hexdigest()
+                content = annotator.settings.encode() + picture
+                key = hashlib.blake2b(content, digest_size=16).hexdigest()
                 if key not in known:
                     known[key] = json.dumps(find(open_picture(picture)))
-                    print(f"\n{key} {known[key]}", end="", file=progress, flush=True)
+                    print(f"\n{key} {known[key]}", end="", file=log, flush=True)
                 yield from (annotator.entry(frame, *each) for each in json.loads(known[key]))
 
         def annotated(split: str, record: Record) -> tuple[str, Record]:
-            read = split in wanted and record.frames
-            changes: dict[str, Any] = {field: tuple(found_in(record))} if read else {}
+            if split not in wanted or not record.frames:
+                return split, record
+            changes: dict[str, Any] = {annotator.field: tuple(found_in(record))}
             return split, replace(record, **changes)
 
         records = (annotated(split, record) for split in splits for record in splits[split])
         total = sum(map(len, splits.values()))
-        shards = draft.write(tqdm(records, f"Reading {name}", total, disable=None, leave=False))
+        try:
+            shards = draft.write(progress(records, f"Annotating {name}", "records", total))
+        except UserError:
+            check_unchanged()  # a shard that was swapped away looks like a damaged one
+            raise
         skipped = {split: each.skipped for split, each in splits.items()}
-        sizes = draft.finish(shards, manifest["max_side"], skipped)
-        _keep_other_files(dataset.folder, draft.folder)
-    journal.unlink(missing_ok=True)
+        sizes = draft.finish(shards, max_side, skipped)
+        if (folder / REPORT).exists():
+            shutil.copy(folder / REPORT, draft.folder)
+    path.unlink(missing_ok=True)
     return sizes
 
 
-def _keep_other_files(old: Path, new: Path) -> None:
-    """The list of skipped files, and anything of the user's."""
-    for path in old.iterdir():
-        if not (new / path.name).exists() and ".array_record-" not in path.name:
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, new / path.name)
+def _wanted(name: str, asked: Mapping[str, Split], field: str, overwrite: bool) -> set[str]:
+    """The splits to annotate."""
+    if not any(split.counts["frames"].any() for split in asked.values()):
+        raise UserError(f"{name} holds no pictures, so there is nothing to read.")
+    wanted = {key for key, split in asked.items() if overwrite or not split.counts[field].any()}
+    if not wanted:
+        held = field.replace("_", " ")
+        raise UserError(f"{name} already has {held}. Pass --overwrite to replace it.")
+    return wanted
+
+
+def _stamp(folder: Path) -> tuple[int, int] | None:
+    """It changes when the dataset is replaced. One in a bucket never is."""
+    if is_remote(folder) or not (folder / MANIFEST).exists():
+        return None
+    status = (folder / MANIFEST).stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 def _read_journal(path: Path) -> dict[str, str]:

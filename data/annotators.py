@@ -14,6 +14,8 @@ Find = Callable[[Image.Image], Sequence[tuple]]  # what it gives can be kept as 
 
 
 class Annotator(NamedTuple):
+    """How one field of a record is filled from its pictures."""
+
     field: str  # of the record
     settings: str  # progress made with other settings is not reused
     start: Callable[[], Find]

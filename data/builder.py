@@ -1,18 +1,15 @@
 """Checks examples and writes them as a TFDS dataset, whole or not at all."""
 
-import hashlib
 import json
 import os
 import re
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
-
-import numpy as np
-from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES
@@ -21,11 +18,18 @@ from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
 from vlmo_jax.pipeline.record import Record
 
 from .beam import write_on_beam
-from .example import Example, warn
+from .example import Example, digest
+from .holdout import Holdout, rank
 from .load import load
-from .writer import REPORT, Draft, Sizes, Written, writing
+from .messages import brief, progress, quoted, warn
+from .swap import writing
+from .writer import REPORT, Draft, Sizes, Written
 
-NAME = re.compile(r"[a-z][a-z0-9_]*")
+NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
+
+
+class DatasetExistsError(UserError):
+    """A dataset of ours has the name, and replacing it was not asked for."""
 
 
 def build(
@@ -47,32 +51,89 @@ def build(
     _check_name("dataset", name)
     if max_frames > MAX_FRAMES:
         raise UserError(f"--max_frames must be at most {MAX_FRAMES}.")
-    if target.exists() and not (target / MANIFEST).exists():
-        raise UserError(f"{target} exists and was not made by vlmo. Remove it, or change --name.")
-    if target.exists() and not overwrite:
-        raise UserError(f"Dataset {name!r} exists. Choose another --name, or pass --overwrite.")
-    total, ranks = _survey(read(), holdout or {}, skip_broken)
-    split_of = _holdout_rule(ranks, holdout or {})
+    check_target = partial(_check_target, target, name, overwrite)
+    check_target()
+    examples = progress(read(), f"Checking {name}", "examples")
+    total, ranks = _survey(examples, holdout or {}, skip_broken)
+    split_of = Holdout(holdout or {}, ranks).split_of
 
     work = partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
-    with writing(name, data_dir) as draft:
+    with writing(name, data_dir, check_target) as draft:
         write = partial(_write, draft, work, split_of, skip_broken)
         if beam:
             done = write_on_beam(write, read, total, draft.scratch, beam)
         else:
-            done = write(tqdm(read(), f"Preparing {name}", total, False, disable=None))
-        written, skipped = {shard.split for shard in done.shards}, done.skipped
-        if emptied := [each for each in skipped if each["split"] not in written]:
-            raise UserError(f"All of {emptied[0]['split']} is broken. {emptied[0]['problem']}")
-        splits = draft.finish(done.shards, max_side, Counter(each["split"] for each in skipped))
-        (draft.folder / REPORT).write_text("".join(json.dumps(each) + "\n" for each in skipped))
-    trained = set(done.trained)
-    if leaked := list(dict.fromkeys(whose for mark, whose in done.held_out if mark in trained)):
-        warn(
-            f"Pictures or videos that are in train too: {len(leaked):,}, the first being "
-            f"{leaked[0]}. They flatter the scores. Remove them from one split."
-        )
+            done = write(progress(read(), f"Preparing {name}", "examples", total))
+        written = {shard.split for shard in done.shards}
+        for each in done.skipped:
+            if each["split"] not in written:
+                raise UserError(f"All of {each['split']} is broken. {each['problem']}")
+        skipped = Counter(each["split"] for each in done.skipped)
+        splits = draft.finish(done.shards, max_side, skipped)
+        with (draft.folder / REPORT).open("w") as report:
+            report.writelines(json.dumps(each) + "\n" for each in done.skipped)
+    _warn_of_leaks(done)
     return target, splits
+
+
+def _check_target(target: Path, name: str, overwrite: bool) -> None:
+    if target.exists() and not (target / MANIFEST).exists():
+        raise UserError(f"{target} exists and was not made by vlmo. Choose another --name.")
+    if target.exists() and not overwrite:
+        raise DatasetExistsError(
+            f"Dataset {name!r} exists. Choose another --name, or pass --overwrite."
+        )
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not NAME.fullmatch(name) or name == "all":  # TFDS reserves "all"
+        raise UserError(
+            f"{quoted(name)} cannot name a {kind}. Use up to 100 lower-case letters, digits and _, "
+            "starting with a letter, and not 'all'."
+        )
+
+
+def _survey(
+    examples: Iterable[Example], holdout: Mapping[str, float], skip_broken: bool
+) -> tuple[int, "array[int]"]:
+    """Finds the quick mistakes before any picture is decoded. Gives the count and train's ranks."""
+    for split in holdout:
+        _check_name("split", split)
+    sizes: Counter[str] = Counter()
+    ranks = array("Q")
+    missing = blank = 0
+    first_missing = first_blank = ""
+    for example in examples:
+        origin = example.origin or example.id
+        if example.split not in sizes:
+            _check_name(f"split ({origin})", example.split)
+        sizes[example.split] += 1
+        if holdout and example.split == "train":
+            ranks.append(rank(example))
+        for text in example.texts:
+            if not isinstance(text, str):
+                raise UserError(f"{origin} has {text!r:.80} in place of a text. Mend or remove it.")
+            if not text.strip():
+                blank += 1
+                first_blank = first_blank or origin
+        for file in example.files:
+            if not os.path.isfile(file):
+                missing += 1
+                first_missing = first_missing or f"{brief(str(file), 300)} ({origin})"
+    if not sizes:
+        raise UserError("The source holds no examples. Check the path and the format.")
+    if taken := sorted(sizes.keys() & holdout.keys()):
+        raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
+    if missing and not skip_broken:
+        raise UserError(
+            f"Missing files: {missing:,}, the first being {first_missing}. Point --media at "
+            "the folder that the paths start from, or pass --skip_broken to go on without them."
+        )
+    if holdout and not ranks:
+        raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
+    if blank:
+        warn(f"Empty texts: {blank:,}, the first among those of the file at {first_blank}.")
+    return sizes.total(), ranks
 
 
 def _write(
@@ -92,94 +153,19 @@ def _write(
                 if split == "train":
                     done.trained += marks
                 else:
-                    done.held_out += [(mark, f"{result.id!r} in {split}") for mark in marks]
+                    done.held_out += [(mark, f"{quoted(result.id)} in {split}") for mark in marks]
                 yield split, result
                 continue
-            problem = f"{example.origin or example.id}: {result}"
+            problem = brief(f"{example.origin or example.id}: {result}", 600)
             if example.split != "train" and not skip_broken:
                 raise UserError(
                     f"{problem} Scores on a smaller {example.split} split would not be "
                     "comparable. Mend the file, or pass --skip_broken."
                 )
-            done.skipped.append({"split": split, "id": example.id, "problem": problem})
+            done.skipped.append({"split": split, "id": brief(example.id), "problem": problem})
 
     done.shards = draft.write(records())
     return done
-
-
-def _fingerprints(example: Example, record: Record) -> list[int]:
-    """A picture is known by its bytes. A clip is too, and by the file that it was cut from."""
-    if example.video or len(record.frames) > 2:
-        return [_digest(b"".join(record.frames)), *(_digest(bytes(f)) for f in example.files)]
-    return [_digest(frame) for frame in record.frames]
-
-
-def _digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
-
-
-def _check_name(kind: str, name: str) -> None:
-    if not NAME.fullmatch(name) or name == "all":  # TFDS reserves "all"
-        raise UserError(
-            f"{name!r} cannot name a {kind}. Use lower-case letters, digits and _, "
-            "starting with a letter, and not 'all'."
-        )
-
-
-def _survey(
-    examples: Iterable[Example], holdout: Mapping[str, float], skip_broken: bool
-) -> tuple[int, list[int]]:
-    """Finds the quick mistakes before any picture is read. Gives the count and the train ranks."""
-    sizes: Counter[str] = Counter()
-    ranks, missing, blank = set(), [], []
-    for example in examples:
-        origin = example.origin or example.id
-        if example.split not in sizes:
-            _check_name(f"split ({origin})", example.split)
-        if odd := [text for text in example.texts if not isinstance(text, str)]:
-            raise UserError(f"{origin} has {odd[0]!r:.80} in place of a text. Mend or remove it.")
-        sizes[example.split] += 1
-        if holdout and example.split == "train":
-            ranks.add(_rank(example))
-        missing += [f"{file} ({origin})" for file in example.files if not os.path.isfile(file)]
-        blank += [origin for text in example.texts if not text.strip()]
-    if not sizes:
-        raise UserError("The source holds no examples. Check the path and the format.")
-    for split in holdout:
-        _check_name("split", split)
-    if taken := sorted(sizes.keys() & holdout.keys()):
-        raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
-    if missing and not skip_broken:
-        raise UserError(
-            f"Missing files: {len(missing):,}, the first being {missing[0]}. Point --media at "
-            "the folder that the paths start from, or pass --skip_broken to go on without them."
-        )
-    if holdout and not ranks:
-        raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
-    if blank:
-        warn(f"Empty texts: {len(blank):,}, the first among those of the file at {blank[0]}.")
-    return sizes.total(), sorted(ranks)
-
-
-def _rank(example: Example) -> int:
-    """A place in a shuffled order that depends on nothing but the example's picture."""
-    return _digest((example.group or example.id).encode(errors="replace"))
-
-
-def _holdout_rule(ranks: list[int], holdout: Mapping[str, float]) -> Callable[[Example], str]:
-    sizes = [max(1, round(share * len(ranks))) for share in holdout.values()]
-    if holdout and sum(sizes) >= len(ranks):
-        raise UserError(
-            f"--holdout would leave none of the {len(ranks)} training files. A file's captions "
-            "and clips stay together."
-        )
-    bounds = {split: ranks[end] for split, end in zip(holdout, np.cumsum(sizes), strict=True)}
-
-    def split_of(example: Example) -> str:
-        held = (split for split, bound in bounds.items() if _rank(example) < bound)
-        return next(held, "train") if example.split == "train" else example.split
-
-    return split_of
 
 
 def _in_parallel(
@@ -190,3 +176,20 @@ def _in_parallel(
     with ThreadPoolExecutor(workers) as pool:
         while chunk := list(islice(examples, 16 * workers)):
             yield from zip(chunk, pool.map(work, chunk), strict=True)
+
+
+def _fingerprints(example: Example, record: Record) -> list[int]:
+    """A picture is known by its bytes. A clip is too, and by the file that it was cut from."""
+    if example.video or len(record.frames) > 2:
+        files = [digest(bytes(file.resolve())) for file in example.files]
+        return [digest(b"".join(record.frames)), *files]
+    return [digest(frame) for frame in record.frames]
+
+
+def _warn_of_leaks(done: Written) -> None:
+    in_both = {mark for mark, _ in done.held_out}.intersection(done.trained)
+    if leaked := list(dict.fromkeys(whose for mark, whose in done.held_out if mark in in_both)):
+        warn(
+            f"Pictures or videos that are in train too: {len(leaked):,}, the first being "
+            f"{leaked[0]}. They flatter the scores. Remove them from one split."
+        )

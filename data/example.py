@@ -1,13 +1,13 @@
 """What a reader is given and what it yields, with the few things that readers share."""
 
+import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,13 @@ from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
 
+from .messages import brief, warn
+
 MAX_LINE = 50_000_000  # characters
 UNDECODED = re.compile("[\udc80-\udcff]")
+MEDIA_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
+# What macOS, network drives and Windows leave among people's files.
+LITTER = ("__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN")
 SPLIT_ALIASES = {
     "training": "train",
     "restval": "train",
@@ -30,32 +35,44 @@ SPLIT_ALIASES = {
 
 @dataclass(frozen=True)
 class Source:
+    """The file or folder to prepare, with the flags that say how to read it."""
+
     path: Path
     media: Path | None = None
     split: str = "train"  # for examples that name none
     columns: Mapping[str, str] = field(default_factory=dict)  # our name to a table's
     protocol: str = ""  # which of a benchmark's cuts
     kept_columns: Sequence[str] = ()  # a table's other headers, to store with each record
+    split_given: bool = False  # whether `split` came from a flag
+    _warned: set[str] = field(default_factory=set, compare=False)
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
+
+    def warn(self, message: str) -> None:
+        """Once, though a source is read twice."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
 
     def files(self, *patterns: str) -> list[Path]:
         """The source itself if it is a file, else the files under it that match."""
         if not self.path.is_dir():
             return [self.path]
-        any_case = (re.sub("[A-Za-z]", lambda m: f"[{m[0]}{m[0].swapcase()}]", p) for p in patterns)
-        found = {file for pattern in any_case for file in self.path.glob(pattern)}
-        # Hidden files include the "._" twins that macOS leaves in archives.
-        shown = (f for f in found if "/." not in f"/{f.relative_to(self.path).as_posix()}")
-        if files := sorted(shown):
+        if files := self.matching(*patterns):
             return files
         raise UserError(f"{self.path} holds no {' or '.join(patterns)}. Check the path and format.")
 
+    def matching(self, *patterns: str) -> list[Path]:
+        """The files under the folder that match in any letter case, but for hidden ones."""
+        any_case = (re.sub("[A-Za-z]", lambda m: f"[{m[0]}{m[0].swapcase()}]", p) for p in patterns)
+        found = {file for pattern in any_case for file in self.path.glob(pattern)}
+        return sorted(f for f in found if not any(map(hidden, f.relative_to(self.path).parts)))
+
     def picture(self, name: str, subfolders: Sequence[str] = ()) -> Path:
         """Where a picture or a video is, or else where it was first looked for."""
-        return self._media(name, subfolders, (*SUFFIXES, *VIDEO_SUFFIXES))
+        return self._media(name, subfolders, MEDIA_SUFFIXES)
 
     def video(self, name: str, subfolders: Sequence[str] = ()) -> Video:
         """A benchmark's clip. Its name may lack the extension, or have one that was converted."""
@@ -79,11 +96,23 @@ class Source:
 
     def _media(self, name: str, subfolders: Sequence[str], known: Sequence[str]) -> Path:
         root, name = self.media or self.folder, name.replace("\\", "/")
-        places = [root / subfolder / name for subfolder in (*subfolders, "")]
-        bare = Path(name).suffix.lower() not in known
-        suffixes = ["", *known, *map(str.upper, known)] if bare else [""]
-        candidates = (Path(f"{place}{suffix}") for place in places for suffix in suffixes)
-        return next(filter(os.path.isfile, candidates), places[0])
+        return Path(locate([os.path.join(root, each) for each in (*subfolders, "")], name, known))
+
+
+def locate(folders: Sequence[str], name: str, known: Sequence[str] = MEDIA_SUFFIXES) -> str:
+    """Where a file is, or else where it was first looked for. `name` may lack a `known` suffix.
+
+    It works on strings, since making a Path takes longer than looking for a file.
+    """
+    bare = not name.lower().endswith(tuple(known))
+    suffixes = ["", *known, *map(str.upper, known)] if bare else [""]
+    candidates = (os.path.join(folder, name) + suffix for folder in folders for suffix in suffixes)
+    return next(filter(os.path.isfile, candidates), None) or os.path.join(folders[0], name)
+
+
+def hidden(name: str) -> bool:
+    """Hidden files include the "._" twins that macOS leaves in archives."""
+    return name.startswith(".") or name in LITTER
 
 
 class Found(NamedTuple):
@@ -137,12 +166,14 @@ def reading(path: Path, expected: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except Exception as error:  # each parser has its own kinds
-        cause = f"it has no field {error}" if isinstance(error, KeyError) else error
+        cause = (
+            f"it has no field {error}" if isinstance(error, KeyError) else brief(str(error), 300)
+        )
         raise UserError(f"{path} is not {expected}: {cause}. Check the file and format.") from error
 
 
-def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
 def read_json(path: Path) -> Any:

@@ -1,13 +1,22 @@
 """Every picture under a folder, with no text: data for masked image modelling."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from vlmo_jax.media.pictures import SUFFIXES
+from vlmo_jax.media.video import Video, is_video
 
 from .example import Example, Source
+from .layout import walk
 
 
 def read(source: Source) -> Iterator[Example]:
-    for path in source.files("**/*"):
+    for path in walk(source.path, follow_links=False) if source.path.is_dir() else [source.path]:
         if path.suffix.lower() in SUFFIXES and path.is_file():
             yield Example(path.relative_to(source.folder).as_posix(), source.split, [path])
+
+
+def media_fields(path: Path) -> dict[str, Any]:
+    """The fields of an example that say where its picture or its video is."""
+    return {"video": Video(path)} if is_video(path) else {"pictures": [path]}

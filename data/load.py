@@ -15,6 +15,7 @@ from vlmo_jax.pipeline.record import NO_LABEL, Question, Record, Word, encodable
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
 
 from .example import Example, Found
+from .messages import quoted
 
 MAX_FILE_BYTES = 256 * 2**20  # of a picture, and of a clip's stored frames
 
@@ -83,6 +84,7 @@ def _clip(video: Video, max_side: int, max_frames: int) -> Iterator[Frame]:
 
 def _as_jpeg(image: Image.Image, max_side: int) -> Frame:
     size = image.size
+    image.info.clear()  # Pillow would write a comment again, and fail on a long one
     if max_side:
         image.thumbnail((max_side, max_side))
     image.save(buffer := io.BytesIO(), "JPEG", quality=95)
@@ -93,7 +95,7 @@ def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
     box = np.divide(word.box, (word.size or pixels) * 2)
     if not (abs(box - 0.5) <= 1).all():  # real boxes overshoot an edge a little
         raise UserError(
-            f"{example.origin or example.id}: the box {word.box} of {word.text!r} lies far outside "
-            f"a picture of {word.size or pixels}. Use the pictures that the OCR was made from."
+            f"{example.origin or example.id}: the box {word.box} of {quoted(word.text)} lies far "
+            f"outside a picture of {word.size or pixels}. Use the pictures that the OCR read."
         )
     return Word(encodable(word.text), tuple(box.tolist()))

@@ -23,6 +23,8 @@ Entries = Iterator[tuple[Path, list[Found]]]  # a picture's folder and name, and
 
 
 class Entry(NamedTuple):
+    """The words of one picture, and the file that they came from."""
+
     origin: str
     words: list[Found]
 

@@ -1,158 +1,165 @@
 """The user's own data: a table of files with captions, or of files with questions."""
 
-import json
+import io
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import posixpath
+from collections.abc import Hashable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import mode
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.video import Video, is_video
-from vlmo_jax.pipeline.record import WHOLE_PICTURE, Question
+from vlmo_jax.media.video import VIDEO_SUFFIXES, Video, is_video
+from vlmo_jax.pipeline.record import Question
 
-from .example import Example, Found, Source, split_name
-from .tabular import KEPT, PATTERNS, read_rows
+from .cells import TIME_HEADERS, clip_times, per_caption, scene_text, text_values, texts
+from .example import Example, Source, digest, locate, split_name
+from .grouping import grouped
+from .headers import DOWNLOAD_FIRST, KEPT, URL, Columns
+from .layout import folder_split
+from .messages import progress, quoted
+from .table_files import find_tables
+from .tabular import Embedded, read_rows
 
-OPTIONAL = {name: [name] for name in ("split", "scene_text")}
-OPTIONAL |= {name: [name, f"{name}_time"] for name in ("start", "end")}
-TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?)")
+# Later headers are those of Hugging Face and img2dataset.
+FILE_HEADERS = ["file", "image", "file_name", "jpg"]
+CAPTIONS = {"file": FILE_HEADERS, "caption": ["caption", "captions", "text"]}
+QUESTIONS = {
+    "file": ["file", "image_id", *FILE_HEADERS[1:]],
+    "question": ["question"],
+    "answer": ["answer"],
+}
+MP4_BRANDS = (b"ftypis", b"ftypmp", b"ftypqt")  # from the fifth byte of an MP4 or QuickTime file
+OPTIONAL = {"split": ["split"], "scene_text": ["scene_text"], **TIME_HEADERS}
+
+
+class Row(NamedTuple):
+    """A table's row, once its picture or video has been found."""
+
+    place: str  # for messages
+    cells: dict[str, Any]
+    id: str
+    split: str
+    file: str | int  # a path, or for embedded bytes the row's number among those of all tables
+    times: tuple[float, float] | None  # of a video
 
 
 def read_captions(source: Source) -> Iterator[Example]:
-    for picture, rows in _by_picture(source, {"file": ["file"], "caption": ["caption"]}):
-        captions = [caption for _, row in rows for caption in _texts(row["caption"]) or [""]]
-        words = {found: place for place, row in rows if (found := _scene_text(place, row))}
-        if len(words) > 1:
-            places = " and ".join(list(words.values())[:2])
-            raise UserError(f"{places} give one picture different scene text. Keep it on one row.")
-        columns = {
-            name: [value for _, row in rows for value in _per_caption(row[KEPT + name], row)]
-            for name in source.kept_columns
-        }
-        scene_text = next(iter(words), ())
-        yield Example(**picture, captions=captions, scene_text=scene_text, columns=columns)
-
-
-def _per_caption(cell: Any, row: Mapping[str, Any]) -> list[str]:
-    """A kept column's value for each of a row's captions. A list of as many is shared out."""
-    captions = row["caption"]
-    if isinstance(captions, list) and isinstance(cell, list) and len(cell) == len(captions):
-        pairs = zip(cell, captions, strict=True)
-        return [_as_text(value) for value, caption in pairs if _texts(caption)] or [""]
-    return [_as_text(cell)] * max(len(_texts(captions)), 1)
-
-
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return "".join(_texts(cell))
+    for fields, rows in _by_picture(source, CAPTIONS):
+        captions = [caption for row in rows for caption in texts(row.cells["caption"]) or [""]]
+        columns: dict[str, list[str]] = {name: [] for name in source.kept_columns}
+        places = {}  # of each different scene text
+        for row in rows:
+            for name, values in columns.items():
+                values += per_caption(row.cells[KEPT + name], row.cells["caption"])
+            if row.cells["scene_text"] and (words := scene_text(row.place, row.cells)):
+                places[words] = row.place
+        if len(places) > 1:
+            both = " and ".join(list(places.values())[:2])
+            raise UserError(f"{both} give one picture different scene text. Keep it on one row.")
+        words = next(iter(places), ())
+        yield Example(**fields, captions=captions, scene_text=words, columns=columns)
 
 
 def read_questions(source: Source) -> Iterator[Example]:
-    columns = {"file": ["file", "image_id"], "question": ["question"], "answer": ["answer"]}
-    for picture, rows in _by_picture(source, columns):
+    for fields, rows in _by_picture(source, QUESTIONS):
         questions = []
-        for place, row in rows:
-            texts, answers = _texts(row["question"]), _texts(row["answer"])
-            if len(texts) != 1:
-                raise UserError(f"{place} must hold one question. Mend or remove the row.")
-            questions.append(Question(place, texts[0], mode(answers or [""]), tuple(answers)))
-        yield Example(**picture, questions=questions)
+        for row in rows:
+            asked, answers = texts(row.cells["question"]), texts(row.cells["answer"])
+            if len(asked) != 1:
+                raise UserError(f"{row.place} must hold one question. Mend or remove the row.")
+            questions.append(Question(row.place, asked[0], mode(answers or [""]), tuple(answers)))
+        yield Example(**fields, questions=questions)
 
 
-def _by_picture(
-    source: Source, defaults: Mapping[str, Sequence[str]]
-) -> Iterator[tuple[dict[str, Any], list[tuple[str, dict]]]]:
-    """A picture may stand on several rows. In a folder, a table's name is its split."""
+def _by_picture(source: Source, defaults: Columns) -> Iterator[tuple[dict[str, Any], list[Row]]]:
+    """A picture may stand on several rows. Gives its example's fields, and those rows."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
     required |= {KEPT + name: [name] for name in source.kept_columns}
-    grouped: dict[tuple[str, str, Path | Video], list[tuple[str, dict]]] = {}
-    tables = source.files(*PATTERNS)
-    for path in tables:
-        named = len(tables) > 1 or split_name(path.stem) in ("train", "val", "test")
-        default = path.stem if source.path.is_dir() and named else source.split
-        for place, row in read_rows(path, required, OPTIONAL | required):
-            for name in row.keys() - {"scene_text", *(KEPT + name for name in source.kept_columns)}:
-                if any(isinstance(value, dict) for value in _listed(row[name])):
-                    raise UserError(
-                        f"{place}: its {name} is an object. Give text, or a list of it."
-                    )
-            if len(files := _texts(row["file"])) != 1:
-                raise UserError(f"{place} must name one file. Mend or remove the row.")
-            file = Path(files[0].replace("\\", "/")).as_posix()
-            split = split_name(next(iter(_texts(row["split"])), default))
-            found = source.picture(file, ["", "images", "videos"])
-            media = Video(found, *_times(place, row)) if is_video(found) else found
-            grouped.setdefault((split, file, media), []).append((place, row))
-    for (split, file, media), rows in grouped.items():
-        known = {"id": file, "split": split, "origin": rows[0][0]}
-        if isinstance(media, Path):
-            yield known | {"pictures": [media]}, rows
+    tables = [_Table(source, path, split, required) for path, split in find_tables(source).items()]
+
+    def all_rows() -> Iterator[tuple[int, tuple[_Table, str, dict[str, Any]]]]:
+        return enumerate((table, *row) for table in tables for row in table.rows())
+
+    rows = (table.parse(number, place, cells) for number, (table, place, cells) in all_rows())
+    # Embedded bytes are read again as they are needed, which is in the order of the rows.
+    again = all_rows()
+    for group in grouped(progress(rows, f"Reading {source.path.name or 'the table'}", "rows")):
+        first = group[0]
+        fields: dict[str, Any] = {"id": first.id, "split": first.split, "origin": first.place}
+        if isinstance(first.file, int):
+            cells = next(cells for number, (_, _, cells) in again if number == first.file)
+            content = cells["file"].content
+            fields["group"] = str(digest(content))
+            picture: Any = partial(io.BytesIO if first.times else bytes, content)
         else:
-            times = f"#t={media.start:.10g},{media.end:.10g}"
-            times = times.removesuffix(",inf").removesuffix("#t=0")
-            yield known | {"id": file + times, "group": file, "video": media}, rows
+            fields["group"], picture = first.id, Path(first.file)
+        if first.times:
+            fields["id"] += _fragment(*first.times)
+            yield fields | {"video": Video(picture, *first.times)}, group
+        else:
+            yield fields | {"pictures": [picture]}, group
 
 
-def _times(place: str, row: Mapping[str, Any]) -> tuple[float, float]:
-    times = {"start": 0.0, "end": math.inf}
-    for name in times:
-        words = "end|stop|duration" if name == "end" and _texts(row["start"]) else name
-        alike = [header for header in row["headers"] if re.match(rf"({words})(\b|_|time)", header)]
-        if alike and row[name] is None and not set(alike) & set(OPTIONAL[name]):
-            raise UserError(
-                f"{place}: the column {alike[0]!r} may cut the video. If it holds the {name} in "
-                f"seconds, pass --{name}_column; if not, rename it."
-            )
-        if len(_texts(row[name])) > 1:
-            raise UserError(f"{place} has more than one {name}. Give each clip its own row.")
-        for text in _texts(row[name]):
-            if not (parts := TIME.fullmatch(text)):
-                raise UserError(f"{place}: give its {name} in seconds or as h:mm:ss, not {text!r}.")
-            hours, minutes, seconds = (float(each.replace(",", ".")) for each in parts.groups("0"))
-            times[name] = 3600 * hours + 60 * minutes + seconds
-    if times["end"] <= times["start"]:
-        raise UserError(
-            f"{place}: its end must come after its start. Both count from the file's start."
+def _fragment(start: float, end: float) -> str:
+    """A clip's times as a URL gives them: #t=1.5,4, or #t=1.5 to the end."""
+    if end < math.inf:
+        return f"#t={start:.10g},{end:.10g}"
+    return f"#t={start:.10g}" if start else ""
+
+
+class _Table:
+    """One table of a source, which knows where its files are."""
+
+    def __init__(self, source: Source, path: Path, split: str, required: Columns) -> None:
+        self.path, self.split, self.required = path, split, required
+        # Ids and places start from the source, since two folders may use the same names.
+        self.prefix = "".join(f"{name}/" for name in path.parent.relative_to(source.folder).parts)
+        roots = [source.media] if source.media else dict.fromkeys([path.parent, source.folder])
+        self.folders = [str(root / each) for root in roots for each in ("", "images", "videos")]
+        # Hugging Face's imagefolder may have one table at the top, above a folder for each split.
+        self.splits_by_folder = (
+            source.path.is_dir() and path == source.path / f"metadata{path.suffix}"
         )
-    return times["start"], times["end"]
+
+    def rows(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        def is_file(name: str) -> bool:
+            return os.path.isfile(locate(self.folders, name.replace("\\", "/")))
+
+        return read_rows(self.path, self.required, OPTIONAL | dict(self.required), is_file)
+
+    def parse(self, number: int, place: str, cells: dict[str, Any]) -> tuple[Hashable, Row]:
+        """The row, and a key that it shares with the other rows of its picture or clip."""
+        place, cell = self.prefix + place, cells.pop("file")
+        for name in ("caption", "question", "answer", "split"):
+            if name in cells:
+                cells[name] = text_values(place, name, cells[name])
+        split = self.split
+        file: str | int = number
+        if isinstance(cell, Embedded):
+            id = cell.name or f"{self.prefix}{self.path.stem}/{place.rpartition(' ')[2]}"
+            same: Hashable = digest(cell.content) if cell.content else place
+            moves = cell.name.lower().endswith(VIDEO_SUFFIXES) or cell.content[4:10] in MP4_BRANDS
+        else:
+            name = _file_name(place, cell)
+            id, file = posixpath.join(self.prefix, name), locate(self.folders, name)
+            same, moves = os.path.abspath(file), is_video(file)
+            if self.splits_by_folder:
+                split = folder_split(name.rpartition("/")[0].partition("/")[0]) or split
+        split = split_name(next(iter(texts(cells["split"])), split))
+        times = clip_times(place, cells) if moves else None
+        del cells["headers"]
+        return (split, same, times), Row(place, cells, id, split, file, times)
 
 
-def _scene_text(place: str, row: Mapping[str, Any]) -> tuple[Found, ...]:
-    """Plain words, or a list of {"text", and "box" in shares or "bbox" in pixels}."""
-    cell = row["scene_text"]
-    try:
-        if isinstance(cell, str) and re.match(r"""\{\s*["']|\[\s*([\[{"']|\]$)""", cell):
-            cell = json.loads(cell)
-        if not isinstance(cell, list):
-            cell = [cell] if isinstance(cell, dict) else " ".join(_texts(cell)).split()
-        return tuple(word for item in cell for word in _found(item))
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(
-            f"{place}: scene text must be plain words, or JSON such as "
-            '[{"text": "STOP", "bbox": [x0, y0, x1, y1]}] in pixels, or with "box" from 0 to 1.'
-        ) from error
-
-
-def _found(item: Any) -> list[Found]:
-    if isinstance(item, list):  # as embed_images takes it
-        item = dict(zip(("text", "box"), item, strict=True))
-    word = item if isinstance(item, dict) else {"text": item}
-    pixels = word.get("bbox")
-    x0, y0, x1, y1 = box = tuple(map(float, pixels or word.get("box") or WHOLE_PICTURE))
-    if not (x0 <= x1 and y0 <= y1) or bool(pixels) != (max(box) > 1.5):
-        raise ValueError(box)
-    return [Found(text, box, None if pixels else (1, 1)) for text in _texts(word["text"])]
-
-
-def _listed(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) else [cell]
-
-
-def _texts(cell: Any) -> list[str]:
-    """A cell of JSON or Parquet may hold a list, a number, bytes or nothing."""
-    present = (value for value in _listed(cell) if value is not None and value == value)  # not NaN
-    texts = (v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in present)
-    return [text for each in texts if (text := each.strip())]
+def _file_name(place: str, cell: Any) -> str:
+    names = texts(cell if isinstance(cell, str) else text_values(place, "file", cell))
+    if len(names) != 1:
+        raise UserError(f"{place} must name one file. Mend or remove the row.")
+    if URL.match(names[0]):
+        raise UserError(f"{place}: its file is the URL {quoted(names[0])}. {DOWNLOAD_FIRST}")
+    parts = names[0].replace("\\", "/").split("/")
+    root = "" if parts[0] else "/"
+    return root + "/".join(part for part in parts if part not in ("", "."))

@@ -1,126 +1,146 @@
-"""The rows of a CSV, TSV, JSON Lines or Parquet file, as people really save them."""
+"""The rows of a table in any format, streamed, under our names for its columns."""
 
-import csv
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.pictures import SUFFIXES
-from vlmo_jax.media.video import VIDEO_SUFFIXES
 
-from .example import MAX_LINE, all_lines, read_json_lines, reading
+from .example import read_json, read_json_lines, reading
+from .headers import Columns, absent, no_column, tidy
+from .messages import quoted
+from .separated import read_separated
 
-PATTERNS = ("*.csv", "*.tsv", "*.jsonl", "*.parquet")
-KEPT = "kept:"  # starts our name for a column of --columns
-SEPARATORS = ",\t;|"
-HEADER_WITHIN = 20  # lines
-LONGEST_HEADER = 1_000_000  # characters; tidying all of a huge cell would take long
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+ARROW_SUFFIXES = (".parquet", ".arrow")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+BATCH_ROWS = 64  # of Parquet, whose rows may each hold a picture
+NO_TABLES = {  # by the first bytes of a file
+    b"PK\3\4": "a workbook or a zip archive. Save its sheet as CSV (UTF-8), or unpack it",
+    b"\xd0\xcf\x11\xe0": "a workbook. Save its sheet as CSV (UTF-8)",
+    b"\x1f\x8b": "compressed. Unpack it with gunzip",
+    b"version https://git-lfs": "a Git LFS pointer, and not the table. Run `git lfs pull`",
+}
 
-Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
 Rows = Iterator[tuple[int, Mapping[str, Any]]]
 
 
-def read_rows(path: Path, required: Columns, optional: Columns) -> Iterator[tuple[str, dict]]:
-    """Each row's place and its values under our names. Text is never read as a number."""
-    suffix = path.suffix.lower()
+class Embedded(NamedTuple):
+    """A picture or a video whose bytes are in a table's cell."""
+
+    content: bytes
+    name: str = ""
+
+
+def read_rows(
+    path: Path,
+    required: Columns,
+    optional: Columns,
+    is_file: Callable[[str], bool] = lambda name: False,
+) -> Iterator[tuple[str, dict]]:
+    """Each row's place and its values under our names. Text is never read as a number.
+
+    `is_file` knows the names of the media, by which rows that a quote has swallowed are found.
+    """
+    suffix, columns, table = path.suffix.lower(), {**required, **optional}, path.name
+
+    @lru_cache(maxsize=16)  # each row of JSON has headers of its own
+    def chosen(headers: tuple[str, ...]) -> tuple[list[str], dict[str, str | None]]:
+        spelled = {tidy(header): header for header in headers}
+        return list(spelled), {
+            name: next((spelled[tidy(each)] for each in names if tidy(each) in spelled), None)
+            for name, names in columns.items()
+        }
+
     with reading(path, "a table"):
-        if suffix == ".parquet":
-            rows = _parquet(path)
-        elif suffix in (".jsonl", ".ndjson", ".json"):
-            rows = read_json_lines(path)
+        _refuse_other_files(path)
+        if suffix in ARROW_SUFFIXES:
+            rows = _arrow(path, columns)
+        elif suffix in JSON_SUFFIXES:
+            rows = _json(path)
         else:
-            rows = _separated(path, required, optional)
+            rows = read_separated(path, required, optional, is_file)
         for number, row in rows:
-            row = {_tidy(header): value for header, value in row.items()}
-            if absent := _absent(row, required):
-                raise _no_column(f"{path}, row {number}", absent[0], required, list(row))
-            values = {
-                name: next((row[_tidy(h)] for h in headers if _tidy(h) in row), None)
-                for name, headers in {**required, **optional}.items()
-            }
-            yield f"{path.name}, row {number}", values | {"headers": list(row)}
+            headers, taken = chosen(tuple(row))
+            if any(taken[name] is None for name in required):
+                lacking = absent(headers, required)[0]
+                raise no_column(f"{path}, row {number}", lacking, required, headers)
+            values = {name: None if key is None else row[key] for name, key in taken.items()}
+            yield f"{table}, row {number}", values | {"headers": headers}
 
 
-def _tidy(header: str) -> str:
-    return re.sub(r"[\s_]+", "_", header.strip().lower())
+def _refuse_other_files(path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(32)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        raise UserError(f"{path} is a workbook. Save its sheet as CSV (UTF-8).")
+    for signature, advice in NO_TABLES.items():
+        if start.startswith(signature):
+            raise UserError(f"{path} is {advice}.")
 
 
-def _absent(headers: Sequence[str] | Mapping[str, Any], required: Columns) -> list[str]:
-    return [name for name, names in required.items() if not any(_tidy(n) in headers for n in names)]
+def _json(path: Path) -> Rows:
+    """One object on each line, or a list of objects."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        is_list = path.suffix.lower() == ".json" and file.read(4096).lstrip().startswith("[")
+    if not is_list:
+        yield from read_json_lines(path)
+        return
+    for number, row in enumerate(read_json(path), start=1):
+        if not isinstance(row, dict):
+            raise UserError(f"{path}, row {number} is {quoted(row)}, and not a JSON object.")
+        yield number, row
 
 
-def _no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
-    if name.startswith(KEPT):
-        return UserError(f"{place} has no column {required[name][0]!r} for --columns: {found}.")
-    flag = f", or for a table of your own name it with --{name}_column"
-    return UserError(
-        f"{place} has no column {required[name][0]!r}; it has {list(found)}. "
-        f"Rename the right one{'' if name == 'folder' else flag}."
-    )
-
-
-def _parquet(path: Path) -> Rows:
+def _arrow(path: Path, columns: Columns) -> Rows:
+    """Parquet, or the Arrow files of Hugging Face's `save_to_disk`."""
+    import pyarrow.ipc
     import pyarrow.parquet
 
-    batches = pyarrow.parquet.ParquetFile(path).iter_batches()
-    return enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
+    wanted = {tidy(header) for headers in columns.values() for header in headers}
+    with pyarrow.OSFile(str(path)) as file:
+        if path.suffix.lower() == ".parquet":
+            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            schema = parquet.schema_arrow
+            read = [name for name in schema.names if tidy(name) in wanted] or schema.names[:1]
+            batches = parquet.iter_batches(BATCH_ROWS, columns=read, use_threads=False)
+        else:
+            batches = pyarrow.ipc.open_stream(file)
+            schema = batches.schema
+        files = {tidy(header) for header in columns["file"]}
+        holds_bytes = [f.name for f in schema if tidy(f.name) in files and "binary" in str(f.type)]
+        classes, blank = _class_names(schema.metadata), dict.fromkeys(schema.names)
+        for number, row in enumerate((row for each in batches for row in each.to_pylist()), 1):
+            for name in holds_bytes:
+                row[name] = _embedded(row[name])
+            for name in classes.keys() & row.keys():
+                row[name] = classes[name].get(row[name])
+            yield number, blank | row
 
 
-def _separated(path: Path, required: Columns, optional: Columns) -> Rows:
-    lines = list(all_lines(path))
-    csv.field_size_limit(MAX_LINE)
-    start, separator, header = _find_header(path, lines, required)
-    read = [name for names in (*required.values(), *optional.values()) for name in names]
-    if twice := [name for name in read if header.count(_tidy(name)) > 1]:
-        raise UserError(f"{path} has two columns named {twice[0]!r}. Rename or remove one.")
-    for number, cells in _cells(path, lines, start, separator):
-        cells = [cell.strip() for cell in cells]
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{path}, row {number} has {len(cells)} cells under {len(header)} headers. "
-                f"Put quotes around text that holds {separator!r}."
-            )
-        if any(cells) and [_tidy(cell[:LONGEST_HEADER]) for cell in cells] != header:
-            yield number, dict(zip(header, cells + [""] * len(header), strict=False))
+def _class_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, dict[int, str]]:
+    """Hugging Face stores a class as a number, and the names of the classes in the schema."""
+    with suppress(KeyError, TypeError):
+        features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+        return {
+            column: {number: name.replace("_", " ") for number, name in enumerate(each["names"])}
+            for column, each in features.items()
+            if isinstance(each, dict) and each.get("_type") == "ClassLabel"
+        }
+    return {}
 
 
-def _find_header(path: Path, lines: list[str], required: Columns) -> tuple[int, str, list[str]]:
-    """The header is the first line that some separator cuts into the required columns."""
-    first = [line[:LONGEST_HEADER] for line in lines[:HEADER_WITHIN]]
-    candidates = [
-        (number, separator, [_tidy(cell) for cell in next(_reader([line], separator), [])])
-        for number, line in enumerate(first or [""], start=1)
-        for separator in SEPARATORS
-    ]
-    best = min(candidates, key=lambda each: (len(_absent(each[2], required)), len(each[2]) < 2))
-    header = best[2]
-    if absent := _absent(header, required):
-        raise _no_column(str(path), absent[0], required, header)
-    return best
-
-
-def _reader(lines: list[str], separator: str, **options: Any) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
-
-
-def _cells(path: Path, lines: list[str], start: int, separator: str) -> list[tuple[int, list[str]]]:
-    reader = _reader(lines[start:], separator, strict=True)
-    rows, number = [], start + 1
-    suffixes = "|".join(map(re.escape, SUFFIXES + VIDEO_SUFFIXES))
-    between = re.escape(separator)
-    picture = rf"\n.*({suffixes})\s*{between}|{between}[^{between}\n]*({suffixes})\s*\n"
-    another_row = re.compile(r"(?s:\n.*\t|\t.*\n)" if separator == "\t" else picture, re.IGNORECASE)
-    try:
-        for cells in reader:
-            if any(another_row.search(cell) for cell in cells):
-                raise csv.Error("a quote swallowed other rows")
-            rows.append((number, cells))
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        if separator != "\t":
-            raise UserError(f"{path}, row {number}: {error}. Check its quotes.") from error
-        # Most programs write tab-separated text with no quoting, where a quote is only a character.
-        return list(enumerate(_reader(lines[start:], "\t", quoting=csv.QUOTE_NONE), start + 1))
-    return rows
+def _embedded(cell: Any) -> Any:
+    """Hugging Face writes {"bytes", "path"}, and img2dataset bytes. Bytes may also be a path."""
+    if isinstance(cell, dict) and "bytes" in cell:
+        content, name = cell["bytes"], cell.get("path") or ""
+        return name if content is None and name else Embedded(content or b"", name)
+    if cell is None or (
+        isinstance(cell, bytes) and not re.fullmatch(rb"[^\0-\x1f<]{1,4096}", cell)
+    ):
+        return Embedded(cell or b"")
+    return cell

@@ -6,26 +6,21 @@ import tempfile
 import uuid
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import (
     COUNTED,
     FORMAT_VERSION,
     MANIFEST,
     TFDS_VERSION,
     counts_file,
-    data_root,
-    dataset_folder,
 )
-from vlmo_jax.pipeline.record import FEATURES, Record
+from vlmo_jax.pipeline.record import Record, features
 from vlmo_jax.storage import paths
 
 SHARD_BYTES = 2**31
@@ -45,6 +40,8 @@ def describe(splits: Sizes) -> str:
 
 @dataclass
 class Shard:
+    """One ArrayRecord file of a split."""
+
     split: str
     file: str  # in the draft's scratch folder
     size: int = 0
@@ -102,13 +99,16 @@ class Draft:
         return shards
 
     def finish(self, shards: Iterable[Shard], max_side: int, skipped: Mapping[str, int]) -> Sizes:
+        """Names the shards, and writes what describes them."""
+        import tensorflow_datasets as tfds  # here, since it takes a second to load
+
         by_split = defaultdict(list)
         for shard in shards:
             by_split[shard.split].append(shard)
         identity = tfds.core.DatasetIdentity(
             self.name, tfds.core.Version(TFDS_VERSION), str(self.folder), module_name=__name__
         )
-        info = tfds.core.DatasetInfo(builder=identity, features=FEATURES)
+        info = tfds.core.DatasetInfo(builder=identity, features=features())
         info.set_file_format("array_record")
         infos, sizes, kept = [], {}, {}
         for split, own in by_split.items():
@@ -134,28 +134,3 @@ class Draft:
         manifest["columns"] = kept
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
         return sizes
-
-
-@contextmanager
-def writing(name: str, data_dir: str) -> Iterator[Draft]:
-    """The dataset takes its place, and any older one's, only if the block ends well."""
-    target = dataset_folder(name, data_dir)
-    if paths.is_remote(target) and target.exists():
-        raise UserError(
-            f"A bucket cannot swap {target} for a new one in one step. Use a new name, or work on "
-            "a disk and upload the result."
-        )
-    same_disk = target.parent if target.exists() else data_root(data_dir)
-    scratch = same_disk / f".{name}-{uuid.uuid4().hex}"
-    draft, old = Draft(name, paths.absolute(scratch)), scratch / "old"
-    draft.folder.mkdir(parents=True)
-    try:
-        yield draft
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.exists():
-            target.rename(old)
-        paths.move(draft.folder, target, last=MANIFEST)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        paths.remove(scratch)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -6,11 +8,12 @@ import tensorflow_datasets as tfds
 
 from tests.helpers import encoded, noise_picture
 from vlmo_jax import UserError
-from vlmo_jax.data import build, writer
+from vlmo_jax.data import build, messages, writer
 from vlmo_jax.data.example import Example
 from vlmo_jax.data.signs import WORDS, posters
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.pipeline.record import Detection, Question, Record, Word, example_proto, features
 
 PICTURE = encoded(noise_picture())
 
@@ -53,6 +56,73 @@ def test_holdout_is_exact_by_picture_and_blind_to_order(tmp_path):
     assert results[0] == results[1]
     assert [len(ids) for ids in results[0].values()] == [70, 10, 20]
     assert all(id ^ 1 in ids for ids in results[0].values() for id in ids)
+
+
+def members(tmp_path, examples, holdout):
+    build(examples.copy, "a", str(tmp_path), holdout, overwrite=True)
+    dataset = Dataset("a", str(tmp_path))
+    return {split: {record.id for record in dataset[split]} for split in holdout}
+
+
+def test_adding_a_split_moves_no_other(tmp_path):
+    examples, shares = [*map(example, range(50))], {"probe": 0.1, "val": 0.2, "test": 0.3}
+    together = members(tmp_path, examples, shares)
+    assert [len(ids) for ids in together.values()] == [5, 10, 15]
+    for split, share in shares.items():
+        assert members(tmp_path, examples, {split: share})[split] == together[split]
+    assert members(tmp_path, examples, {"test": 0.1})["test"] < together["test"]
+
+
+def test_holdout_is_blind_to_how_paths_are_spelled(prepare, put, tmp_path):
+    put(*(f"img/{n}.png" for n in range(20)))
+    (tmp_path / "copy.png").write_bytes((tmp_path / "img/0.png").read_bytes())
+    results = []
+    for spelling in ("img/{}.png", f"{tmp_path}/img/{{}}.png", ".\\img\\..\\img\\{}"):
+        rows = [f"{spelling.format(n)},{n}" for n in range(20)]
+        (tmp_path / "t.csv").write_text("\n".join(["file,caption", *rows, "copy.png,copy"]))
+        splits = prepare("table", tmp_path / "t.csv", "--holdout=test:0.5", "--overwrite")
+        results.append({record.captions[0] for record in splits["test"]})
+    assert results[0] == results[1] == results[2] and len(results[0] - {"copy"}) == 10
+    assert ("0" in results[0]) == ("copy" in results[0])
+
+
+def test_a_record_is_stored_as_tfds_would_store_it():
+    box = (0.0, 0.25, 0.5, 1.0)
+    asked = Question("q", "é?", "a", ("a", "b"))
+    found = (Word("犬", box),), (Detection(1, "dog", box, 0.5),), {"class": ("c",)}
+    record = Record("id", (b"\xff", b"2"), ("one",), (asked,), 1, *found)
+    content = {
+        "id": "id",
+        "frames": [b"\xff", b"2"],
+        "captions": ["one"],
+        "scene_text": [{"word": "犬", "box": list(box)}],
+        "objects": [{"frame": 1, "tag": "dog", "box": list(box), "score": 0.5}],
+        "questions": [{"id": "q", "text": "é?", "answer": "a", "answers": '["a", "b"]'}],
+        "columns": [{"name": "class", "values": '["c"]'}],
+        "label": 1,
+    }
+    empty = {name: [] for name in content} | {"id": "id", "label": -1}
+    parse = example_proto().FromString
+    for ours, theirs in [(record, content), (Record("id"), empty)]:
+        assert parse(ours.serialize()) == parse(features().serialize_example(theirs))
+        assert Record.parse(ours.serialize()) == ours
+
+
+def test_a_log_shows_progress(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(messages, "FIRST_LINE_AFTER", 0)
+    build(lambda: map(example, range(3)), "a", str(tmp_path))
+    assert capsys.readouterr().err == "Checking a: 1 examples\nPreparing a: 1 of 3 examples\n"
+
+
+def test_a_wrong_column_loads_no_heavy_library(tmp_path):
+    (tmp_path / "t.csv").write_text("path,caption\n")
+    script = """
+import sys, vlmo_jax.commands
+vlmo_jax.commands.main(["prepare", "table", "t.csv", "--name=a", "--data_dir=."])
+print({"jax", "grain", "tensorflow_datasets", "pyarrow"}.intersection(sys.modules))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert b"no column" in done.stderr and done.stdout == b"set()\n"
 
 
 def test_max_side_shrinks_and_is_recorded(tmp_path):

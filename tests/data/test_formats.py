@@ -10,6 +10,7 @@ from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture
 from vlmo_jax.data import RENDERED, webdataset
 from vlmo_jax.data.shapes import COLOURS, PLACES
 from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.pipeline.datasets import Dataset
 
 FORMATS = REAL_DATA / "formats"
 
@@ -94,9 +95,9 @@ def test_real_nlvr2(prepare, put, tmp_path):
         assert list(record.frames) == [(tmp_path / name).read_bytes() for name in pair]
 
 
-def write_tar(path, members):
+def write_tar(path, *groups):
     with tarfile.open(path, "w") as archive:
-        for name, content in members.items():
+        for name, content in (member for members in groups for member in members.items()):
             (info := tarfile.TarInfo(name)).size = len(content)
             archive.addfile(info, io.BytesIO(content))
 
@@ -109,6 +110,53 @@ def test_webdataset(prepare, tmp_path):
     (tmp_path / "00000_stats.json").write_text("{}")
     found = [(r.id, r.frames, r.captions) for r in prepare("webdataset", tmp_path)["train"]]
     assert found == [(f"0000{n}/0", (pictures[n],), (f"café {n}",)) for n in range(2)]
+
+
+def sample(key, caption):
+    return {f"{key}.png": encoded(noise_picture(list(caption))), f"{key}.txt": caption}
+
+
+def test_shards_named_by_split(prepare, tmp_path):
+    (tmp_path / "s").mkdir()
+    for name in ("set-train-0000", "set-train-0001", "set-validation-0000", "contest"):
+        write_tar(tmp_path / f"s/{name}.tar", sample(0, name.encode()))
+    sizes = {name: len(records) for name, records in prepare("webdataset", tmp_path).items()}
+    assert sizes == {"train": 3, "val": 1}
+    assert list(prepare("webdataset", tmp_path / "s", "--split=test", "--overwrite")) == ["test"]
+
+
+def test_repeated_keys_and_joined_tars_lose_nothing(prepare, tmp_path):
+    write_tar(path := tmp_path / "a.tar", sample(0, b"a"), sample(0, b"b"))
+    write_tar(other := tmp_path / "b.tar", sample(0, b"c"), sample("v1.2", b"d"))
+    path.write_bytes(path.read_bytes() + other.read_bytes())
+    records = prepare("webdataset", path)["train"]
+    assert [record.id for record in records] == ["a/0", "a/0#2", "a/0#3", "a/v1.2"]
+    for record, caption in zip(records, "abcd", strict=True):
+        assert record.captions == (caption,)
+        assert record.frames == (sample(0, caption.encode())["0.png"],)
+
+
+@pytest.mark.parametrize("damage", [b"x", bytes(512)])
+def test_a_bad_header_inside_a_tar_is_refused(damage, prepare, tmp_path):
+    write_tar(path := tmp_path / "a.tar", *(sample(n, b"a") for n in range(3)))
+    content = path.read_bytes()
+    at = content.index(b"1.png")
+    path.write_bytes(content[:at] + damage + content[at + len(damage) :])
+    assert "a.tar is not a whole, uncompressed tar" in prepare("webdataset", path)
+
+
+def test_every_member_of_a_tar_is_stored_or_counted(vlmo, tmp_path):
+    picture = encoded(noise_picture())
+    members = {"0.png": picture, "0.seg.png": picture, "0.json": b'{"caption": "a"}', "1.txt": b"b"}
+    write_tar(path := tmp_path / "a.tar", members | {"1.cls": b"7", "._0.png": b""})
+    with tarfile.open(path, "a") as archive:
+        link = tarfile.TarInfo("1.png")
+        link.type, link.linkname = tarfile.LNKTYPE, "0.png"
+        archive.addfile(link)
+    _, printed = vlmo("prepare", "webdataset", path, "--name=a", f"--data_dir={tmp_path}")
+    assert "no record holds: 1 hidden, 1 .seg.png, 1 .cls." in printed
+    records = Dataset("a", str(tmp_path))["train"]
+    assert [(r.frames, r.captions) for r in records] == [((picture,), (text,)) for text in "ab"]
 
 
 def test_a_broken_sample_of_a_tar_is_skipped_and_listed(prepare, tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pyarrow as pa
@@ -61,6 +62,8 @@ def test_lone_quotes_in_a_tsv_are_characters(prepare, tmp_path):
     [
         'file,caption\n007.png,"a 12 inch\nin/a.jpg,a 7"\n',
         'caption,file\n"a 12 inch,007.png\na 7",in/a.jpg\n',
+        'file,caption\n007,"a 12 inch\nin/a,a 7"\n',
+        'caption;n;file\n"a 12 inch;1;007\na 7";2;in/a\n',
     ],
 )
 def test_a_stray_quote_never_swallows_rows(text, prepare, tmp_path):
@@ -83,8 +86,48 @@ def test_names_in_upper_case(prepare, put, tmp_path):
 
 
 def test_a_caption_may_span_lines(prepare, tmp_path):
-    (tmp_path / "t.csv").write_text('file,caption\n007.png,"a\nb"\n')
-    assert prepare("table", tmp_path / "t.csv")["train"][0].captions == ("a\nb",)
+    (tmp_path / "t.csv").write_text('file,caption\n007.png,"a\nb, c"\n')
+    assert prepare("table", tmp_path / "t.csv")["train"][0].captions == ("a\nb, c",)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ('["a, b", "\\ud83d\\udc36"]', ("a, b", "🐶")),
+        ("""['a', "it's"]""", ("a", "it's")),
+        ("['a'\n 'b']", ("a", "b")),
+        ("[]", ()),
+        ("[2019]", ("[2019]",)),
+        ("['a'] and ['b']", ("['a'] and ['b']",)),
+        ("[photo] a dog", ("[photo] a dog",)),
+    ],
+)
+def test_a_list_in_a_cell(cell, expected, prepare, tmp_path):
+    with (tmp_path / "t.csv").open("w") as file:
+        csv.writer(file).writerows([("file", "caption"), ("007.png", cell)])
+    assert prepare("table", tmp_path / "t.csv")["train"][0].captions == expected
+
+
+@pytest.mark.parametrize("text", ["007.png#0\ta, b\n007.png#1\tc", '"a, b",007.png\nc,007.png'])
+def test_two_columns_need_no_header(text, prepare, tmp_path):
+    (tmp_path / "t.txt").write_text(text)
+    assert captions(prepare("table", tmp_path / "t.txt")) == {"train": [("007.png", ("a, b", "c"))]}
+
+
+def test_two_spellings_of_a_path_are_one_picture(prepare, tmp_path):
+    (tmp_path / "t.csv").write_text(f"file,caption\n007.png,a\n{tmp_path}/007,b")
+    assert captions(prepare("table", tmp_path / "t.csv")) == {"train": [("007.png", ("a", "b"))]}
+
+
+def test_a_folder_of_tables_in_several_formats(prepare, vlmo, tmp_path):
+    (tmp_path / "train.csv").write_text("file,caption\nin/a.jpg,a")
+    (tmp_path / "test.json").write_text(json.dumps([{"file": "007.png", "caption": "b"}], indent=1))
+    (tmp_path / "stats.json").write_text("{}")
+    (tmp_path / "val.xlsx").write_bytes(b"PK")
+    expected = {"train": [("in/a.jpg", ("a",))], "test": [("007.png", ("b",))]}
+    assert captions(prepare("table", tmp_path)) == expected
+    _, printed = vlmo("prepare", "table", tmp_path, "--name=b", f"--data_dir={tmp_path}/datasets")
+    assert printed.count("not read as a table: 'val.xlsx'.") == 1
 
 
 @pytest.mark.parametrize(
@@ -102,12 +145,23 @@ def test_a_caption_may_span_lines(prepare, tmp_path):
         (b"file,caption,split\n007.png,a,../up", ["'../up' cannot name a split", "row 2"]),
         (b"file,caption\n", ["no examples"]),
         (b"", ["no column"]),
+        (b"1,007.png,a\n", ["no header", "'file' and 'caption'"]),
+        (b"PK\3\4\x14\0\xff", ["workbook", "CSV"]),
+        (b"version https://git-lfs.github.com/spec/v1", ["git lfs pull"]),
+        (b"file,caption\nhttps://example.invalid/a.jpg,a", ["row 2", "URL", "img2dataset"]),
+        (b"image_url,caption\nhttps://example.invalid/a,a", ["'image_url'", "img2dataset"]),
+        (b"a dog\thttps://example.invalid/a.jpg", ["no header", "img2dataset"]),
+        ("file,caption".encode("utf-16-le"), ["UTF-8"]),
+        pytest.param(b"file,caption\n" + b"\x1b[2J" * 9999 + b",a", ["Missing"], id="long file"),
+        pytest.param(b"x" * 9999 + b",y" * 9999, ["no column", "more"], id="long header"),
+        pytest.param(b"file,caption,split\n007.png,a," + b"x" * 9999, ["split"], id="long split"),
     ],
 )
 def test_a_bad_table_gets_its_cause(content, words, prepare, tmp_path):
     (tmp_path / "t.csv").write_bytes(content)
     message = prepare("table", tmp_path / "t.csv")
     assert all(word in message for word in words), message
+    assert len(message) < 1100 and message.strip().isprintable()
 
 
 def test_questions_with_several_answers(prepare, tmp_path):

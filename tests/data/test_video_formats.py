@@ -161,6 +161,16 @@ def test_didemo_gives_paragraphs(prepare, clips, tmp_path):
             assert paragraph.split() == " ".join(parts).split()
 
 
+def test_didemo_is_cut_at_30_seconds(prepare, tmp_path):
+    write_video(tmp_path / "a.mp4", range(0, 800, 20))  # a frame every 2 s
+    (tmp_path / "test_data.json").write_text('[{"video": "a.mp4", "description": "grey"}]')
+    (cut,) = prepare("didemo", tmp_path, "--max_frames=3")["test"]
+    (whole,) = prepare("didemo", tmp_path, "--max_frames=3", "--protocol=whole", "--overwrite")[
+        "test"
+    ]
+    assert shown(cut) == [2, 7, 12] and shown(whole)[-1] > 30
+
+
 def test_msvd_from_lines(prepare, clips, tmp_path):
     for split in ("train", "val", "test"):
         clips(f"YouTubeClips/{split}_1.avi")

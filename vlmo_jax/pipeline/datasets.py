@@ -1,4 +1,7 @@
-"""Prepared datasets: where they are, and random access to a split's records."""
+"""Prepared datasets: where they are, and random access to a split's records.
+
+Grain, TFDS and JAX take seconds to load, so each is imported where it is used.
+"""
 
 import importlib
 import json
@@ -9,11 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import grain
 import numpy as np
-import tensorflow_datasets as tfds
 
-from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.storage.paths import as_path
@@ -39,6 +39,8 @@ def counts_file(folder: Path, split: str) -> Path:
 
 
 class Dataset:
+    """A prepared dataset, which gives its splits by name."""
+
     def __init__(self, name: str, data_dir: str = "") -> None:
         """Opens a prepared dataset. A rendered one is prepared on first use."""
         self.name, self.folder = name, dataset_folder(name, data_dir)
@@ -68,7 +70,11 @@ class Dataset:
 
 
 class Split:
+    """A sequence of records, with what can be known of them without reading any."""
+
     def __init__(self, dataset: Dataset, split: str) -> None:
+        import tensorflow_datasets as tfds
+
         self.name, self._folder = f"{dataset.name}/{split}", dataset.folder
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
         self.columns: tuple[str, ...] = tuple(dataset.manifest.get("columns", {}).get(split, ()))
@@ -108,6 +114,8 @@ def _undamaged(place: Path) -> Iterator[None]:
 
 def open_datasets(names: Collection[str], data_dir: str) -> list[Dataset]:
     """The leading host goes first, so that hosts with one disk prepare a rendered dataset once."""
+    from vlmo_jax.distributed import hosts
+
     for turn in (True, False):
         with hosts.together():
             if hosts.is_leader() == turn:
@@ -122,5 +130,7 @@ def cores() -> int:
 
 def read_ahead(work: Callable[[int], T], count: int) -> Iterator[T]:
     """`work(0)`, `work(1)` and so on in order, computed a little ahead on other threads."""
+    import grain
+
     options = grain.ReadOptions(min(cores(), 16), prefetch_buffer_size=64)
     return iter(grain.MapDataset.range(count).map(work).to_iter_dataset(options) if count else ())

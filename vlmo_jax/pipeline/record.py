@@ -3,37 +3,49 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow_datasets as tfds
-from tensorflow_datasets.proto import tf_example_pb2
 
 from vlmo_jax.media.ocr import Word
 
-_TEXT = tfds.features.Text()
-_BOX = tfds.features.Tensor(shape=(4,), dtype=np.float32)  # x0, y0, x1, y1 in 0..1
-
-FEATURES = tfds.features.FeaturesDict(
-    {
-        "id": _TEXT,
-        # Plain bytes: TFDS's own picture features need TensorFlow and ignore EXIF rotation.
-        "frames": tfds.features.Sequence(tfds.features.Tensor(shape=(), dtype=np.str_)),
-        "captions": tfds.features.Sequence(_TEXT),
-        "scene_text": tfds.features.Sequence({"word": _TEXT, "box": _BOX}),
-        "objects": tfds.features.Sequence(
-            {"frame": np.int32, "tag": _TEXT, "box": _BOX, "score": np.float32}
-        ),
-        # `answers` is a JSON list, because a list in a list needs TensorFlow too.
-        "questions": tfds.features.Sequence(
-            {"id": _TEXT, "text": _TEXT, "answer": _TEXT, "answers": _TEXT}
-        ),
-        "label": np.int32,
-        "columns": tfds.features.Sequence({"name": _TEXT, "values": _TEXT}),  # also a JSON list
-    }
-)
 NO_LABEL = -1
 WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0)
+
+
+def features() -> Any:
+    """The record as TensorFlow Datasets (TFDS) describes it."""
+    from tensorflow_datasets import features as types  # here, since it takes a second to load
+
+    text = types.Text()
+    box = types.Tensor(shape=(4,), dtype=np.float32)  # x0, y0, x1, y1 in 0..1
+    return types.FeaturesDict(
+        {
+            "id": text,
+            # Plain bytes: TFDS's own picture features need TensorFlow and ignore EXIF rotation.
+            "frames": types.Sequence(types.Tensor(shape=(), dtype=np.str_)),
+            "captions": types.Sequence(text),
+            "scene_text": types.Sequence({"word": text, "box": box}),
+            "objects": types.Sequence(
+                {"frame": np.int32, "tag": text, "box": box, "score": np.float32}
+            ),
+            # `answers` and `values` are JSON lists, because a list in a list needs TensorFlow too.
+            "questions": types.Sequence(
+                {"id": text, "text": text, "answer": text, "answers": text}
+            ),
+            "columns": types.Sequence({"name": text, "values": text}),
+            "label": np.int32,
+        }
+    )
+
+
+@cache
+def example_proto() -> Any:
+    """The class of tf.train.Example, in which TFDS stores a record."""
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    return tf_example_pb2.Example
 
 
 def encodable(text: str) -> str:
@@ -42,6 +54,8 @@ def encodable(text: str) -> str:
 
 
 class Detection(NamedTuple):
+    """An object that a detector found in one of a record's frames."""
+
     frame: int
     tag: str
     box: tuple[float, ...]  # as a word's
@@ -49,6 +63,8 @@ class Detection(NamedTuple):
 
 
 class Question(NamedTuple):
+    """A question about a picture, with its answers."""
+
     id: str
     text: str
     answer: str = ""  # the agreed one; empty in a test set
@@ -57,6 +73,8 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
+    """A picture, a pair of pictures or a clip, with all the text that belongs to it."""
+
     id: str
     frames: tuple[bytes, ...] = ()
     captions: tuple[str, ...] = ()
@@ -73,24 +91,36 @@ class Record:
         return self.frames[len(self.frames) // 2]
 
     def serialize(self) -> bytes:
-        questions = [q._asdict() | {"answers": json.dumps(q.answers)} for q in self.questions]
-        return FEATURES.serialize_example(
-            {
-                "id": self.id,
-                "frames": list(self.frames),
-                "captions": list(self.captions),
-                "scene_text": [{"word": text, "box": list(box)} for text, box in self.scene_text],
-                "objects": [each._asdict() | {"box": list(each.box)} for each in self.objects],
-                "questions": questions,
-                "label": self.label,
-                "columns": [{"name": k, "values": json.dumps(v)} for k, v in self.columns.items()],
-            }
-        )
+        """Straight into the proto: TFDS's general encoder takes longer than a small picture."""
+        words, objects, questions = self.scene_text, self.objects, self.questions
+        texts = {
+            "id": [self.id],
+            "captions": self.captions,
+            "scene_text/word": [word.text for word in words],
+            "objects/tag": [each.tag for each in objects],
+            "questions/id": [question.id for question in questions],
+            "questions/text": [question.text for question in questions],
+            "questions/answer": [question.answer for question in questions],
+            "questions/answers": [json.dumps(question.answers) for question in questions],
+            "columns/name": list(self.columns),
+            "columns/values": [json.dumps(values) for values in self.columns.values()],
+        }
+        example = example_proto()()
+        fields = example.features.feature
+        for name, values in texts.items():
+            fields[name].bytes_list.value.extend([value.encode() for value in values])
+        fields["frames"].bytes_list.value.extend(self.frames)
+        fields["label"].int64_list.value.append(self.label)
+        fields["scene_text/box"].float_list.value.extend([x for word in words for x in word.box])
+        fields["objects/frame"].int64_list.value.extend([each.frame for each in objects])
+        fields["objects/box"].float_list.value.extend([x for each in objects for x in each.box])
+        fields["objects/score"].float_list.value.extend([each.score for each in objects])
+        return example.SerializeToString(deterministic=True)
 
     @staticmethod
     def parse(serialized: bytes) -> "Record":
         """Straight from the proto: TFDS's general decoder takes longer than a small picture."""
-        fields = tf_example_pb2.Example.FromString(serialized).features.feature
+        fields = example_proto().FromString(serialized).features.feature
 
         def texts(name: str) -> list[str]:
             return [each.decode() for each in fields[name].bytes_list.value]

@@ -1,0 +1,55 @@
+"""Cuts splits out of train, so that adding one moves no picture of another.
+
+Every picture has a rank, which is a hash of its content. `test` takes the lowest ranks, `val` the
+highest, and any other split those nearest to the middle that are still free.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from vlmo_jax.errors import UserError
+
+from .example import Example, digest
+
+SAMPLED_BYTES = 2**16  # of a file; reading the whole of each video would double the work
+
+
+def rank(example: Example) -> int:
+    """It does not depend on the order of the examples, or on how a file's path is spelled."""
+    if files := example.files:
+        with suppress(OSError, ValueError), files[0].open("rb") as file:  # load() reports it
+            size = os.fstat(file.fileno()).st_size
+            file.seek(max(size - SAMPLED_BYTES, 0) // 2)
+            return digest(size.to_bytes(8) + file.read(SAMPLED_BYTES))
+    return digest((example.group or example.id).encode(errors="replace"))
+
+
+class Holdout:
+    """The split of each example, given the shares to hold out and the ranks of all of train."""
+
+    def __init__(self, shares: Mapping[str, float], ranks: Sequence[int]) -> None:
+        self._ranks = np.unique(np.array(ranks, np.uint64))
+        self._names = ["train", *sorted(shares, key=lambda name: name not in ("test", "val"))]
+        total = len(self._ranks)
+        sizes = {name: max(1, round(share * total)) for name, share in shares.items()}
+        if shares and sum(sizes.values()) >= total:
+            raise UserError(
+                f"--holdout would leave none of the {total} training files. A file's captions, "
+                "clips and copies stay together."
+            )
+        places = np.arange(total)
+        from_middle = np.argsort(abs(places - total // 2), kind="stable")
+        self._owners = np.zeros(total, np.int32)  # each rank's split, as an index into the names
+        for owner, name in enumerate(self._names[1:], start=1):
+            order = {"test": places, "val": places[::-1]}.get(name, from_middle)
+            free = order[self._owners[order] == 0]
+            self._owners[free[: sizes[name]]] = owner
+
+    def split_of(self, example: Example) -> str:
+        if example.split != "train" or not len(self._ranks):
+            return example.split
+        place = self._ranks[:-1].searchsorted(np.uint64(rank(example)))
+        return self._names[self._owners[place]]

@@ -1,0 +1,141 @@
+"""Hugging Face's downloads, a folder for each class, and captions beside their pictures."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from tests.helpers import encoded, noise_picture, write_video
+
+PICTURES = [encoded(noise_picture(seed), "JPEG") for seed in range(4)]
+
+
+def write_parquet(path, rows, **metadata):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.Table.from_pylist(rows, metadata=metadata)
+    pyarrow.parquet.write_table(table, path, row_group_size=2)
+
+
+def hub_row(number, text):
+    return {"image": {"bytes": PICTURES[number], "path": None}, "text": text}
+
+
+def contents(splits):
+    return {
+        name: [(PICTURES.index(record.frames[0]), *record.captions) for record in records]
+        for name, records in splits.items()
+    }
+
+
+def captions(splits):
+    return {name: {r.id: r.captions for r in records} for name, records in splits.items()}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [
+            "data/train-00000-of-00002-ab12",
+            "data/train-00001-of-00002-cd",
+            "data/validation-0-of-1",
+        ],
+        ["default/train/0000", "default/train/0001", "default/validation/0000"],
+        ["set-train-000", "set-train-001", "set-val-000"],
+    ],
+)
+def test_parquet_shards_with_embedded_pictures(names, prepare, tmp_path):
+    shards = [
+        [hub_row(0, "a"), hub_row(1, "b"), hub_row(0, "c")],
+        [hub_row(2, "d"), hub_row(1, "e")],
+    ]
+    for name, rows in zip(names, [*shards, [hub_row(3, "f")]], strict=True):
+        write_parquet(tmp_path / f"hub/{name}.parquet", rows)
+    (tmp_path / "hub/dataset_infos.json").write_text("{}")
+    expected = {"train": [(0, "a", "c"), (1, "b", "e"), (2, "d")], "val": [(3, "f")]}
+    assert contents(prepare("table", tmp_path / "hub")) == expected
+
+
+def test_other_splits_and_subsets_are_never_merged(prepare, tmp_path):
+    for number, name in enumerate(["en/train", "en/test_hard", "en/extra", "de/train"]):
+        write_parquet(tmp_path / f"hub/{name}-00000-of-00001.parquet", [hub_row(number, "a")])
+    assert "each hold a train split" in prepare("table", tmp_path / "hub")
+    assert set(prepare("table", tmp_path / "hub/en")) == {"train", "test_hard", "extra"}
+
+
+def test_save_to_disk_with_class_labels(prepare, tmp_path):
+    label = {"_type": "ClassLabel", "names": ["cat", "sea_lion"]}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": label}}})}
+    table = pa.Table.from_pylist([hub_row(0, "") | {"label": 1}], metadata=metadata)
+    (folder := tmp_path / "saved/test").mkdir(parents=True)
+    with pa.ipc.new_stream(folder / "data-00000-of-00001.arrow", table.schema) as writer:
+        writer.write(table)
+    splits = prepare("table", folder.parent, "--caption_column=label")
+    assert contents(splits) == {"test": [(0, "sea lion")]}
+
+
+def test_img2datasets_parquet_lists_failed_downloads(prepare, tmp_path):
+    rows = [{"jpg": each, "caption": "a"} for each in (None, PICTURES[0], b"<html>", None)]
+    write_parquet(path := tmp_path / "00000.parquet", rows)
+    assert contents(prepare("table", path)) == {"train": [(0, "a")]}
+    assert len(next(tmp_path.glob("datasets/*/*/skipped.jsonl")).read_text().splitlines()) == 3
+    message = prepare("table", path, "--file_column=caption", "--caption_column=jpg", "--overwrite")
+    assert f"its caption is {len(PICTURES[0])} bytes" in message
+
+
+def test_an_embedded_video(prepare, tmp_path):
+    content = write_video(tmp_path / "a.mp4", range(3)).read_bytes()
+    write_parquet(path := tmp_path / "t.parquet", [{"video": content, "caption": "a"}])
+    assert len(prepare("table", path, "--file_column=video")["train"][0].frames) == 3
+
+
+@pytest.mark.parametrize("one_table", [False, True])
+def test_imagefolder(one_table, prepare, put, tmp_path):
+    put("set/train/0.jpg", "set/validation/0.jpg")
+    for split in ("train", "validation"):
+        folder, name = ("set", f"{split}/0.jpg") if one_table else (f"set/{split}", "0.jpg")
+        with (tmp_path / folder / "metadata.jsonl").open("a") as table:
+            print(json.dumps({"file_name": name, "text": split}), file=table)
+    splits = prepare("table", tmp_path / "set")
+    expected = {"train": {"train/0.jpg": ("train",)}, "val": {"validation/0.jpg": ("validation",)}}
+    assert captions(splits) == expected
+    assert splits["val"][0].frames == ((tmp_path / "set/validation/0.jpg").read_bytes(),)
+
+
+def test_classes_where_one_is_called_train(prepare, put, tmp_path):
+    put("set/train/0.png", "set/sea_lion/deep/1.JPG", "set/sea_lion/@eaDir/1.jpg", "set/loose.png")
+    records = prepare("classes", tmp_path / "set")["train"]
+    assert [(r.id, r.captions, r.columns) for r in records] == [
+        ("sea_lion/deep/1.JPG", ("sea lion",), {"class": ("sea_lion",)}),
+        ("train/0.png", ("train",), {"class": ("train",)}),
+    ]
+    assert "holds no folder with pictures" in prepare(
+        "classes", tmp_path / "set/train", "--overwrite"
+    )
+
+
+def test_classes_under_splits(prepare, put, vlmo, tmp_path):
+    put("set/Train/cat/0.png", "set/valid/cat/0.png", "set/test/unlabelled.png")
+    (tmp_path / "set/valid/cat/loop").symlink_to(tmp_path / "set")
+    expected = {"train": {"Train/cat/0.png": ("cat",)}, "val": {"valid/cat/0.png": ("cat",)}}
+    assert captions(prepare("classes", tmp_path / "set")) == expected
+    _, printed = vlmo("prepare", "classes", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
+    assert "1, the first being test/unlabelled.png" in printed
+
+
+def test_sidecar_captions(prepare, put, vlmo, tmp_path):
+    put("set/10_thing/a.png", "set/10_thing/b.v2.jpg", "set/10_thing/bare.png", "set/test/a.png")
+    assert "vlmo prepare images" in prepare("sidecar", tmp_path / "set")
+    texts = {"10_thing/a.TXT": "x, y\n\nz\n", "10_thing/b.v2.jpg.txt": "b", "test/a.caption": "t"}
+    for name, text in (texts | {"lost.txt": "l"}).items():
+        (tmp_path / "set" / name).write_text(text)
+    assert captions(prepare("sidecar", tmp_path / "set")) == {
+        "train": {
+            "10_thing/a.png": ("x, y", "z"),
+            "10_thing/b.v2.jpg": ("b",),
+            "10_thing/bare.png": (),
+        },
+        "test": {"test/a.png": ("t",)},
+    }
+    _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
+    assert "Empty texts: 1" in printed and "lost.txt" in printed

@@ -1,0 +1,96 @@
+"""Replacing a dataset loses nothing: no file of the user, and no work of another command."""
+
+import os
+import resource
+from contextlib import contextmanager
+
+import pytest
+
+from tests.data.test_builder import example, files
+from vlmo_jax import UserError
+from vlmo_jax.data import annotate, build, find_words
+from vlmo_jax.pipeline.datasets import Dataset
+
+
+def reading_with(find):
+    return find_words()._replace(start=lambda: find)
+
+
+def ids(data_dir):
+    return [record.id for record in Dataset("a", str(data_dir))["train"]]
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_the_users_files_stay(hard_links, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", refuse)
+    folder, _ = build(lambda: [example(0), example(1, "val")], "a", str(tmp_path))
+    theirs = ["notes.txt", "raw/deep/a.jpg", "mine.counts.npz", "a-val.array_record-0-of-1.bak"]
+    for name in theirs:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+    (folder / "link").symlink_to("nowhere")
+    build(lambda: [example(2)], "a", str(tmp_path), overwrite=True)
+    annotate("a", reading_with(lambda image: []), str(tmp_path))
+    assert [(folder / name).read_text() for name in theirs] == theirs
+    assert (folder / "link").is_symlink() and (folder / "skipped.jsonl").exists()
+    assert ids(tmp_path) == ["2"] and not (folder / "val.counts.npz").exists()
+
+    before = files(tmp_path)
+    with pytest.raises(UserError, match=r"mine\.counts\.npz is not ours"):
+        build(lambda: [example(3, "mine")], "a", str(tmp_path), overwrite=True)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("other_split", [False, True])
+def test_annotate_never_undoes_a_prepare(other_split, tmp_path):
+    build(lambda: [example(0), example(1, "val" if other_split else "train")], "a", str(tmp_path))
+
+    def prepare_meanwhile(image):
+        build(lambda: [example("new")], "a", str(tmp_path), overwrite=True)
+        return []
+
+    with pytest.raises(UserError, match="Another command replaced a"):
+        annotate("a", reading_with(prepare_meanwhile), str(tmp_path))
+    assert ids(tmp_path) == ["new"]
+
+
+def test_prepare_never_replaces_one_that_appeared_meanwhile(tmp_path):
+    calls = []
+
+    def read():
+        calls.append(None)
+        if len(calls) == 2:
+            build(lambda: [example("first")], "a", str(tmp_path))
+        return [example("second")]
+
+    with pytest.raises(UserError, match="--overwrite"):
+        build(read, "a", str(tmp_path))
+    assert ids(tmp_path) == ["first"]
+
+
+@contextmanager
+def room_for(size):
+    """The system refuses to let any file grow past this size."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_is_named_and_harms_nothing(tmp_path):
+    examples = [*map(example, range(200))]
+    folder, _ = build(examples.copy, "a", str(tmp_path))
+    before = files(folder)
+    for command in (
+        lambda: build(examples.copy, "a", str(tmp_path), overwrite=True),
+        lambda: annotate("a", reading_with(lambda image: []), str(tmp_path)),
+    ):
+        with pytest.raises(UserError, match=r"no room.*is unchanged"), room_for(150_000):
+            command()
+        assert files(folder) == before and not list(folder.parent.glob(".*"))
