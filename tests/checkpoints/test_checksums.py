@@ -10,6 +10,7 @@ import pytest
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.checkpoints.exports import read_export, write_export
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage import checksums
 from vlmo_jax.storage.checksums import tree_checksums
 
 
@@ -23,10 +24,12 @@ def oracle(words):
     return f"{total % 2**32:08x}"
 
 
-def test_an_arrays_checksum_is_the_documented_sum():
+def test_an_arrays_checksum_is_the_documented_sum(monkeypatch):
     numbers = np.random.default_rng(0).normal(size=(3, 4, 5)).astype(np.float32)
     half, key = numbers.astype(jnp.bfloat16), jax.random.key(7)
     tree = {"a": {"b": numbers}, "c": [half, np.int32(-1), numbers > 0, key]}
+    monkeypatch.setattr(checksums, "CHUNK", 7)
+    assert tree_checksums(jax.device_put(tree)) == tree_checksums(tree)
     assert tree_checksums(tree) == {
         "a/b": oracle(numbers.view(np.uint32)),
         "c/0": oracle(half.view(np.uint16)),
@@ -102,7 +105,7 @@ def test_a_description_that_still_parses_is_found_changed(exported, trained, tmp
     for name, change in {"config.json": change_the_norm, "tokenizer.json": swap_two_words}.items():
         text = (folder / name).read_text()
         (folder / name).write_text(change(text))
-        with pytest.raises(UserError, match=f"{name} is damaged or was edited"):
+        with pytest.raises(UserError, match=f"{name} in .* is damaged or was edited"):
             read(folder)
         (folder / name).write_text(text, newline="\r\n")  # as git on Windows would
     assert read(folder).step == 6

@@ -1,7 +1,8 @@
 """A whole model, and the two files that describe one in a run and in an export alike."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,9 @@ def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
 
 def check_weights(config: ModelConfig, weights: Weights, origin: object) -> None:
     """They must be exactly the model's parameters: a gap would be a silently random layer."""
-    expected, found = weight_shapes(config), {path: w.shape for path, w in weights.items()}
+    with _explained_damage(origin):
+        expected = weight_shapes(config)
+    found = {path: weight.shape for path, weight in weights.items()}
     paths = sorted(expected.keys() | found.keys())
     if wrong := [path for path in paths if expected.get(path) != found.get(path)]:
         path = wrong[0]
@@ -69,19 +72,27 @@ def write_description(folder: Path, config: ModelConfig, tokenizer: Tokenizer | 
         (folder / TOKENIZER).write_text(tokenizer.to_json(), encoding="utf-8")
 
 
-def read_description(folder: Path) -> tuple[ModelConfig, Tokenizer | None]:
-    try:
+def read_description(folder: Path, trace: bool = True) -> tuple[ModelConfig, Tokenizer | None]:
+    """Tracing the model takes seconds. A caller that checks a checksum or the weights skips it."""
+    with _explained_damage(folder):
         fields = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
         if fields.pop(VERSION_KEY) > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
         config = _build(ModelConfig, fields)
-        param_shapes(config)  # fails on values that make no model
+        if trace:
+            param_shapes(config)  # fails on values that make no model
         if not config.text:
             return config, None
         tokenizer = Tokenizer((folder / TOKENIZER).read_text(encoding="utf-8"))
         if tokenizer.vocab_size > config.text.vocab_size:
             raise ValueError("the tokenizer has more words than the model")
         return config, tokenizer
+
+
+@contextmanager
+def _explained_damage(folder: object) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except Exception as error:  # `tokenizers` raises a bare Exception
@@ -99,11 +110,11 @@ def description_checksums(folder: Path) -> dict[str, str]:
 
 def check_description(folder: Path, stated: Mapping[str, str]) -> None:
     """`stated` is what `description_checksums` gave when the weights were written."""
-    found = description_checksums(folder) if stated else {}
+    found = description_checksums(folder)
     for name, checksum in stated.items():
         if found.get(name) != checksum:
             raise UserError(
-                f"{folder / name} is damaged or was edited: its checksum is not the one stored "
+                f"{name} in {folder} is damaged or was edited: its checksum is not the one stored "
                 "with the weights. Put back the file that was written with them."
             )
 

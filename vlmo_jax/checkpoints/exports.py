@@ -37,6 +37,7 @@ def write_export(bundle: Bundle, out: Path) -> None:
     check_free(out)
     if bundle.config.text and not bundle.tokenizer:
         raise UserError("The model has no tokenizer. Put its tokenizer.json beside the weights.")
+    check_weights(bundle.config, bundle.weights, "The model")
     out = out.resolve()  # a link's target may be on another disk
     with explain_full_disk(out, "Nothing was exported, and the checkpoint is unchanged."):
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +63,7 @@ def _write_files(bundle: Bundle, folder: Path) -> None:
 
 
 def read_export(folder: Path) -> Bundle:
-    config, tokenizer = read_description(folder)
+    config, tokenizer = read_description(folder, trace=False)
     try:
         with safetensors.safe_open(folder / WEIGHTS, "numpy") as file:
             weights = {path: file.get_tensor(path) for path in file.offset_keys()}
@@ -73,8 +74,10 @@ def read_export(folder: Path) -> Bundle:
         raise UserError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from error
     if CHECKSUM in metadata and metadata[CHECKSUM] != _checksum(weights):
         raise UserError(f"{folder / WEIGHTS} is damaged: its checksum is wrong. Copy it again.")
-    check_weights(config, weights, folder)
-    check_description(folder, described)
+    if described:  # then the weights were checked against this very description when written
+        check_description(folder, described)
+    else:
+        check_weights(config, weights, folder)
     return Bundle(config, weights, tokenizer, step=step)
 
 

@@ -9,23 +9,23 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.checkpoints.bundle import (
     Bundle,
     check_description,
+    check_weights,
     description_checksums,
     read_description,
 )
+from vlmo_jax.checkpoints.layout import BEST, LATEST
+from vlmo_jax.checkpoints.layout import EXPERIMENT as EXPERIMENT
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.layers import Params
-from vlmo_jax.models.model import param_shapes
 from vlmo_jax.storage.checksums import text_checksum, tree_checksums
 from vlmo_jax.storage.paths import absolute
 
-EXPERIMENT = "experiment.json"  # the training config; it marks a folder as a workdir
-LATEST, BEST = "checkpoints", "best"
 NOTES, CHECKSUMS = "notes", "checksums"  # JSON items. The first checkpoints have no checksums.
 CHECKSUMS_VERSION = 1
 
@@ -105,7 +105,7 @@ def restore(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The notes, and the trees laid out as their `targets` say, whatever devices saved them.
 
-    Every host has to make this call.
+    A target of None asks for NumPy arrays. Every host has to make this call.
     """
     folder = absolute(workdir) / series / str(step)
     stated = None
@@ -115,17 +115,29 @@ def restore(
             if stated["format_version"] > CHECKSUMS_VERSION:
                 raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
             check_description(workdir, stated["description"])
-        items = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
+        items = {name: _request(folder / name, target) for name, target in targets.items()}
         trees = _read(folder, items | {NOTES: ocp.args.JsonRestore()})
     notes = trees.pop(NOTES)
     if stated:
         found = _checksums(notes, trees)
         # Each host has read its own copy of a replicated array, so one alone may find damage.
         with hosts.together(), _explained_damage(folder):
-            for path, checksum in found.items():
-                if stated["contents"].get(path) != checksum:
+            expected = {
+                path: checksum
+                for path, checksum in stated["contents"].items()
+                if path.split("/")[0] in (NOTES, *targets)
+            }
+            for path in expected | found:
+                if expected.get(path) != found.get(path):
                     raise ValueError(f"the checksum of {path} is wrong.")
     return notes, trees
+
+
+def _request(item: Path, target: Any) -> Any:
+    if target is not None:
+        return ocp.args.StandardRestore(target)
+    stored = ocp.StandardCheckpointHandler().metadata(epath.Path(item)).tree
+    return ocp.args.StandardRestore(jax.tree.map(lambda a: np.empty(a.shape, a.dtype), stored))
 
 
 def _read(folder: Path, items: dict[str, Any]) -> dict[str, Any]:
@@ -157,9 +169,9 @@ def read_run(workdir: Path, best: bool = False) -> Bundle:
     if step is None:
         cause = "A best one needs a val split and eval_every." if best else "Let it train longer."
         raise UserError(f"{workdir} has no {'best ' if best else ''}checkpoint yet. {cause}")
-    config, tokenizer = read_description(workdir)
-    device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    target = jax.tree.map(lambda leaf: leaf.update(sharding=device), param_shapes(config))
-    params: Params = restore(workdir, series, step, params=target)[1]["params"]
-    weights = jax.tree.map(np.asarray, flatten_dict(params, sep="/"))
+    config, tokenizer = read_description(workdir, trace=False)
+    _, trees = restore(workdir, series, step, params=None)
+    weights = flatten_dict(trees["params"], sep="/")
+    if not (workdir / series / str(step) / CHECKSUMS).exists():
+        check_weights(config, weights, workdir)
     return Bundle(config, weights, tokenizer, step=step)

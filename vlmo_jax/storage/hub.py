@@ -3,18 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub.utils import tqdm
-
 from vlmo_jax.errors import UserError
 from vlmo_jax.storage.paths import as_path
-
-
-class _SlowOnly(tqdm):
-    """A model that is already here shows no progress bar."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"delay": 2})
 
 
 def local_or_hub(name: str, *patterns: str) -> Path:
@@ -26,10 +16,23 @@ def local_or_hub(name: str, *patterns: str) -> Path:
     if path.is_absolute() or len(path.parts) != 2 or name.startswith(".") or path.parent.is_dir():
         raise UserError(f"{name!r} does not exist. {advice}")
     try:
-        options: dict[str, Any] = {"allow_patterns": list(patterns), "tqdm_class": _SlowOnly}
-        return Path(huggingface_hub.snapshot_download(name, **options))
+        return _download(name, patterns)
     except Exception as error:  # the client raises its own errors, its HTTP library's and OSError
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise UserError(
             f"{name!r} does not exist here, and the hub did not give it ({cause}). {advice}"
         ) from error
+
+
+def _download(repository: str, patterns: tuple[str, ...]) -> Path:
+    import huggingface_hub  # slow to import, and a local model does without it
+    from huggingface_hub.utils import tqdm
+
+    class SlowOnly(tqdm):
+        """A model that is already here shows no progress bar."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 2})
+
+    options: dict[str, Any] = {"allow_patterns": list(patterns), "tqdm_class": SlowOnly}
+    return Path(huggingface_hub.snapshot_download(repository, **options))
