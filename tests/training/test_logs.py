@@ -15,9 +15,9 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.training import logs
+from vlmo_jax.training.collapse import TemperatureWatch, warn_if_at_chance
 from vlmo_jax.training.data_warnings import warn_about_data
 from vlmo_jax.training.log_files import LogFiles, read_history
-from vlmo_jax.training.temperature import TemperatureWatch
 from vlmo_jax.training.workdir import check_free
 
 THEIRS = [
@@ -96,6 +96,13 @@ def test_a_collapsed_temperature_is_told_once_unless_it_is_fixed(collapsed, caps
     watch(3, at(collapsed))
     (warning,) = capsys.readouterr().out.splitlines()
     assert f"at step 2 the temperature has collapsed to {collapsed:.3g}" in warning
+
+
+def test_a_loss_at_chance_is_told(capsys):
+    for metrics in ({"itc": 3.2}, {"mlm": 9.0}, {"itc": 3.46}):
+        warn_if_at_chance(metrics, batch_size=32)
+    (warning,) = capsys.readouterr().out.splitlines()
+    assert "Its itc loss is 3.46, and guessing gives ln(32) = 3.47" in warning
 
 
 def test_text_that_the_tokenizer_cannot_read_is_told(trained, data_dir, tmp_path, capsys):

@@ -17,17 +17,17 @@ from ml_collections import ConfigDict
 from vlmo_jax.build.optimizer import make_schedule
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
+from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
-from vlmo_jax.inference.runner import use_compile_cache
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import as_path
 from vlmo_jax.storage.workdir_lock import lock_workdir
 from vlmo_jax.training.best_step import BestStep
+from vlmo_jax.training.collapse import TemperatureWatch, warn_if_at_chance
 from vlmo_jax.training.log_files import read_history
 from vlmo_jax.training.logs import Diverged, Logger, check_finite, say
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
-from vlmo_jax.training.temperature import TemperatureWatch
 from vlmo_jax.training.validation import PREFIX, Evaluator, Validation
 from vlmo_jax.training.workdir import check_free
 
@@ -65,7 +65,7 @@ def train(
             'Data workers import your script. Call train under `if __name__ == "__main__":`.'
         )
     evaluators, callbacks = _functions("evaluators", evaluators), _functions("callbacks", callbacks)
-    use_compile_cache()
+    use_compile_cache(all_hosts=True)
     folder = as_path(workdir)
     with ExitStack() as stack:
         stack.enter_context(explain_full_disk(folder, "The saved checkpoints are unchanged."))
@@ -192,6 +192,8 @@ class _Loop:
         metrics = self.logger.close_window()
         metrics["learning_rate"] = float(self.schedule(self.step - 1))
         metrics |= self.temperatures(self.step, self.state.params)
+        if self.step == self.last_step:
+            warn_if_at_chance(metrics, self.config.batch_size)
         if not validate:
             return self._report(metrics)
         stop = self._report(metrics | self._validate())

@@ -1,4 +1,7 @@
-"""Watches the learned temperature, by which the contrastive losses divide each cosine."""
+"""Signs that contrastive training has collapsed, while its loss stays finite."""
+
+import math
+from collections.abc import Mapping
 
 import jax
 
@@ -8,7 +11,18 @@ from vlmo_jax.training.logs import say
 
 NAMES = {"itc": "temperature", "vl_itc": "vl_temperature"}  # in the logs, by head
 # Trained models lie between SigLIP's 0.0085 and the usual start, 0.07.
-LOWEST, HIGHEST = 0.002, 0.5
+LOWEST, HIGHEST = 0.002, 0.2
+NEAR_CHANCE = 0.98  # of the loss of a model that guesses
+
+
+def warn_if_at_chance(metrics: Mapping[str, float], batch_size: int) -> None:
+    """If all vectors become alike, InfoNCE stays at ln(batch), whatever the temperature does."""
+    chance = math.log(batch_size)
+    if "itc" in metrics and metrics["itc"] > NEAR_CHANCE * chance:
+        say(
+            f"Warning: the run ends at chance. Its itc loss is {metrics['itc']:.2f}, and guessing "
+            f"gives ln({batch_size}) = {chance:.2f}. Lower learning_rate, or train for longer."
+        )
 
 
 class TemperatureWatch:
