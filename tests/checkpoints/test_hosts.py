@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+import vlmo_jax
 from tests.checkpoints.test_checksums import change_bytes
 from tests.pods.jobs import Job, training
 from vlmo_jax.checkpoints.runs import read_run, saved_step
+from vlmo_jax.pipeline.datasets import Dataset
 
 pytestmark = pytest.mark.slow
 
@@ -41,9 +43,6 @@ def stopped(tmp_path_factory, data_dir):
 
 
 def test_one_hosts_callback_stops_both_and_evaluators_get_the_whole_model(stopped, data_dir):
-    import vlmo_jax
-    from vlmo_jax.pipeline.datasets import Dataset
-
     workdir, job = stopped
     first, second = (
         json.loads(job.output(host).split("RESULT")[1].splitlines()[0]) for host in (0, 1)

@@ -1,6 +1,7 @@
 """Which step has scored best on val, and how long ago that was."""
 
 import math
+from typing import Any
 
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
@@ -19,7 +20,7 @@ class BestStep:
         """Raises if the val splits are not the ones that the saved best step was chosen on."""
         self._run, self._validation = run, validation
         self.step = runs.saved_step(run.folder, runs.BEST)
-        self._notes = {"score": -math.inf}
+        self._notes: dict[str, Any] = {}
         if self.step is not None and run.config.eval_every:
             self._notes, _ = runs.restore(run.folder, runs.BEST, self.step)
         with hosts.together():

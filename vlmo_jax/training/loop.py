@@ -199,6 +199,7 @@ class _Loop:
         stop = self._report(metrics | self._validate())
         if self.step < self.last_step and self.best.out_of_patience():
             say(f"Stopping early: {self.config.patience} validations without a better score.")
+            warn_if_at_chance(metrics, self.config.batch_size)
             return True
         return stop
 
