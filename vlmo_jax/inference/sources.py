@@ -4,7 +4,7 @@ import os
 
 from vlmo_jax.checkpoints.bundle import CONFIG, VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
-from vlmo_jax.checkpoints.runs import EXPERIMENT, LATEST, read_run
+from vlmo_jax.checkpoints.layout import EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
 from vlmo_jax.pretrained import families
 from vlmo_jax.pretrained.settings import Settings
@@ -27,6 +27,8 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
     best, name = name.endswith(BEST), name.removesuffix(BEST)
     path = local_or_hub(name, *DESCRIPTIONS)
     if (path / EXPERIMENT).exists():
+        from vlmo_jax.checkpoints.runs import read_run  # only a workdir needs Orbax
+
         return read_run(path, best)
     if best:
         raise UserError(f"{name} is not a workdir, so it has no best step. Leave out {BEST}.")

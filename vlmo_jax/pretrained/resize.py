@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
-from scipy.interpolate import CubicSpline
 
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
@@ -100,6 +99,8 @@ def _bicubic(old: int, new: int) -> Resampler:
 
 def _stretched_spline(old: int, new: int) -> Resampler:
     """BEiT's rule: old offsets sit at geometrically growing gaps, so near ones keep their bias."""
+    from scipy.interpolate import CubicSpline  # slow to import, and few models need it
+
     low, high, ratio = 1.01, 1.5, 1.0
     while high - low > 1e-6:
         ratio = (low + high) / 2
