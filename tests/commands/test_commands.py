@@ -23,7 +23,7 @@ def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
     model, records = vlmo_jax.load(trained), list(Dataset("toy", data_dir)["test"])
     texts = model.embed_texts(record.captions[0] for record in records)
     similarity = texts @ model.embed_images(record.frames[0] for record in records).T
-    expected = {"texts": 24, "visuals": 24}
+    expected = {"texts": 24, "visuals": 24, "step": 6}
     for way, matrix in {"t2v": similarity, "v2t": similarity.T}.items():
         places = (matrix >= matrix.diagonal()[:, None]).sum(axis=1)
         expected |= {f"{way}_r{k}": 100 * np.mean(places <= k) for k in (1, 5, 10)}

@@ -6,6 +6,7 @@ CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or
 import importlib
 import json
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,16 @@ from vlmo_jax.commands.parsing import Flags, output_file
 from vlmo_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from vlmo_jax.evaluation.tasks import Evaluator, Result
+    from vlmo_jax.evaluation.tasks import Evaluator, Gallery, Result
     from vlmo_jax.pipeline.datasets import Split
 
-RETRIEVAL_ONLY = ("picture", "rerank", "ranking", "shuffle_ocr", "frames", "paragraphs")
+DUAL_ENCODER = ("retrieval", "classification")
+ONLY_FOR = {  # the flags that only some tasks read
+    **dict.fromkeys(["picture", "rerank", "paragraphs", "query_bank"], ("retrieval",)),
+    **dict.fromkeys(["ranking", "shuffle_ocr", "frames"], DUAL_ENCODER),
+    **dict.fromkeys(["templates", "class_names"], ("classification",)),
+    "predictions": ("classification", "vqa", "nlvr2"),
+}
 
 
 def main(arguments: list[str]) -> None:
@@ -24,14 +31,19 @@ def main(arguments: list[str]) -> None:
     flags.text("checkpoint", "", "The model.")
     flags.text("dataset", "", "A prepared dataset.")
     flags.text("split", "test", "The split to score.")
-    flags.choice("task", ["retrieval", "vqa", "nlvr2"], "What to score.")
+    flags.choice("task", ["retrieval", "classification", "vqa", "nlvr2"], "What to score.")
     flags.text("output", "", "Write the scores to this JSON file.")
     flags.text("picture", "", "Retrieval: draw sample queries and their top hits to this PNG file.")
     flags.choice("positives", ["picture", "caption"], "With `caption`, identical captions match.")
-    flags.number("frames", "Retrieval: frames to take of a clip; else the model's number, or 4.")
+    flags.number("frames", "Frames to take of a clip; else the model's number, or 4.")
     flags.switch("paragraphs", "Retrieval: join all captions of a picture or clip into one query.")
     flags.number("rerank", "Retrieval: put this many top hits in order again with the ITM head.")
-    flags.text("predictions", "", "VQA and NLVR2: write each prediction to this JSON file.")
+    flags.text("query_bank", "", "Retrieval: correct hubs by this dataset's training captions.")
+    flags.text(
+        "templates", "", "Classification: a prompt, or a file of them; else 'a photo of a {}.'"
+    )
+    flags.text("class_names", "", "Classification: a JSON file of what prompts call each class.")
+    flags.text("predictions", "", "All but retrieval: write each prediction to this JSON file.")
     flags.switch("shuffle_pictures", "A control: give each example another's pictures.")
     flags.switch("shuffle_ocr", "A control: give each picture another's scene text.")
     flags.text(
@@ -45,8 +57,8 @@ def main(arguments: list[str]) -> None:
     flags.hosts()
     flags.parse(arguments, required=["checkpoint", "dataset"])
     options = flags.values
-    for name in ["predictions"] if options.task == "retrieval" else RETRIEVAL_ONLY:
-        if options[name].value:
+    for name, tasks in ONLY_FOR.items():
+        if options[name].value and options.task not in tasks:
             raise UserError(f"--{name} does not apply to --task={options.task}. Leave it out.")
     for flag in (options[name] for name in ("output", "picture", "predictions")):
         if flag.value:
@@ -60,15 +72,81 @@ def main(arguments: list[str]) -> None:
 
 def evaluate(options: Any) -> None:
     from vlmo_jax.distributed.hosts import is_leader
-    from vlmo_jax.evaluation.figure import draw_hits
-    from vlmo_jax.evaluation.tasks import Evaluator
-    from vlmo_jax.inference.model import open_runner
+    from vlmo_jax.evaluation import classes, data_warnings
+    from vlmo_jax.evaluation.report import class_table, retrieval_table
+
+    # A mistake in these should not wait for the model.
+    templates = classes.read_templates(options.templates or classes.PHOTO)
+    names = classes.read_class_names(options.class_names) if options.class_names else None
+    split = _open_split(options.dataset, options.split, options.data_dir)
+    bank = _open_bank(options, split) if options.query_bank else None
+    evaluator = _evaluator(options, split)
+    tokenizer = evaluator.run.text_tokenizer
+
+    bank_size = 0
+    if options.task == "retrieval":
+        gallery, bank_size = _gallery(options, evaluator, bank)
+        result = evaluator.retrieval(gallery, options.rerank)
+    elif options.task == "classification":
+        result = evaluator.classification(templates, names)
+    else:
+        result = evaluator()
+    if not is_leader():
+        return
+
+    findings = data_warnings.unreadable_texts(tokenizer, result.texts)
+    if options.task == "retrieval":
+        tie = "Copies tie, and a tie counts as wrong. Keep one, with the captions of all."
+        findings += data_warnings.duplicate_visuals(evaluator.visuals, tie)
+        findings += data_warnings.duplicate_captions(tokenizer, gallery)
+        table = retrieval_table(result.scores, split)
+    elif options.task == "classification":
+        findings += data_warnings.duplicate_visuals(evaluator.visuals, "Each copy is counted.")
+        spelt = list(evaluator.class_names(names).values())
+        findings += data_warnings.duplicate_classes(tokenizer, spelt)
+        table = class_table(result)
+    else:
+        table = str(result)
+
+    conditions = _conditions(options, evaluator, result, bank_size)
+    print(", ".join([split.name, *conditions.notes]))
+    print(table)
+    for finding in findings:
+        print(f"warning: {finding.message}", file=sys.stderr)
+    scores = result.scores | conditions.keys | {each.key: each.value for each in findings}
+    if result.per_class:
+        scores["per_class"] = result.per_class
+    if options.output:
+        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
+    if options.predictions:
+        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
+    if options.picture:
+        from vlmo_jax.evaluation.figure import draw_hits
+
+        draw_hits(gallery, evaluator, Path(options.picture))
+
+
+def _open_split(dataset_name: str, name: str, data_dir: str) -> "Split":
     from vlmo_jax.pipeline.datasets import open_datasets
 
-    dataset, name = open_datasets([options.dataset], options.data_dir)[0], options.split
+    dataset = open_datasets([dataset_name], data_dir)[0]
     if name not in dataset:  # as a table spelt it, such as Validation
         name = importlib.import_module("vlmo_jax.data").split_name(name)
-    split = dataset[name]
+    return dataset[name]
+
+
+def _open_bank(options: Any, scored: "Split") -> "Split":
+    bank = _open_split(options.query_bank, "train", options.data_dir)
+    if bank.name == scored.name:
+        raise UserError(f"The query bank {bank.name} is the split to be scored. Score another.")
+    return bank
+
+
+def _evaluator(options: Any, split: "Split") -> "Evaluator":
+    from vlmo_jax.distributed.hosts import is_leader
+    from vlmo_jax.evaluation.tasks import Evaluator
+    from vlmo_jax.inference.model import open_runner
+
     run, report = open_runner(
         options.checkpoint,
         options.answers,
@@ -80,78 +158,95 @@ def evaluate(options: Any) -> None:
     run = run.on_all_hosts()
     if is_leader() and (report.resized or report.dropped):
         print(f"{options.checkpoint}\n{report}", file=sys.stderr)
-    reads = run.config.scene_text if options.task == "retrieval" else None
-    if options.shuffle_ocr and not (reads and split.has_scene_text):
+    if options.shuffle_ocr and not (run.config.scene_text and split.has_scene_text):
         raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
     controls = options.shuffle_pictures, options.shuffle_ocr
-    evaluator = Evaluator(run, split, options.task, *controls, options.frames)
-    if options.task == "retrieval":
-        if options.rerank:
-            run.require("itm", "--rerank")
-        gallery = evaluator.embed(options.positives == "caption", options.paragraphs)
-        result = evaluator.retrieval(gallery, options.rerank)
-    else:
-        result = evaluator()
-    if not is_leader():
-        return
+    return Evaluator(run, split, options.task, *controls, options.frames)
 
-    scores, notes = _conditions(options, evaluator, result)
-    print(", ".join([split.name, *notes]))
-    print(_table(scores, split) if options.task == "retrieval" else result)
-    if options.output:
-        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
-    if options.predictions:
-        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
-    if options.picture:
-        draw_hits(gallery, evaluator, Path(options.picture))
+
+def _gallery(options: Any, evaluator: "Evaluator", bank: "Split | None") -> tuple["Gallery", int]:
+    """With the number of captions in the query bank."""
+    from vlmo_jax.evaluation.query_bank import NEIGHBOURS, bank_captions
+
+    if options.rerank:
+        evaluator.run.require("itm", "--rerank")
+    gallery = evaluator.embed(options.positives == "caption", options.paragraphs)
+    if bank is None:
+        return gallery, 0
+    captions = bank_captions(bank, gallery.captions, options.paragraphs)
+    if len(captions) < NEIGHBOURS:
+        raise UserError(
+            f"{bank.name} has {len(captions)} different captions that are not among the queries, "
+            f"and a query bank needs at least {NEIGHBOURS}."
+        )
+    return evaluator.with_query_bank(gallery, captions), len(captions)
+
+
+@dataclass
+class Conditions:
+    """What the scores have to be read by: as keys of their file, and in words."""
+
+    keys: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, note: str, **keys: Any) -> None:
+        self.notes.append(note)
+        self.keys.update(keys)
 
 
 def _conditions(
-    options: Any, evaluator: "Evaluator", result: "Result"
-) -> tuple[dict[str, Any], list[str]]:
-    """The scores with what they have to be read by, and the same in words."""
-    split, config = evaluator.split, evaluator.run.config
-    retrieval = options.task == "retrieval"
-    reads, clips = retrieval and config.scene_text, retrieval and split.has_clips
-    assert evaluator.run.tokenizer
-    cut = 100 * evaluator.run.tokenizer.share_cut(result.texts)
-    scores: dict[str, Any] = result.scores | ({"skipped": split.skipped} if split.skipped else {})
-    scores |= {"texts_cut": cut} if cut else {}
-    scores |= {"frames": evaluator.frames} if clips else {}
-    if reads:
-        with_ocr = int((split.counts["scene_text"] > 0).sum())
-        scores |= {"ranking": reads.ranking, "with_ocr": with_ocr}
-    timed, length = config.vision_side.stack.time_layers, config.text_side.length
-    few = retrieval and len(split) <= 10
-    bare = int((split.counts["captions"] == 0).sum()) if retrieval else 0
-    notes = {
-        f"frames: {evaluator.frames}{'' if timed else ', averaged'}": clips,
-        f"paragraphs of up to {length} tokens": options.paragraphs,
-        f"{cut:.3g}% of texts cut at {length} tokens": cut,
-        f"ranking: {scores.get('ranking')}": reads,
-        f"OCR in {scores.get('with_ocr')} pictures": reads and split.has_scene_text,
-        f"no OCR, though the model reads it (`vlmo annotate {options.dataset} --ocr` adds it)": (
-            reads and not split.has_scene_text
-        ),
-        "OCR shuffled": options.shuffle_ocr,
-        f"without {split.skipped} broken examples": split.skipped,
-        f"{bare} without a caption, which are in the gallery and are no queries": bare,
-        f"a gallery of only {len(split)}, so any model finds each in its top {len(split)}": few,
-        f"top {options.rerank} re-ranked by ITM": options.rerank,
-        "identical captions match": options.positives == "caption",
-        "pictures shuffled": options.shuffle_pictures,
-        "no answers to score against; --predictions saves the model's": result.headline is None,
-    }
-    return scores, [note for note, applies in notes.items() if applies]
+    options: Any, evaluator: "Evaluator", result: "Result", bank_size: int
+) -> Conditions:
+    from vlmo_jax.checkpoints.bundle import describe_step
+
+    split, run, said = evaluator.split, evaluator.run, Conditions()
+    length = run.config.text_side.length
+    if run.step is not None:
+        said.add(describe_step(run.step), step=run.step)
+    if options.task in DUAL_ENCODER:
+        _describe_visuals(said, evaluator, options.dataset)
+    if options.paragraphs:
+        said.add(f"paragraphs of up to {length} tokens")
+    if cut := 100 * run.text_tokenizer.share_cut(result.texts):
+        said.add(f"{cut:.3g}% of texts cut at {length} tokens", texts_cut=cut)
+    if split.skipped:
+        said.add(f"without {split.skipped} broken examples", skipped=split.skipped)
+    if options.task == "retrieval":
+        if bare := int((split.counts["captions"] == 0).sum()):
+            said.add(f"{bare} without a caption, which are in the gallery and are no queries")
+        if (size := len(split)) <= 10:
+            said.add(f"a gallery of only {size}, so any model finds each in its top {size}")
+    if options.task == "classification":
+        count = len(result.texts) // int(result.scores["classes"])
+        said.add(f"prompts like {result.texts[0]!r:.80}, {count} for each class", templates=count)
+        if result.scores["classes"] <= 5:
+            said.add("five classes or fewer, so top5 is 100 for any model")
+    if bank_size:
+        note = f"hubs corrected by {bank_size:,} captions of {options.query_bank}/train"
+        said.add(note, query_bank=bank_size)
+    if options.rerank:
+        said.add(f"top {options.rerank} re-ranked by ITM")
+    if options.positives == "caption":
+        said.add("identical captions match")
+    if options.shuffle_ocr:
+        said.add("OCR shuffled")
+    if options.shuffle_pictures:
+        said.add("pictures shuffled")
+    if result.headline is None:
+        said.add("no answers to score against; --predictions saves the model's")
+    return said
 
 
-def _table(scores: dict[str, float], split: "Split") -> str:
-    visual = "video" if split.has_clips else "image"
-    lines = [f"{'':14}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
-    for name, way, count in [
-        (f"text to {visual}", "t2v", scores["texts"]),
-        (f"{visual} to text", "v2t", (split.counts["captions"] > 0).sum()),
-    ]:
-        recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in (1, 5, 10))
-        lines.append(f"{name:14}{count:9,}{recalls}{scores[f'{way}_medr']:13g}")
-    return "\n".join(lines)
+def _describe_visuals(said: Conditions, evaluator: "Evaluator", dataset: str) -> None:
+    split, config, frames = evaluator.split, evaluator.run.config, evaluator.frames
+    if split.has_clips:
+        averaged = "" if config.vision_side.stack.time_layers else ", averaged"
+        said.add(f"frames: {frames}{averaged}", frames=frames)
+    if not config.scene_text:
+        return
+    ranking, with_ocr = config.scene_text.ranking, int((split.counts["scene_text"] > 0).sum())
+    said.add(f"ranking: {ranking}", ranking=ranking, with_ocr=with_ocr)
+    if with_ocr:
+        said.add(f"OCR in {with_ocr} pictures")
+    else:
+        said.add(f"no OCR, though the model reads it (`vlmo annotate {dataset} --ocr` adds it)")

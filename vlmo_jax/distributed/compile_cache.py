@@ -58,7 +58,7 @@ def _all_hosts_share(folder: str) -> bool:
     hosts.wait_for_all()
     with suppress(Exception):
         found = bool(folder) and marker.read_text() == folder
-    shared = hosts.on_every_host(found)
+    shared = all(hosts.gather(found))
     if writes:
         with suppress(Exception):
             marker.unlink()

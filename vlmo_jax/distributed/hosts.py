@@ -1,9 +1,10 @@
 """The processes of one job: how they meet, share a batch, and agree. Alone, all this is trivial."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,9 @@ from vlmo_jax.errors import UserError
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 EXIT_SECONDS = 30  # how long a host that has ended waits for the others, before it ends them
 MESSAGE_BYTES = 2048
+GATHERED_BYTES = 2**20  # from each host at a time, so that one compiled program carries any value
+
+T = TypeVar("T")
 
 
 def join(address: str = "", count: int = 0, number: int | None = None) -> None:
@@ -58,6 +62,11 @@ def rows_of_host(sharding: NamedSharding, batch_size: int) -> Int[np.ndarray, "r
     return np.unique(np.concatenate([np.arange(batch_size)[block] for block in blocks]))
 
 
+def share_of_host(items: Sequence[T]) -> Sequence[T]:
+    """This host's part of some work, dealt out in turn."""
+    return items[jax.process_index() :: jax.process_count()]
+
+
 def to_devices(sharding: NamedSharding, rows: Any) -> Any:
     """The whole batch, given each host's `rows_of_host` of it."""
     return jax.make_array_from_process_local_data(sharding, rows)
@@ -68,9 +77,17 @@ def leaders_value(value: int) -> int:
     return int(multihost_utils.broadcast_one_to_all(np.int32(value)))
 
 
-def on_every_host(condition: bool) -> bool:
-    """Whether `condition` holds on all hosts."""
-    return all(_exchange("yes" if condition else ""))
+def gather(value: Any) -> list[Any]:
+    """Every host's `value`, in the order of the hosts. Between hosts it travels as JSON."""
+    if jax.process_count() == 1:
+        return [value]
+    content = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
+    pieces = []
+    for start in range(0, longest, GATHERED_BYTES):
+        piece = content[start : start + GATHERED_BYTES].ljust(GATHERED_BYTES)
+        pieces.append(multihost_utils.process_allgather(np.frombuffer(piece, np.uint8)))
+    return [json.loads(each.tobytes()) for each in np.concatenate(pieces, axis=1)]
 
 
 def wait_for_all() -> None:

@@ -35,7 +35,7 @@ def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
     for query, (label, *cells) in zip(queries, grid, strict=True):
         caption = textwrap.fill(gallery.captions[query], 32, max_lines=6)
         label.text(0, 0.5, caption, verticalalignment="center", parse_math=False)
-        scores = visuals.vectors @ texts.vectors[query]
+        scores = visuals.vectors @ texts.vectors[query] - visuals.penalty
         right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
         for hit, cell in zip(np.lexsort((right, -scores)), cells, strict=False):
             frames, words = evaluator.shown(hit)

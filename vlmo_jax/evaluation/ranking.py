@@ -19,6 +19,7 @@ class Side(NamedTuple):
 
     vectors: Float[np.ndarray, "items width"]
     labels: csr_array  # bool, items x labels
+    penalty: Float[np.ndarray, "items"] | float = 0.0  # taken from an item's score as a candidate
 
 
 def sides(
@@ -50,6 +51,7 @@ def ranks(
     members = gallery.labels.T.tocsr()
     for start in range(0, len(queries.vectors), rows):
         scores = queries.vectors[start : start + rows] @ gallery.vectors.T
+        scores -= gallery.penalty
         right = (queries.labels[start : start + rows] @ members).toarray()
         places = _places(scores, right)
         if rerank and rescore:
@@ -61,6 +63,14 @@ def ranks(
             places[within[:, 0]] = _places(scores[within, top] + extra, right[within, top])
         results.append(places[right.any(axis=1)])
     return np.concatenate(results)
+
+
+def best_candidates(queries: Side, gallery: Side) -> Int[np.ndarray, "queries"]:
+    """Each query's top hit."""
+    rows = max(1, BLOCK // len(gallery.vectors))
+    blocks = (queries.vectors[n : n + rows] for n in range(0, len(queries.vectors), rows))
+    best = [(block @ gallery.vectors.T - gallery.penalty).argmax(axis=1) for block in blocks]
+    return np.concatenate(best)
 
 
 def _places(scores: np.ndarray, right: np.ndarray) -> Int[np.ndarray, "queries"]:

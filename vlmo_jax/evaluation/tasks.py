@@ -1,42 +1,80 @@
-"""Scores a split on one of the paper's tasks."""
+"""Scores a split on a task: retrieval, classification, VQA or NLVR2."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
-from vlmo_jax.evaluation.ranking import RECALL_AT, Indices, Side, ranks, recalls, sides
-from vlmo_jax.inference.runner import Rows, Runner
+from vlmo_jax.evaluation import classes
+from vlmo_jax.evaluation.query_bank import hub_penalty
+from vlmo_jax.evaluation.ranking import (
+    RECALL_AT,
+    Indices,
+    Side,
+    best_candidates,
+    ranks,
+    recalls,
+    sides,
+)
+from vlmo_jax.evaluation.reader import SplitReader, Texts, fingerprint
+from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.samples import describe_inputs, supports
 
-HEAD_OF_TASK = {"retrieval": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
+HEAD_OF_TASK = {"retrieval": "itc", "classification": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
 
 
 @dataclass(frozen=True)
 class Result:
+    """A task's scores, in percent, with its counts."""
+
     scores: dict[str, float]
     headline: float | None  # what checkpoints are compared by
     texts: Sequence[str]  # that the model was given
     predictions: list[dict[str, Any]] = field(default_factory=list)
+    per_class: dict[str, float] = field(default_factory=dict)  # classification's accuracies
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {round(score, 2)}" for name, score in self.scores.items())
 
 
+class Visuals(NamedTuple):
+    """Every record of a split, in order, once its picture or clip has been embedded."""
+
+    vectors: Float[np.ndarray, "records width"]
+    fingerprints: list[str]  # of what the model was shown
+    texts: list[Texts]
+
+
 @dataclass(frozen=True)
 class Gallery:
+    """Both sides of retrieval, embedded."""
+
     captions: list[str]
     texts: Side
     visuals: Side
 
 
+def default_task(split: Split, heads: Sequence[str]) -> str | None:
+    """The task on which a model with these heads is scored during training, if there is one."""
+    for task, head in HEAD_OF_TASK.items():
+        if head in heads and supports(split, head):
+            # Pictures of one class share a caption, so retrieval among them could only be luck.
+            return "classification" if head == "itc" and classes.holds_classes(split) else task
+    return None
+
+
 class Evaluator:
+    """One model on one split. On many hosts, all make the same calls and get the same results."""
+
     def __init__(
         self,
         run: Runner,
@@ -53,29 +91,44 @@ class Evaluator:
             raise UserError(f"{split.name} does not suit {task}: {needs}. Check --task.")
         self.run, self.split, self.task = run, split, task
         self.frames = run.clip_length(frames)
+        self._reader = SplitReader(split)
         own, others = np.arange(len(split)), np.arange(len(split))
         order = np.random.default_rng(0).permutation(len(split))
-        others[order] = np.roll(order, 1)
+        others[order] = np.roll(order, 1)  # one cycle, so that no record keeps its own
         self._pictures_of = others if shuffle_pictures else own
         self._words_of = others if shuffle_pictures or shuffle_ocr else own
 
     def __call__(self) -> Result:
         return getattr(self, self.task)()
 
+    @cached_property
+    def visuals(self) -> Visuals:
+        vectors = np.empty((len(self.split), self.run.config.embedding_width), np.float32)
+        fingerprints: dict[int, str] = {}
+        is_clip = self.split.counts["frames"][self._pictures_of] > 1
+        for records in (np.flatnonzero(~is_clip), np.flatnonzero(is_clip)):
+            if len(records):
+                fingerprints |= self._embed_visuals(records, vectors)
+        for pairs in hosts.gather(list(fingerprints.items())):
+            fingerprints.update(pairs)
+        in_order = [fingerprints[record] for record in range(len(self.split))]
+        return Visuals(vectors, in_order, self._reader.all_texts())
+
     def embed(self, by_caption: bool = False, paragraphs: bool = False) -> Gallery:
         """With `paragraphs`, a record's captions are joined into one query."""
-        split, run = self.split, self.run
-        queries = [
-            [" ".join(r.captions)] if paragraphs and r.captions else r.captions for r in split
-        ]
+        queries = [record.captions for record in self.visuals.texts]
+        if paragraphs:
+            queries = [[" ".join(captions)] if captions else [] for captions in queries]
         captions = [caption for each in queries for caption in each]
-        owners = np.repeat(np.arange(len(split)), list(map(len, queries)))
-        visuals = np.empty((len(split), run.config.embedding_width), np.float32)
-        is_clip = split.counts["frames"][self._pictures_of] > 1
-        for records in filter(len, map(np.flatnonzero, (~is_clip, is_clip))):
-            self._embed_visuals(records, visuals)
-        texts = run("encode_text", lambda row: run.text(captions[row]), len(captions))
-        return Gallery(captions, *sides(texts, visuals, owners, captions if by_caption else None))
+        owners = np.repeat(np.arange(len(queries)), list(map(len, queries)))
+        identities = captions if by_caption else None
+        vectors = self._embed_texts(captions), self.visuals.vectors
+        return Gallery(captions, *sides(*vectors, owners, identities))
+
+    def with_query_bank(self, gallery: Gallery, bank: Sequence[str]) -> Gallery:
+        """The gallery, with its hubs marked down by their nearness to these captions."""
+        penalty = hub_penalty(gallery.visuals.vectors, self._embed_texts(bank))
+        return replace(gallery, visuals=gallery.visuals._replace(penalty=penalty))
 
     def retrieval(self, gallery: Gallery | None = None, rerank: int = 0) -> Result:
         gallery = gallery or self.embed()
@@ -83,8 +136,11 @@ class Evaluator:
 
         def matched(text: Indices, visual: Indices) -> np.ndarray:
             """The ITM head's logit for "matched", which the release adds to the dot product."""
-            captions = [gallery.captions[index] for index in text]
-            return self._fuse("itm", visual, captions).reshape(-1, 2)[:, 1]
+
+            def pair(row: int) -> tuple:
+                return self._frames(visual[row]), *self.run.text(gallery.captions[text[row]])
+
+            return self.run("itm", pair, len(text)).reshape(-1, 2)[:, 1]
 
         scores = recalls("t2v", ranks(texts, visuals, rerank, matched))
         scores |= recalls("v2t", ranks(visuals, texts, rerank, lambda v, t: matched(t, v)))
@@ -92,13 +148,64 @@ class Evaluator:
         counts = {"texts": len(texts.vectors), "visuals": len(visuals.vectors)}
         return Result(scores | counts, float(mean), gallery.captions)
 
+    def class_names(self, given: Mapping[str, str] | None = None) -> dict[str, str]:
+        """What prompts call each class. The classes are those `given`, or else the split's."""
+        labels = sorted({classes.class_of(record) for record in self.visuals.texts})
+        if given is None:
+            return {label: classes.default_name(label) for label in labels}
+        if missing := [label for label in labels if label not in given]:
+            raise UserError(
+                f"--class_names lacks {len(missing):,} of the classes in {self.split.name}, the "
+                f"first being {missing[0]!r:.80}."
+            )
+        return dict(given)
+
+    def classification(
+        self, templates: Sequence[str] = (classes.SLOT,), names: Mapping[str, str] | None = None
+    ) -> Result:
+        """Zero-shot: each picture gets the class whose prompts are nearest to it."""
+        classes.class_of(self._reader.texts_of(0))  # refuses most unsuited splits before the work
+        names = self.class_names(names)
+        labels, spelt = list(names), list(names.values())
+        if len(labels) < 2:
+            raise UserError(f"{self.split.name} has only one class, so there is nothing to choose.")
+        number_of = {label: number for number, label in enumerate(labels)}
+        records = self.visuals.texts
+        truth = np.array([number_of[classes.class_of(record)] for record in records])
+        vectors = classes.class_vectors(self.run, spelt, templates)
+        pictures, candidates = sides(self.visuals.vectors, vectors, truth)
+
+        places = ranks(pictures, candidates)
+        sizes, hits = np.bincount(truth), np.bincount(truth, weights=places == 1)
+        per_class = {labels[n]: 100 * float(hits[n] / sizes[n]) for n in np.flatnonzero(sizes)}
+        scores = {
+            "top1": 100 * float(np.mean(places == 1)),
+            "top5": 100 * float(np.mean(places <= 5)),
+            "mean_per_class": float(np.mean(list(per_class.values()))),
+            "classes": len(labels),
+            "visuals": len(records),
+        }
+        guesses = best_candidates(pictures, candidates)
+        predictions = [
+            {"id": record.id, "class": labels[right], "prediction": labels[guess]}
+            for record, right, guess in zip(records, truth, guesses, strict=True)
+        ]
+        texts = classes.prompts(spelt, templates)
+        return Result(scores, scores["top1"], texts, predictions, per_class)
+
     def vqa(self) -> Result:
-        questions = [question for record in self.split for question in record.questions]
-        owners = np.repeat(np.arange(len(self.split)), self.split.counts["questions"])
-        texts = [question.text for question in questions]
-        rows = self._pairs(owners, texts)
-        blocks = self.run.blocks("vqa", rows, len(questions))  # all logits would take gigabytes
+        counts = self.split.counts["questions"]
+        owners, firsts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
+
+        def pair(row: int) -> tuple:
+            record = int(owners[row])
+            question = self._reader.read(record).questions[row - firsts[record]]
+            return self._frames(record), *self.run.text(question.text)
+
+        blocks = self.run.blocks("vqa", pair, len(owners))  # all logits would take gigabytes
         answers = [self.run.config.answers[best] for b in blocks for best in b.argmax(axis=1)]
+        questions = [question for each in self._reader.all_texts() for question in each.questions]
+        texts = [question.text for question in questions]
         predictions = [
             {"question_id": int(q.id) if q.id.isdecimal() else q.id, "answer": answer}
             for q, answer in zip(questions, answers, strict=True)
@@ -111,49 +218,50 @@ class Evaluator:
         if not earned:
             return Result({"questions": len(questions)}, None, texts, predictions)
         accuracy = 100 * float(np.mean(earned))
-        return Result(
-            {"accuracy": accuracy, "questions": len(earned)}, accuracy, texts, predictions
-        )
+        scores = {"accuracy": accuracy, "questions": len(earned)}
+        return Result(scores, accuracy, texts, predictions)
 
     def nlvr2(self) -> Result:
-        ids, texts, labels = zip(*((r.id, r.captions[0], r.label) for r in self.split), strict=True)
-        guesses = self._fuse("nlvr2", np.arange(len(ids)), texts, frames=2).argmax(axis=1)
-        accuracy = 100 * float(np.mean(guesses == labels))
+        def pair(record: int) -> tuple:
+            statement = self._reader.read(record).captions[0]
+            return self._frames(record, count=2), *self.run.text(statement)
+
+        guesses = self.run("nlvr2", pair, len(self.split)).argmax(axis=1)
+        records = self._reader.all_texts()
+        accuracy = 100 * float(np.mean(guesses == [record.label for record in records]))
         predictions = [
-            {"identifier": id, "label": bool(guess)} for id, guess in zip(ids, guesses, strict=True)
+            {"identifier": record.id, "label": bool(guess)}
+            for record, guess in zip(records, guesses, strict=True)
         ]
-        return Result({"accuracy": accuracy, "statements": len(ids)}, accuracy, texts, predictions)
+        scores = {"accuracy": accuracy, "statements": len(records)}
+        return Result(scores, accuracy, [record.captions[0] for record in records], predictions)
 
     def shown(self, record: int) -> tuple[list[bytes], tuple[Word, ...]]:
-        """The frames and the scene text that retrieval gives the model for a record."""
-        picture, words = int(self._pictures_of[record]), int(self._words_of[record])
-        own = self.split[picture]
-        total = len(own.frames)
-        frames = [own.frames[i] for i in sample_indices(total, self.frames if total > 1 else 1)]
-        return frames, (own if words == picture else self.split[words]).scene_text
+        """The frames and the scene text that the dual encoder is given for a record."""
+        stored = self._reader.read(int(self._pictures_of[record])).frames
+        chosen = sample_indices(len(stored), self.frames if len(stored) > 1 else 1)
+        words = self._reader.read(int(self._words_of[record])).scene_text
+        return [stored[index] for index in chosen], words
 
-    def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> None:
-        """Fills in the rows of records that all have one shape."""
+    def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> dict[int, str]:
+        """Fills in the rows of records that all have one shape. Gives this host's fingerprints."""
+        fingerprints = {}
 
-        def rows(row: int) -> tuple:
-            return self.run.visual(*self.shown(records[row]))
+        def make_row(row: int) -> tuple:
+            inputs = self.run.visual(*self.shown(records[row]))
+            fingerprints[int(records[row])] = fingerprint(inputs)
+            return inputs
 
         done = 0
-        for block in self.run.blocks("visual_vector", rows, len(records)):
+        for block in self.run.blocks("visual_vector", make_row, len(records)):
             vectors[records[done : done + len(block)]] = block
             done += len(block)
+        return fingerprints
 
-    def _frames(self, record: int, count: int) -> np.ndarray:
-        own = self.split[int(self._pictures_of[record])]
+    def _embed_texts(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
+        return self.run("encode_text", lambda row: self.run.text(texts[row]), len(texts))
+
+    def _frames(self, record: int, count: int = 1) -> np.ndarray:
+        """What the fusion encoder is given: one frame, or NLVR2's two pictures."""
+        own = self._reader.read(int(self._pictures_of[record]))
         return self.run.frames(own.frames[:count] if count > 1 else [own.middle_frame])
-
-    def _pairs(self, records: Indices, texts: Sequence[str], frames: int = 1) -> Rows:
-        def pair(row: int) -> tuple:
-            return self._frames(records[row], frames), *self.run.text(texts[row])
-
-        return pair
-
-    def _fuse(
-        self, head: str, records: Indices, texts: Sequence[str], frames: int = 1
-    ) -> np.ndarray:
-        return self.run(head, self._pairs(records, texts, frames), len(texts))

@@ -46,6 +46,8 @@ def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array
 
 
 class Runner:
+    """A model with its weights on the devices, and the way from pictures and texts to its rows."""
+
     def __init__(
         self,
         model: Model,
@@ -60,6 +62,7 @@ class Runner:
         everywhere = NamedSharding(self._mesh, PartitionSpec())
         self.params = params if mesh else jax.device_put(params, everywhere)
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
+        self.step: int | None = None  # of the run that trained the weights, where that is known
         self._rows_at_once = batch_size
         options = compiler_options(jax.default_backend())
         self._apply = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=options)
@@ -70,7 +73,13 @@ class Runner:
         use_compile_cache(all_hosts=True)
         mesh = Mesh(np.array(jax.devices()), ("data",))
         params = hosts.to_devices(NamedSharding(mesh, PartitionSpec()), jax.device_get(self.params))
-        return Runner(self.model, params, self.tokenizer, self._rows_at_once, mesh)
+        runner = Runner(self.model, params, self.tokenizer, self._rows_at_once, mesh)
+        runner.step = self.step
+        return runner
+
+    @property
+    def batch_size(self) -> int:
+        return self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
 
     def require(self, head: str, purpose: str) -> None:
         if head not in self.config.heads:
@@ -107,9 +116,11 @@ class Runner:
     @cached_property
     def _ocr_tokenizer(self) -> Tokenizer:
         assert self.config.scene_text
-        return self._text_tokenizer().with_length(self.config.scene_text.encoder.length)
+        return self.text_tokenizer.with_length(self.config.scene_text.encoder.length)
 
-    def _text_tokenizer(self) -> Tokenizer:
+    @property
+    def text_tokenizer(self) -> Tokenizer:
+        """The tokenizer, or the reason why there is none."""
         if not self.config.text:
             raise UserError("This is a vision model: it reads no text.")
         if not self.tokenizer:
@@ -121,7 +132,7 @@ class Runner:
     def text(self, text: str) -> tuple[np.ndarray, np.int32]:
         if not isinstance(text, str):
             raise UserError(f"A text must be a string, not {type(text).__name__}.")
-        return self._text_tokenizer()(encodable(text))[:2]
+        return self.text_tokenizer(encodable(text))[:2]
 
     def __call__(self, method: str, rows: Rows, count: int) -> Float[np.ndarray, "count outputs"]:
         """`method` of the model on `count` rows, each a tuple of its arguments."""
@@ -136,9 +147,8 @@ class Runner:
     def blocks(self, method: str, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
         # A few rows go in a small batch; powers of two keep the number of compilations low.
-        most = self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
-        size = min(most, 1 << max(count - 1, 0).bit_length())
-        size += -size % self._mesh.size
+        size = min(self.batch_size, 1 << max(count - 1, 0).bit_length())
+        size += -size % self._mesh.size  # up to a multiple of the devices
         own, starts = hosts.rows_of_host(self._by_row, size), np.arange(0, count, size)
         if callable(rows):  # the last row fills the last batch
             make, numbers = rows, np.minimum(starts[:, None] + own, count - 1).ravel()

@@ -1,0 +1,68 @@
+"""Nearest-neighbour normalisation: pictures and clips that are near every query lose some score.
+
+    score(query, item) = query . item - 0.75 * mean(bank query . item, over the 16 nearest)
+
+The bank holds captions like the queries, such as those of a training split. Nothing is trained.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+from jaxtyping import Float
+
+from vlmo_jax.distributed import hosts
+from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.ranking import BLOCK
+from vlmo_jax.pipeline.datasets import Split, read_ahead
+
+NEIGHBOURS, WEIGHT = 16, 0.75
+MOST_CAPTIONS = 20_000  # a larger split is thinned to about this many
+
+
+def hub_penalty(
+    vectors: Float[np.ndarray, "items width"],
+    bank: Float[np.ndarray, "captions width"],
+    neighbours: int = NEIGHBOURS,
+    weight: float = WEIGHT,
+) -> Float[np.ndarray, "items"]:
+    """What to subtract from each item's similarity to any query.
+
+    `vectors` are of pictures or clips, and `bank` of captions that are not the queries.
+    """
+    vectors, bank = np.asarray(vectors, np.float32), np.asarray(bank, np.float32)
+    if vectors.ndim != 2 or bank.ndim != 2 or vectors.shape[1] != bank.shape[1]:
+        raise UserError(
+            f"hub_penalty takes two matrices of one width, not {vectors.shape} and {bank.shape}."
+        )
+    if not 1 <= neighbours <= len(bank):
+        raise UserError(
+            f"A query bank of {len(bank)} captions has no {neighbours} nearest ones. Use a larger "
+            "bank: a thousand captions or more."
+        )
+    penalties = np.empty(len(vectors), np.float32)
+    rows = max(1, BLOCK // len(bank))
+    for start in range(0, len(vectors), rows):
+        similarity = vectors[start : start + rows] @ bank.T
+        nearest = np.partition(similarity, -neighbours, axis=1)[:, -neighbours:]
+        penalties[start : start + rows] = weight * nearest.mean(axis=1)
+    return penalties
+
+
+def bank_captions(
+    split: Split, queries: Collection[str] = (), paragraphs: bool = False
+) -> list[str]:
+    """The split's different captions, without any that is one of `queries`. All hosts call it.
+
+    With `paragraphs`, a record's captions are joined into one, as the queries then are.
+    """
+    counts = split.counts["captions"]
+    records = np.flatnonzero(counts)
+    if not len(records):
+        raise UserError(f"{split.name} has no captions, so it cannot be a query bank.")
+    total = len(records) if paragraphs else int(counts.sum())
+    stride = -(-total // MOST_CAPTIONS)
+    own = hosts.share_of_host(records[::stride].tolist())
+    found = []
+    for captions in read_ahead(lambda index: split[own[index]].captions, len(own)):
+        found += [" ".join(captions)] if paragraphs else captions
+    return sorted(set().union(*hosts.gather(found)).difference(queries))
