@@ -15,6 +15,7 @@ VERBS = {
     "train": "train a model, or resume",
     "plan": "compile a config for GPUs or a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",
+    "embed": "write the vectors of a folder, a table or a dataset to Parquet",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
     "index": "embed a folder of pictures and videos",

@@ -1,0 +1,183 @@
+import errno
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import vlmo_jax
+from tests.helpers import encoded, micro_model, noise_picture, random_weights, write_video
+from tests.pods.jobs import Job
+from vlmo_jax.checkpoints.bundle import Bundle
+from vlmo_jax.checkpoints.exports import write_export
+from vlmo_jax.embedding import writing
+from vlmo_jax.embedding.tables import TableMaker
+from vlmo_jax.pipeline.datasets import Dataset
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return vlmo_jax.load(trained)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number in range(8):
+        noise_picture(number).save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.fixture
+def embed(vlmo, trained, tmp_path, monkeypatch):
+    """Gives the file's columns, or None if the command failed, and what it printed."""
+    monkeypatch.setattr(writing, "CHUNK", 4)
+
+    def run(source, *flags, checkpoint=trained):
+        out = tmp_path / "vectors.parquet"
+        code, text = vlmo("embed", source, f"--checkpoint={checkpoint}", f"--out={out}", *flags)
+        return None if code else pq.read_table(out).to_pydict(), text
+
+    return run
+
+
+def close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_folder_with_a_video_and_bad_files(embed, photos, model, tmp_path):
+    write_video(photos / "clips" / "a.mp4")
+    (photos / "2.png").write_bytes(b"no picture")
+    (photos / "notes.txt").write_text("")
+    os.mkfifo(photos / "pipe.jpg")
+    columns, text = embed(photos)
+    good = [f"{number}.png" for number in (0, 1, 3, 4, 5, 6, 7)]
+    assert list(columns) == ["id", "embedding"] and columns["id"] == [*good, "clips/a.mp4"]
+    close(columns["embedding"][:7], model.embed_images(photos / name for name in good))
+    assert columns["embedding"][7] @ model.embed_videos(photos / "clips/a.mp4")[0] > 0.999
+    listed = (tmp_path / "vectors.parquet.skipped.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in listed] == ["2.png", "pipe.jpg"]
+    assert "Skipped 2" in text and "notes.txt" in text
+    assert not (tmp_path / "vectors.parquet.parts").exists()
+
+
+def test_a_table_gives_each_pair_its_score(embed, photos, model):
+    pairs = [("0.png", "a red circle"), ("0.png", "一只狗"), ("1.png", "a square")]
+    rows = [("photo", "text"), *pairs, ("absent.png", "a dog"), ("2.png", "")]
+    (photos / "t.csv").write_text("".join(f"{file};{caption}\n" for file, caption in rows))
+    columns, text = embed(photos / "t.csv", "--file_column=photo")
+    assert list(zip(columns["id"], columns["text"], strict=True)) == [*pairs, ("2.png", None)]
+    pictures = model.embed_images(photos / file for file in columns["id"])
+    texts = model.embed_texts(caption for _, caption in pairs)
+    close(columns["embedding"], pictures)
+    close(columns["text_embedding"][:3], texts)
+    close(columns["score"][:3], np.diag(pictures[:3] @ texts.T))
+    assert columns["score"][3] is None and columns["text_embedding"][3] is None
+    assert "absent.png" in text and "cannot read 1 of the texts" in text
+
+
+def test_pictures_inside_a_parquet_table(embed, model, tmp_path):
+    pictures = [encoded(noise_picture(number)) for number in range(5)]
+    images = [{"bytes": each, "path": f"{n}.png"} for n, each in enumerate(pictures)]
+    pq.write_table(pa.table({"image": images, "caption": ["a"] * 5}), tmp_path / "in.parquet")
+    close(embed(tmp_path / "in.parquet")[0]["embedding"], model.embed_images(pictures))
+
+
+def test_a_dataset_and_one_of_texts(embed, model, data_dir):
+    records = list(Dataset("toy", data_dir)["val"])
+    texts = model.embed_texts(record.captions[0] for record in records)
+    columns, _ = embed("toy", "--split=Validation", f"--data_dir={data_dir}")
+    assert columns["id"] == [record.id for record in records] and set(columns["split"]) == {"val"}
+    close(columns["embedding"], model.embed_images(record.frames[0] for record in records))
+    close(columns["text_embedding"], texts)
+    columns, _ = embed("toy_text", "--split=val", f"--data_dir={data_dir}", "--overwrite")
+    assert list(columns) == ["id", "embedding", "text", "split"]
+    close(columns["embedding"], texts)
+
+
+def test_a_vision_model_leaves_out_the_captions(embed, photos, tmp_path):
+    whole = micro_model()
+    stack = replace(whole.vision.stack, experts=False, vl_layers=0)
+    config = replace(whole, vision=replace(whole.vision, stack=stack), text=None, heads=())
+    write_export(Bundle(config, random_weights(config)), tmp_path / "vision")
+    (photos / "t.csv").write_text("file,caption\n0.png,a\n0.png,b\n1.png,c\n")
+    columns, text = embed(photos / "t.csv", checkpoint=tmp_path / "vision")
+    assert columns and list(columns) == ["id", "embedding", "split"], text
+    expected = vlmo_jax.load(tmp_path / "vision").embed_images([photos / "0.png", photos / "1.png"])
+    close(columns["embedding"], expected)
+
+
+@pytest.mark.parametrize("change", ["nothing", "a file", "a setting", "a saved part"])
+def test_a_stopped_run_resumes_and_keeps_nothing_stale(change, embed, photos, model, monkeypatch):
+    make, chunks = TableMaker.__call__, []
+
+    def fills_the_disk_once(maker, chunk):
+        chunks.append(chunk[0].name)
+        if len(chunks) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return make(maker, chunk)
+
+    monkeypatch.setattr(TableMaker, "__call__", fills_the_disk_once)
+    assert "no room" in embed(photos)[1] and not (photos.parent / "vectors.parquet").exists()
+    (part,) = photos.parent.glob("vectors.parquet.parts/*")
+    (mine := part.with_name("mine.txt")).write_text("mine")
+    if change == "a file":
+        noise_picture(99).save(photos / "1.png")
+    if change == "a saved part":
+        content = bytearray(part.read_bytes())
+        content[300:308] = bytes(8)
+        part.write_bytes(content)
+        assert "lost or damaged" in embed(photos)[1]
+    columns, text = embed(photos, *["--frames=2"] * (change == "a setting"))
+    assert chunks.count("0.png") == (1 if change == "nothing" else 2)
+    assert change != "nothing" or "had done 4 items" in text
+    close(columns["embedding"], model.embed_images(sorted(photos.iterdir())))
+    assert list(mine.parent.iterdir()) == [mine]
+
+
+def test_it_replaces_only_its_own_file_and_only_if_asked(embed, photos, tmp_path):
+    pq.write_table(pa.table({"mine": [1]}), out := tmp_path / "vectors.parquet")
+    assert "did not write it" in embed(photos, "--overwrite")[1]
+    assert pq.read_table(out).column_names == ["mine"]
+    out.unlink()
+    assert embed(photos)[0] and "already written" in embed(photos)[1]
+
+    for file in photos.iterdir():
+        file.write_bytes(b"spoilt")
+    assert "Nothing in" in embed(photos, "--overwrite")[1] and len(pq.read_table(out)) == 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("{photos}/absent.csv", "does not exist"),
+        ("absent --data_dir={photos}", "No dataset 'absent'"),
+        ("{photos} --split=test", "does not apply"),
+        ("{photos} --format=tabel", "Did you mean 'table'"),
+        ("{photos} --out=vectors.npy", "a .parquet file"),
+        ("{photos}/t.csv --split=test", "has no test split"),
+    ],
+)
+def test_mistakes(arguments, words, embed, photos):
+    (photos / "t.csv").write_text("file,caption\n0.png,a\n")
+    columns, text = embed(*arguments.format(photos=photos).split())
+    assert columns is None and words in text, text
+
+
+@pytest.mark.slow
+def test_two_hosts_write_what_one_does(embed, photos, trained, tmp_path):
+    (photos / "5.png").write_bytes(b"no picture")
+    alone, _ = embed(photos)
+    program = (
+        "import sys, vlmo_jax.commands as c, vlmo_jax.embedding.writing as w;"
+        "w.CHUNK = 3; sys.exit(c.main())"
+    )
+    flags = f"--checkpoint={trained}", f"--out={tmp_path}/two.parquet"
+    job = Job("-c", program, "embed", photos, *flags, hosts=2).ends_with(0)
+    together = pq.read_table(tmp_path / "two.parquet").to_pydict()
+    assert together["id"] == alone["id"] and "5.png" in job.output(0)
+    assert "Wrote" not in job.output(1)
+    close(together["embedding"], alone["embedding"])
