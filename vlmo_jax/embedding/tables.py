@@ -113,7 +113,8 @@ class TableMaker:
 
     def _read(self, chunk: Sequence[Item]) -> tuple[list[Loaded], Vectors, list[dict[str, str]]]:
         """The good items with their pictures' vectors, and the bad ones. It holds few pixels."""
-        loaded, skipped = [], []
+        loaded: list[Loaded] = []
+        skipped = []
         vectors = np.zeros((len(chunk), self._run.config.embedding_width), np.float32)
         waiting: dict[int, dict[int, tuple]] = defaultdict(dict)  # rows, by their number of frames
 

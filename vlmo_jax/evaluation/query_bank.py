@@ -62,7 +62,7 @@ def bank_captions(
     total = len(records) if paragraphs else int(counts.sum())
     stride = -(-total // MOST_CAPTIONS)
     own = hosts.share_of_host(records[::stride].tolist())
-    found = []
+    found: list[str] = []
     for captions in read_ahead(lambda index: split[own[index]].captions, len(own)):
         found += [" ".join(captions)] if paragraphs else captions
     return sorted(set().union(*hosts.gather(found)).difference(queries))
