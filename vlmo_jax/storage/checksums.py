@@ -23,8 +23,10 @@ def tree_checksums(tree: Any) -> dict[str, str]:
     checksums = {}
     for path, array in jax.tree.leaves_with_path(tree):
         checksum = _on_the_devices if isinstance(array, jax.Array) else _on_the_host
-        checksums[jax.tree_util.keystr(path, simple=True, separator="/")] = checksum(array)
-    return {path: f"{int(value):08x}" for path, value in jax.device_get(checksums).items()}
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        # int() waits. Dozens of programs with collectives in flight at once deadlock CPU devices.
+        checksums[name] = f"{int(checksum(array)):08x}"
+    return checksums
 
 
 @jax.jit
