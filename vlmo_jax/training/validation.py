@@ -21,7 +21,6 @@ from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.layers import Params
 from vlmo_jax.pipeline.datasets import Split, read_ahead
 from vlmo_jax.pipeline.record import Record
-from vlmo_jax.pipeline.samples import supports
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.training.logs import say
 from vlmo_jax.training.run import Run
@@ -61,16 +60,17 @@ class Validation:
         datasets = run.datasets if run.config.eval_every else []
         self._splits = {each.name: each["val"] for each in datasets if "val" in each}
         heads = run.model.config.heads
-        possible = {task: head for task, head in tasks.HEAD_OF_TASK.items() if head in heads}
-        self._tasks = {}
-        for name, split in self._splits.items():
-            if suited := [task for task, head in possible.items() if supports(split, head)]:
-                self._tasks[name] = suited[0]
+        self._tasks = {
+            name: task
+            for name, split in self._splits.items()
+            if (task := tasks.default_task(split, heads))
+        }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
+        has_a_task = any(head in heads for head in tasks.HEAD_OF_TASK.values())
         if evaluators and not run.config.eval_every:
             say("eval_every is 0, so the evaluators are never called.")
-        elif run.config.eval_every and (possible or evaluators) and not self.active:
+        elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
             say("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
 
     @cached_property
