@@ -129,7 +129,8 @@ def fetch_tokenizer(name: str, length: int) -> Tokenizer:
 def learn_tokenizer(texts: Iterable[str], vocab_size: int, length: int) -> Tokenizer:
     """A lower-casing WordPiece vocabulary, the same on every run."""
     learner, texts = BertWordPieceTokenizer(), list(texts)
-    letters = sorted(set(learner.normalize("".join(set("".join(texts))))) - {" "})
+    characters = "".join(set("".join(texts)))
+    letters = sorted(set(learner.normalizer.normalize_str(characters)) - {" "})
     # The trainer numbers these pieces in hash order, and breaks ties between merges by number.
     pieces = [f"##{letter}" for letter in letters]
     learner.train_from_iterator(
