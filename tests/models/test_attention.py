@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -25,8 +27,8 @@ def test_against_numpy(causal):
 
 
 def odd_model():
-    """5 tokens in an image, and 13 when fused."""
-    config = vlmo(MICRO, image_size=16, vocab_size=30, text_length=8)
+    """5 tokens in an image, 13 when fused, and heads of depth 10."""
+    config = vlmo(replace(MICRO, width=20), image_size=16, vocab_size=30, text_length=8)
     batch = random_batch(config, 4)
     return config, random_params(config), (batch["frames"], batch["tokens"], batch["lengths"])
 
@@ -39,7 +41,8 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch):
     original, calls = jax.nn.dot_product_attention, []
 
     def stand_in(q, k, v, bias, implementation, **options):
-        calls.append((implementation, q.shape[1] % 2, bias.shape[0], "mask" in options))
+        remainders = q.shape[1] % 2, k.shape[1] % 2, q.shape[-1] % 8
+        calls.append((implementation, remainders, bias.shape[0], "mask" in options))
         return original(q, k, v, bias, **options)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
@@ -48,7 +51,7 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch):
         run(Model(config, Compute(cudnn=c)), params, passes, *inputs) for c in (True, False)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), padded, plain)
-    assert set(calls) == {("cudnn", 0, 1, False)}
+    assert calls == [("cudnn", (0, 0, 0), 1, False)] * 5  # the last layers' single queries too
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without cuDNN")

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.helpers import micro_model, random_batch, random_params, run
+from tests.helpers import MICRO, micro_model, random_batch, random_params, run
 from vlmo_jax.checkpoints.bundle import weight_shapes
-from vlmo_jax.models.layers import Compute, dropout_scale
+from vlmo_jax.models.dual_encoder import PATCH_DROPOUT
+from vlmo_jax.models.layers import Compute, dropout_scale, unit
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import SIZES, vlmo
 
@@ -70,3 +71,26 @@ def test_bfloat16_stays_near_float32_and_gives_float32():
     rough = run(Model(CONFIG, Compute("bfloat16")), PARAMS, "fuse", *PAIR)
     assert rough.dtype == np.float32
     assert 0 < np.abs(rough - exact).max() < 0.05
+
+
+@pytest.mark.parametrize("relative_bias", [False, True])
+def test_patch_dropout_is_the_model_on_the_kept_patches_alone(relative_bias):
+    """A dropped patch is as one that no query may see. The oracle hides it by a bias."""
+    config = vlmo(replace(MICRO, relative_bias=relative_bias), 32, 30, 7)
+    config = replace(config, vision=replace(config.vision, patch_dropout=0.25))
+    variables, frames = {"params": random_params(config)}, random_batch(config, 2)["frames"]
+
+    @jax.jit
+    def both(key):
+        dropping = Model(config).bind(variables, rngs={PATCH_DROPOUT: key})
+        kept, whole = dropping.kept, Model(config).bind(variables)
+        hidden = jnp.full((2, 2, 17, 17), -1e30).at[..., kept].set(0)
+        bias = hidden + whole.relative_bias(True, 0) if relative_bias else hidden
+        tokens = whole.stack(whole.patches(frames), (("vision", 17),), bias)
+        expected = unit(whole.vision_projection(tokens[:, 0]))
+        return kept, dropping.encode_visual(frames)["itc"], expected
+
+    kept, ours, expected = both(jax.random.key(0))
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
+    assert kept[0] == 0 and len(set(kept.tolist())) == 1 + 12
+    assert (both(jax.random.key(1))[0] != kept).any()

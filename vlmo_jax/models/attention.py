@@ -15,7 +15,9 @@ from vlmo_jax.models.layers import Compute, Hidden, dense
 
 DTYPES = ("auto", "float32", "bfloat16")
 MASK_VALUE = -1e30  # added to the score of a key that may not be seen
+CUDNN_MAX_DEPTH = 128  # of a head, on an A100
 
+Heads = Float[Array, "batch tokens heads depth"]
 Bias = Float[Array, "*batch heads queries keys"] | None
 Lengths = Int[Array, "batch"] | None  # the valid keys are always a prefix
 Gate = Float[Array, "heads"] | None  # at 0 the last valid key has no effect, and at 1 all of it
@@ -31,17 +33,8 @@ def attend(
     cudnn: bool = False,
 ) -> Float[Array, "batch queries heads depth"]:
     """softmax(q k / sqrt(depth) + bias) v, with the softmax in float32."""
-    if cudnn and q.shape[1] == k.shape[1] and q.shape[-1] % 8 == 0:
-        # Lengths, never a mask: a mask would grow the bias and its gradient by the batch size.
-        return jax.nn.dot_product_attention(
-            q,
-            k,
-            v,
-            None if bias is None else bias[None].astype(q.dtype),
-            key_value_seq_lengths=lengths,
-            is_causal=causal,
-            implementation="cudnn",
-        )
+    if cudnn and _suits_cudnn(q, bias):
+        return _cudnn_attend(q, k, v, bias, lengths, causal)
     q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
     scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
     if bias is not None:
@@ -56,7 +49,43 @@ def attend(
     return mixed.astype(v.dtype).swapaxes(1, 2)
 
 
+def _suits_cudnn(q: Heads, bias: Bias) -> bool:
+    """cuDNN gives the gradient only of a bias that all rows share."""
+    return q.shape[-1] <= CUDNN_MAX_DEPTH and (bias is None or bias.ndim == 3)
+
+
+def _cudnn_attend(
+    q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, causal: bool
+) -> Heads:
+    """cuDNN takes even lengths and a depth that 8 divides. Zeros fill up, and change no score."""
+    (batch, queries, _, depth), keys = q.shape, k.shape[1]
+    if lengths is None and keys % 2:
+        lengths = jnp.full(batch, keys)
+    if bias is not None:
+        bias = jnp.pad(bias, ((0, 0), (0, queries % 2), (0, keys % 2)))[None].astype(q.dtype)
+    q, k, v = (
+        jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, -depth % 8))) for x in (q, k, v)
+    )
+    mixed = jax.nn.dot_product_attention(
+        q,
+        k,
+        v,
+        bias,
+        scale=depth**-0.5,
+        # Lengths, never a mask: a mask would grow the bias and its gradient by the batch size.
+        key_value_seq_lengths=lengths,
+        is_causal=causal,
+        implementation="cudnn",
+    )
+    return mixed[:, :queries, :, :depth]
+
+
 class Attention(nn.Module):
+    """Multi-head attention of `queries` over `context`: MSA in the papers' equations.
+
+    `pattern` says who sees whom. It has the signature of `attend`, in which all see all.
+    """
+
     heads: int
     compute: Compute
     causal: bool = False
@@ -73,6 +102,8 @@ class Attention(nn.Module):
         pattern: Callable[..., Array] = attend,
     ) -> Float[Array, "batch queries width"]:
         width = context.shape[-1]
+        # Through the copy, the three input gradients add up in an order that cuBLAS can fuse.
+        context = jnp.copy(context)
         q = dense(width, self.compute, "query")(queries)
         # A key bias adds the same number to all of a query's scores, so no model needs one.
         k = dense(width, self.compute, "key", bias=False)(context)
@@ -99,14 +130,17 @@ def choose_compute(dtype: str = "auto") -> Compute:
 
 
 def cudnn_works() -> bool:
-    """Compares cuDNN's gradients with XLA's on a small case that has a bias and padding."""
+    """Compares cuDNN's gradients with XLA's on small cases that have a bias and padding."""
     keys = jax.random.split(jax.random.key(0), 4)
     qkv = [jax.random.normal(key, (2, 38, 2, 64), jnp.bfloat16) for key in keys[:3]]
     inputs = (*qkv, jax.random.normal(keys[3], (2, 38, 38)))
 
     def energy(inputs: tuple[Array, Array, Array, Array], cudnn: bool) -> Float[Array, ""]:
-        mixed = attend(*inputs, lengths=jnp.array([38, 21]), cudnn=cudnn)
-        return jnp.sum(mixed.astype(jnp.float32) ** 2)
+        (q, k, v, bias), lengths = inputs, jnp.array([38, 21])
+        every_query = attend(q, k, v, bias, lengths, cudnn=cudnn)
+        q, k, v = (x[..., :34] for x in (q, k, v))  # the depth of base-plus
+        one_query = attend(q[:, :1], k, v, bias[:, :1], lengths, cudnn=cudnn)
+        return jnp.sum(every_query**2, dtype="float32") + jnp.sum(one_query**2, dtype="float32")
 
     gradient = jax.jit(jax.grad(energy), static_argnums=1)
     try:

@@ -10,6 +10,8 @@ RANKINGS = ("image", "fusion", "average", "switch")
 
 @dataclass(frozen=True)
 class StackConfig:
+    """A stack of Transformer blocks."""
+
     width: int
     layers: int
     heads: int
@@ -29,6 +31,8 @@ class StackConfig:
 
 @dataclass(frozen=True)
 class VisionConfig:
+    """How a picture is prepared, cut into patches, encoded and pooled."""
+
     stack: StackConfig
     image_size: int
     patch_size: int
@@ -45,6 +49,7 @@ class VisionConfig:
     resampling: str = "bicubic"
     crop: float = 0.0  # share of the short side that evaluation keeps; 0 squashes the picture
     crop_to_even: bool = False  # a crop's offset of n.5 rounds to even, and otherwise down
+    patch_dropout: float = 0.0  # the share of patches that a training step leaves out
 
     @property
     def grid(self) -> int:
@@ -57,6 +62,8 @@ class VisionConfig:
 
 @dataclass(frozen=True)
 class TextConfig:
+    """How token ids are embedded, encoded and pooled."""
+
     stack: StackConfig | None  # None shares the vision stack, which makes the model a MoME
     vocab_size: int
     length: int
@@ -74,6 +81,8 @@ class TextConfig:
 
 @dataclass(frozen=True)
 class SceneTextConfig:
+    """ViSTA's reader of the words in a picture."""
+
     encoder: TextConfig  # it shares the captions' tokenizer
     layers: int  # the top vision layers that aggregate
     gated: bool = False  # the vision side's attention to [FUS] starts shut
@@ -82,6 +91,8 @@ class SceneTextConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A whole model. A checkpoint stores it as JSON."""
+
     vision: VisionConfig | None
     text: TextConfig | None
     heads: tuple[str, ...] = ()  # of itc, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2

@@ -9,15 +9,28 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from vlmo_jax.models.attention import Gate
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.embeddings import PatchEmbedding, PatchMask, TokenIds, WordEmbedding
+from vlmo_jax.models.embeddings import (
+    PatchEmbedding,
+    PatchMask,
+    TokenIds,
+    WordEmbedding,
+    draw_kept_tokens,
+)
 from vlmo_jax.models.heads import VisionPool
 from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, unit
 from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.scene_text import Aggregation, SceneText
 from vlmo_jax.models.space_time import Clip
-from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, LAST_TOKEN, VISION, Stack
+from vlmo_jax.models.stack import (
+    EVERY_TOKEN,
+    FIRST_TOKEN,
+    LANGUAGE,
+    LAST_TOKEN,
+    VISION,
+    Biases,
+    Stack,
+)
 
 Frames = UInt8[Array, "batch frames height width 3"]  # an image is a clip of one frame
 Lengths = Int[Array, "batch"]
@@ -27,15 +40,27 @@ Embeddings = dict[str, Vectors]
 
 # What a row's key is folded with.
 DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE, SCENE_TEXT = range(5)
+PATCH_DROPOUT = "patch_dropout"  # the Flax random stream that turns it on, with one key a step
 MIN_TEMPERATURE = 0.01  # ViSTA's; VLMo has no bound
 
 
 class DualEncoder(nn.Module):
+    """VLMo's dual encoder, and the two towers of ViSTA, OA-Trans, CLIP and SigLIP.
+
+        v = unit(W_v · pool(Stack(patches)))        t = unit(W_t · pool(Stack(words)))
+
+    A pair's score is v · t. In a MoME one stack serves both, each through its own experts.
+    """
+
     config: ModelConfig
     compute: Compute = Compute()
 
     def setup(self) -> None:
         config, compute = self.config, self.compute
+        dropping = config.vision and config.vision.patch_dropout and self.has_rng(PATCH_DROPOUT)
+        self.kept = (
+            draw_kept_tokens(self.make_rng(PATCH_DROPOUT), config.vision_side) if dropping else None
+        )
         if vision := config.vision:
             self.patch_embedding = PatchEmbedding(vision, compute)
             self.stack = Stack(vision.stack, compute)
@@ -46,7 +71,7 @@ class DualEncoder(nn.Module):
             self.vision_projection = dense(vision.projection, compute, bias=vision.projection_bias)
             self.vl_vision_projection = dense(vision.projection, compute, bias=False)
             if config.scene_text:
-                self.aggregation = Aggregation(config.scene_text, vision.stack, compute)
+                self.aggregation = Aggregation(config.scene_text, vision, compute)
                 self.fusion_projection = dense(config.embedding_width, compute, bias=False)
         if text := config.text:
             width = config.text_stack.width
@@ -81,15 +106,17 @@ class DualEncoder(nn.Module):
         count, first = frames.shape[1], self.config.vision_side.pooling == "first"
         keys, scene_text = jax.tree.map(lambda a: jnp.repeat(a, count, 0), (keys, scene_text))
         x, clip = self._patches(frames)
+        x = self._drop_patches(x) if keep_patches is None else x
         vectors = {}
         if scene_text is None:
             outputs = FIRST_TOKEN if first and keep_patches is None else EVERY_TOKEN
             passes = self._encode_unimodal(x, VISION, None, keys, outputs, vl, clip)
         else:
-            image, fusion = self._aggregate(x, scene_text, keys, clip)
-            passes = {"itc": image}
+            bias, noise = self._bias(True, 0), (fold(keys, DROP_PATH), fold(keys, SCENE_TEXT))
+            aggregated = self.aggregation(self.stack, x, bias, clip, scene_text, *noise)
+            passes = {"itc": aggregated.vision_tokens}
             if "ftc" in self.config.heads:
-                vectors["ftc"] = self.fusion_projection(fusion)
+                vectors["ftc"] = self.fusion_projection(aggregated.fusion_token)
         for head, tokens in passes.items():
             vectors[head] = self._project(self.vision_pool(tokens, keep_patches), head)
         return {
@@ -100,7 +127,7 @@ class DualEncoder(nn.Module):
     def patch_vectors(self, frames: Frames, layers: int) -> Float[Array, "batch frames patches d"]:
         """Each patch after that many layers, pooled and projected as if it were all there is."""
         vision, (x, clip) = self.config.vision_side, self._patches(frames)
-        segments, bias = ((VISION, vision.tokens),), self._bias(image=True, length=0)
+        segments, bias = ((VISION, vision.tokens),), self._bias(True, 0, whole=True)
         x = self.stack(x, segments, bias, layers=slice(layers), clip=clip)
         x = x if layers == vision.stack.layers else self.stack.finish(x)
         alone = rearrange(x[:, int(vision.class_token) :], "b n d -> (b n) 1 d")
@@ -151,6 +178,7 @@ class DualEncoder(nn.Module):
         return embeddings
 
     def inverse_temperature(self, head: str) -> Float[Array, ""]:
+        """The learned factor on a contrastive head's similarities."""
         log_scale = self.log_scales[head]
         if self.config.scene_text:  # the gradient passes the bound, where SigLIP and CLIP start
             log_scale -= jax.lax.stop_gradient(nn.relu(log_scale + math.log(MIN_TEMPERATURE)))
@@ -162,6 +190,11 @@ class DualEncoder(nn.Module):
         clip = Clip(frames.shape[1], vision.class_token) if vision.stack.time_layers else None
         return self._typed(self.patch_embedding(images), VISION), clip
 
+    def _drop_patches(self, x: Hidden) -> Hidden:
+        if self.kept is None:
+            return x
+        return x.at[:, self.kept].get(indices_are_sorted=True, unique_indices=True)
+
     def _project(self, pooled: Vectors, head: str) -> Vectors:
         projection = self.vision_projection if head == "itc" else self.vl_vision_projection
         return projection(pooled) if self.config.vision_side.projection else pooled
@@ -172,31 +205,12 @@ class DualEncoder(nn.Module):
     def _typed(self, x: Hidden, name: str) -> Hidden:
         return x + self.types[name] if self.types else x
 
-    def _bias(self, image: bool, length: int) -> Float[Array, "layers heads tokens tokens"] | None:
+    def _bias(self, image: bool, length: int, whole: bool = False) -> Biases:
+        """Over an image, a text of `length` tokens, or both. A `whole` image dropped no patches."""
         on_vision_stack = image or self.config.is_mome
         if on_vision_stack and self.config.vision_side.relative_bias:
-            return self.relative_bias(image, length)
+            return self.relative_bias(image, length, None if whole or not image else self.kept)
         return None
-
-    def _aggregate(
-        self, x: Hidden, ocr: SceneText, keys: RowKeys, clip: Clip | None
-    ) -> tuple[Hidden, Vectors]:
-        """ViSTA's pass over a picture: the image's tokens, and the fusion feature."""
-        assert self.config.scene_text
-        vision, tokens = self.config.vision_side, x.shape[1]
-        first = vision.stack.layers - self.config.scene_text.layers
-        bias = self._bias(image=True, length=0)
-        run = partial(self.stack, keys=fold(keys, DROP_PATH), clip=clip)
-        x = run(x, ((VISION, tokens),), bias, layers=slice(first))
-        bias = None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1)))
-        outputs = slice(0, None, tokens) if vision.pooling == "first" else EVERY_TOKEN
-
-        def vision_layer(x: Hidden, layer: int, gate: Gate) -> Hidden:
-            layers = slice(first + layer, first + layer + 1)
-            return run(x, ((VISION, tokens + 1),), bias, layers=layers, outputs=outputs, gate=gate)
-
-        a, b = self.aggregation(x, vision_layer, ocr, fold(keys, SCENE_TEXT))
-        return a[:, :-1], a[:, -1] + self.stack.finish(b)[:, 0]  # one final norm for both sides
 
     def _encode_unimodal(
         self,
@@ -211,10 +225,11 @@ class DualEncoder(nn.Module):
         """The pass over one modality. With `vl` it forks where the VL experts begin."""
         image, tokens = modality == VISION, x.shape[1]
         stack = self.stack if image else self.text_stack
+        whole = image and tokens == self.config.vision_side.tokens
         run = partial(
             stack,
             segments=((modality, tokens),),
-            bias=self._bias(image, 0 if image else tokens),
+            bias=self._bias(image, 0 if image else tokens, whole),
             lengths=lengths,
             keys=fold(keys, DROP_PATH),
             outputs=outputs,

@@ -1,9 +1,10 @@
 """Pixels and token ids to the first layer's input."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
 from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.layers import (
@@ -29,7 +30,25 @@ def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patche
     return rearrange(pixels, "b (y p) (x q) c -> b (y x) (p q c)", p=side, q=side)
 
 
+def draw_kept_tokens(key: Key[Array, ""], config: VisionConfig) -> Int[Array, "kept"]:
+    """Patch dropout: the places, in order, of the class token and of a random share of patches.
+
+    All pictures of a step keep the same places, so that they still share one relative bias.
+    """
+    patches, first = config.grid**2, int(config.class_token)
+    count = max(1, round(patches * (1 - config.patch_dropout)))
+    chosen = jnp.sort(jax.random.permutation(key, patches)[:count])
+    return jnp.concatenate([jnp.arange(first), first + chosen])
+
+
 class PatchEmbedding(nn.Module):
+    """The image of VLMo's "Input Representations", which is ViT's.
+
+        H_0 = [v_[I_CLS]; V · patch_1; ...; V · patch_N] + V_pos
+
+    For masked image modelling, one learned vector stands in for each `masked` patch.
+    """
+
     config: VisionConfig
     compute: Compute
 
@@ -55,6 +74,11 @@ class PatchEmbedding(nn.Module):
 
 
 class WordEmbedding(nn.Module):
+    """The text of VLMo's "Input Representations", which is BERT's.
+
+    H_0 = LN([w_[T_CLS]; w_1; ...; w_M; w_[T_SEP]] + T_pos + T_segment)
+    """
+
     config: TextConfig
     width: int
 

@@ -28,8 +28,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class Compute:
     """Choices that belong to the machine and not to the checkpoint."""
 
-    dtype: str = "float32"  # of matrix products; all else is float32
-    cudnn: bool = False
+    dtype: str = "float32"  # of matrix products, and of the tokens between a stack's layers
+    cudnn: bool = False  # the program is for an NVIDIA GPU, whose fused attention it uses
     remat: bool = False  # keep only each layer's input, and run it again for the backward pass
 
 
@@ -54,10 +54,20 @@ def _placed(x: Array, *axes: Any) -> Array:
 
 
 class Dense(nn.Dense):
+    """A linear layer that keeps its rows on their devices.
+
+    It does not call `nn.Dense`'s method, which an interceptor would see as a second layer.
+    """
+
+    @nn.compact
     def __call__(self, x: Float[Array, "batch ... width"]) -> Float[Array, "batch ... features"]:
         # On a matrix, the weights' gradient needs no transposed copy of the activations'.
-        flat = shard_batch(super().__call__(shard_batch(x.reshape(-1, x.shape[-1]))))
-        return flat.reshape(*x.shape[:-1], self.features)
+        rows = shard_batch(x.reshape(-1, x.shape[-1])).astype(self.dtype)
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
+        rows = rows @ kernel.astype(self.dtype)
+        if self.use_bias:
+            rows += self.param("bias", self.bias_init, (self.features,)).astype(self.dtype)
+        return shard_batch(rows).reshape(*x.shape[:-1], self.features)
 
 
 def dense(
@@ -67,16 +77,22 @@ def dense(
     return Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
 
 
-def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:
-    return nn.LayerNorm(eps, dtype=jnp.float32, use_fast_variance=False, name=name)
+def layer_norm(eps: float, name: str | None = None, dtype: str = "float32") -> nn.LayerNorm:
+    """It computes in float32 and writes `dtype`.
+
+    Mean and variance in one pass, as E[x²] - E[x]², lose digits that bfloat16 would not keep.
+    """
+    return nn.LayerNorm(eps, dtype=dtype, use_fast_variance=dtype != "float32", name=name)
 
 
 def unit(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Vectors of length 1, in float32."""
     x = x.astype(jnp.float32)
     return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))
 
 
 def fold(keys: MaybeKeys, purpose: int) -> MaybeKeys:
+    """Each row's key for one purpose, independent of its keys for others."""
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, purpose)
 
 

@@ -40,14 +40,20 @@ def joint_index(grid: int, length: int, span: int) -> Int[np.ndarray, "tokens to
 
 
 class RelativeBias(nn.Module):
-    """Three tables, so that each can be resized, imported or frozen by itself."""
+    """BEiT's bias, as VLMo's release extends it to text: score(i, j) += table[offset(i, j)].
+
+    Image, text and the pairs between them have a table each, so that each can be resized,
+    imported or frozen by itself.
+    """
 
     config: VisionConfig
     span: int
 
     @nn.compact
-    def __call__(self, image: bool, length: int) -> Float[Array, "layers heads tokens tokens"]:
-        """The bias over an image, a text of `length` tokens, or both."""
+    def __call__(
+        self, image: bool, length: int, kept: Int[Array, "kept"] | None = None
+    ) -> Float[Array, "layers heads tokens tokens"]:
+        """The bias over an image or its `kept` tokens, a text of `length` tokens, or both."""
         grid, stack = self.config.grid, self.config.stack
         rows = {"image": image_rows(grid), "cross": 2, "text": 2 * self.span}
         if image and length:
@@ -60,4 +66,8 @@ class RelativeBias(nn.Module):
             self.param(name, nn.initializers.zeros, (rows[name], stack.layers, stack.heads))
             for name in names
         ]
-        return rearrange(jnp.concatenate(list(map(replicate, tables)))[index], "q k l h -> l h q k")
+        table, offsets = jnp.concatenate([replicate(each) for each in tables]), jnp.asarray(index)
+        if kept is not None:
+            places = jnp.concatenate([kept, self.config.tokens + jnp.arange(length)])
+            offsets = offsets[places[:, None], places]
+        return rearrange(table[offsets], "q k l h -> l h q k")

@@ -1,7 +1,7 @@
 """ViSTA: a scene-text encoder that meets the vision encoder only through the [FUS] token."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -9,19 +9,18 @@ import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Bool, Float, Int
 
-from vlmo_jax.models.config import SceneTextConfig, StackConfig
+from vlmo_jax.models.attention import Gate
+from vlmo_jax.models.config import SceneTextConfig, StackConfig, VisionConfig
 from vlmo_jax.models.embeddings import WordEmbedding
 from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, normal
-from vlmo_jax.models.stack import FIRST_TOKEN, LANGUAGE, Stack
+from vlmo_jax.models.space_time import Clip
+from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Biases, Stack
 
 ENCODER, AGGREGATION = range(2)  # what a row's key is folded with
 
-# (tokens with [FUS] last, which aggregation layer, its gate) to that layer's output
-VisionLayer = Callable[[Hidden, int, Float[Array, "heads"] | None], Hidden]
-
 
 class SceneText(NamedTuple):
-    """A picture with no OCR still has its special tokens, and takes the same path."""
+    """The words that OCR found. A picture with none still has its special tokens."""
 
     tokens: Int[Array, "batch length"]
     lengths: Int[Array, "batch"]
@@ -29,39 +28,82 @@ class SceneText(NamedTuple):
     found: Bool[Array, "batch"]
 
 
+class Aggregated(NamedTuple):
+    """What ViSTA's visual tower gives, after the final norm."""
+
+    vision_tokens: Hidden  # V, or only its [IMG] token where the pooling reads no other
+    fusion_token: Float[Array, "batch width"]  # F = V_FUS + S_FUS
+
+
 class Aggregation(nn.Module):
+    """ViSTA's "Vision and Scene Text Aggregation", in the top layers of a vision stack.
+
+        [V_{l+1}; V_FUS] = VisionBlock_l([V_l; F_l])
+        [S_{l+1}; S_FUS] = SceneTextBlock_l([S_l; F_l])
+        F_{l+1} = V_FUS + S_FUS
+
+    V is the picture's tokens, S its scene text's, and F the fusion token [FUS].
+    """
+
     config: SceneTextConfig
-    vision: StackConfig
+    vision: VisionConfig
     compute: Compute
 
     @nn.compact
     def __call__(
-        self, v: Hidden, vision_layer: VisionLayer, ocr: SceneText, keys: RowKeys = None
-    ) -> tuple[Hidden, Float[Array, "batch 1 width"]]:
-        """Runs the top layers. Gives the vision side's output, and the other side's [FUS]."""
-        config, width = self.config, self.vision.width
-        s = self._encode(ocr, fold(keys, ENCODER))
-        f = repeat(self.param("fusion_token", normal, (width,)), "d -> b 1 d", b=len(v))
-        shape = (config.layers, self.vision.heads)
-        gates = self.param("gates", nn.initializers.zeros, shape) if config.gated else None
-        blocks = replace(self.vision, layers=config.layers, final_norm=False, layer_scale=0.0)
-        side = Stack(replace(blocks, experts=True, vl_layers=0), self.compute, name="side")
+        self,
+        stack: Stack,
+        v: Hidden,
+        bias: Biases,
+        clip: Clip | None,
+        ocr: SceneText,
+        vision_keys: RowKeys,
+        ocr_keys: RowKeys,
+    ) -> Aggregated:
+        """Takes the embedded patches `v` through all of `stack`, the vision encoder."""
+        config, blocks, tokens = self.config, self.vision.stack, v.shape[1]
+        first = blocks.layers - config.layers
+        v = stack(v, ((VISION, tokens),), bias, keys=vision_keys, layers=slice(first), clip=clip)
+        s = self._encode(ocr, fold(ocr_keys, ENCODER))
+        f = repeat(self.param("fusion_token", normal, (blocks.width,)), "d -> b 1 d", b=len(v))
 
-        for layer in range(config.layers):
-            # Both sides read the same F. It goes first here, so that padding stays last.
-            a = vision_layer(
-                jnp.concatenate([v, f], axis=1), layer, None if gates is None else gates[layer]
-            )
-            b = side(
-                jnp.concatenate([f, s], axis=1),
-                ((LANGUAGE, 1 + s.shape[1]),),
-                lengths=1 + ocr.lengths,
-                keys=fold(keys, AGGREGATION),
-                layers=slice(layer, layer + 1),
-                outputs=FIRST_TOKEN,
-            )
-            v, s, f = a[:, :-1], b[:, 1:], a[:, -1:] + b[:, :1]  # F = V_FUS + S_FUS
-        return a, b
+        # [FUS] goes last among the patches, where a gate can shut it out, and has no bias.
+        vision_layers = partial(
+            stack,
+            segments=((VISION, tokens + 1),),
+            bias=None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1))),
+            keys=vision_keys,
+            outputs=slice(0, None, tokens) if self.vision.pooling == "first" else EVERY_TOKEN,
+            clip=clip,
+        )
+        # Among the words it goes first, so that padding stays last.
+        scene_text_layers = partial(
+            Stack(self._scene_text_blocks(), self.compute, name="side"),
+            segments=((LANGUAGE, 1 + s.shape[1]),),
+            lengths=1 + ocr.lengths,
+            keys=fold(ocr_keys, AGGREGATION),
+            outputs=FIRST_TOKEN,
+        )
+        for layer, gate in enumerate(self._gates()):
+            own = slice(first + layer, first + layer + 1)
+            v_and_f = vision_layers(jnp.concatenate([v, f], axis=1), layers=own, gate=gate)
+            f_and_s = scene_text_layers(jnp.concatenate([f, s], 1), layers=slice(layer, layer + 1))
+            v, v_fus = v_and_f[:, :-1], v_and_f[:, -1:]
+            s_fus, s = f_and_s[:, :1], f_and_s[:, 1:]
+            f = v_fus + s_fus
+        # The vision stack's final norm, which V has been through, serves both sides.
+        return Aggregated(v, (v_fus + stack.finish(s_fus))[:, 0])
+
+    def _scene_text_blocks(self) -> StackConfig:
+        """The vision side's shape, with weights of its own."""
+        blocks = replace(self.vision.stack, layers=self.config.layers, final_norm=False)
+        return replace(blocks, layer_scale=0.0, experts=True, vl_layers=0)
+
+    def _gates(self) -> list[Gate]:
+        if not self.config.gated:
+            return [None] * self.config.layers
+        shape = self.config.layers, self.vision.stack.heads
+        return list(self.param("gates", nn.initializers.zeros, shape))
 
     def _encode(self, ocr: SceneText, keys: RowKeys) -> Hidden:
         """S_0 = BERT(words) + Linear(box), brought to the vision side's width."""
@@ -71,4 +113,4 @@ class Aggregation(nn.Module):
         stack = Stack(encoder.stack, self.compute, name="text_stack")
         x = stack(x, ((LANGUAGE, x.shape[1]),), lengths=ocr.lengths, keys=keys)
         x += dense(encoder.stack.width, self.compute, "boxes")(ocr.boxes)
-        return dense(self.vision.width, self.compute, "adapter")(x).astype(jnp.float32)
+        return dense(self.vision.stack.width, self.compute, "adapter")(x).astype(jnp.float32)

@@ -10,6 +10,8 @@ PRETRAINING_HEADS = ("itc", "vl_itc", "itm", "mlm")
 
 @dataclass(frozen=True)
 class Size:
+    """The fields in which one VLMo differs from another."""
+
     width: int
     layers: int
     heads: int

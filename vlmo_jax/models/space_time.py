@@ -18,13 +18,19 @@ Heads = Float[Array, "clips*frames _ heads depth"]
 
 @dataclass(frozen=True)
 class Clip:
+    """The attention patterns of Frozen-in-Time's space-time block, which OA-Trans uses.
+
+    u = x + TimeAttention(LN(x))
+    s = x + SpaceAttention(LN(u))
+    """
+
     frames: int
     class_token: bool
 
     def enter(self, x: Hidden, times: Float[Array, "rows width"]) -> Hidden:
         """Tells patches their frame, and makes one class token out of the frames' own."""
         x = rearrange(x, "(b f) t d -> b f t d", f=self.frames)
-        timed = x + times[: self.frames, None]
+        timed = (x + times[: self.frames, None]).astype(x.dtype)
         if self.class_token:
             timed = timed.at[:, :, 0].set(x[:, :, 0].mean(axis=1, keepdims=True))
         return rearrange(timed, "b f t d -> (b f) t d")

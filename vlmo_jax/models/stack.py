@@ -1,116 +1,31 @@
-"""The one Transformer block, which is VLMo's Mixture-of-Modality-Experts, and a stack of them."""
+"""A stack of blocks: which expert each layer uses, and which tokens it computes."""
 
-from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths, attend
+from vlmo_jax.models.attention import Gate, Lengths
+from vlmo_jax.models.block import LANGUAGE, VISION, VL, Block, Expert, LayerInputs, Route, Segments
 from vlmo_jax.models.config import StackConfig
-from vlmo_jax.models.layers import (
-    ACTIVATIONS,
-    Compute,
-    Hidden,
-    Params,
-    RowKeys,
-    dense,
-    dropout_scale,
-    layer_norm,
-)
+from vlmo_jax.models.layers import Compute, Hidden, Params, RowKeys, dropout_scale, layer_norm
 from vlmo_jax.models.space_time import Clip
 
-VISION, LANGUAGE, VL = "vision", "language", "vl"
-Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
+__all__ = ["LANGUAGE", "VISION", "VL", "Block", "Expert", "Stack"]
+
 EVERY_TOKEN, FIRST_TOKEN, LAST_TOKEN = slice(None), slice(0, 1), slice(-1, None)
-TIME_SUBLAYER = {"time_norm", "time_attention"}
-
-
-class Form(NamedTuple):
-    """What a layer does, apart from its weights."""
-
-    segments: Segments
-    outputs: tuple[int, ...]  # the start, stop and stride of the tokens that it computes
-    clip: Clip | None
-
-
-class Expert(nn.Module):
-    """A feed-forward with its own norm and its residual connection."""
-
-    config: StackConfig
-    compute: Compute
-
-    @nn.compact
-    def __call__(self, x: Hidden, gain: Float[Array, "..."] | float = 1.0) -> Hidden:
-        config = self.config
-        norm = layer_norm(config.norm_eps, "norm")
-        y = dense(config.mlp_width, self.compute, "up")(x if config.post_norm else norm(x))
-        y = dense(config.width, self.compute, "down")(ACTIVATIONS[config.activation](y))
-        x = x + gain * y
-        return norm(x) if config.post_norm else x
-
-
-class Block(nn.Module):
-    """Attention shared by all tokens, then each segment through its own expert."""
-
-    config: StackConfig
-    compute: Compute
-
-    @nn.compact
-    def __call__(
-        self,
-        x: Hidden,
-        form: Form,
-        bias: Bias,
-        survival: Float[Array, "batch branches"] | None,
-        lengths: Lengths,
-        gate: Gate,
-    ) -> Hidden:
-        config, outputs, clip = self.config, slice(*form.outputs), form.clip
-        norm = layer_norm(config.norm_eps, "attention_norm")
-        attention = Attention(config.heads, self.compute, config.causal, name="attention")
-        attention_scale, expert_scale = self._scale("attention_scale"), self._scale("expert_scale")
-
-        def stochastic_depth(branch: int) -> Float[Array, "batch 1 1"] | float:
-            return 1.0 if survival is None else survival[:, branch, None, None]
-
-        y = x
-        if clip:  # time reaches the output only through attention's input
-            time = Attention(config.heads, self.compute, zero_init=True, name="time_attention")
-            u = layer_norm(config.norm_eps, "time_norm")(x)
-            y = x + time(u, u, None, lengths, gate, clip.across_time)
-        y = y if config.post_norm else norm(y)
-        bias = None if bias is None else bias[:, outputs]
-        y = attention(y[:, outputs], y, bias, lengths, gate, clip.across_space if clip else attend)
-        x = x[:, outputs] + attention_scale * stochastic_depth(0) * y
-        x = norm(x) if config.post_norm else x
-
-        expert_of_token = [name for name, length in form.segments for _ in range(length)][outputs]
-        parts, start = [], 0
-        for branch, (name, run) in enumerate(groupby(expert_of_token), start=1):
-            stop = start + len(list(run))
-            expert = Expert(config, self.compute, name=name)
-            parts.append(expert(x[:, start:stop], expert_scale * stochastic_depth(branch)))
-            start = stop
-        return jnp.concatenate(parts, axis=1)
-
-    def _scale(self, name: str) -> Float[Array, "width"] | float:
-        if not self.config.layer_scale:
-            return 1.0
-        init = nn.initializers.constant(self.config.layer_scale)
-        return self.param(name, init, (self.config.width,))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _apply(block: Block, form: Form, params: Params, x: Hidden, *inputs: Array | None) -> Any:
-    """Jitted so that layers of one form are traced once, which is most of a warm restart."""
-    return block.apply({"params": params}, x, form, *inputs)
+Biases = Float[Array, "layers heads tokens tokens"] | None
 
 
 class Stack(nn.Module):
+    """The blocks `layer_0`, `layer_1` and so on, then a final norm.
+
+    Between blocks the tokens are in `compute.dtype`. After the last they are float32.
+    """
+
     config: StackConfig
     compute: Compute
 
@@ -118,14 +33,14 @@ class Stack(nn.Module):
         self.norm = layer_norm(self.config.norm_eps)
 
     def finish(self, x: Hidden) -> Hidden:
-        return self.norm(x) if self.config.final_norm else x
+        return self.norm(x) if self.config.final_norm else x.astype(jnp.float32)
 
     @nn.compact
     def __call__(
         self,
         x: Hidden,
         segments: Segments,
-        bias: Float[Array, "layers heads tokens tokens"] | None = None,
+        bias: Biases = None,
         lengths: Lengths = None,
         keys: RowKeys = None,
         layers: slice = slice(None),
@@ -140,72 +55,70 @@ class Stack(nn.Module):
         layer computes only the tokens in `outputs`, since most heads read a single one. With
         `clip`, the rows are frames, which meet in the layers that have time.
         """
-        config = self.config
-        batch, tokens, _ = x.shape
+        config, tokens = self.config, x.shape[1]
         outputs = slice(*outputs.indices(tokens))
-        if self.compute.cudnn and tokens % 2:  # cuDNN trains on even lengths only
-            x = jnp.pad(x, ((0, 0), (0, 1), (0, 0)))
-            bias = None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1)))
-            lengths = jnp.full(batch, tokens) if lengths is None else lengths
-            segments = (*segments[:-1], (segments[-1][0], segments[-1][1] + 1))
-
-        survival = None
-        if keys is not None and config.drop_path:
-            rates = jnp.linspace(0, config.drop_path, config.layers)[:, None]
-            survival = dropout_scale(keys, rates, (config.layers, 1 + len(segments)))
-
+        x = x.astype(self.compute.dtype)
+        if self.compute.cudnn and tokens % 2:
+            x, segments, bias, lengths = _one_token_longer(x, segments, bias, lengths)
+        survival = self._survival(keys, branches=1 + len(segments))
         first_with_time = config.layers - config.time_layers
 
-        def form(layer: int) -> Form:
+        def route_of(layer: int) -> Route:
             last = layer == config.layers - 1 and not config.causal
-            return Form(
-                self._route(segments, layer, joint),
-                (outputs if last else EVERY_TOKEN).indices(x.shape[1]),
+            return Route(
+                self._experts(segments, layer, joint),
+                range(x.shape[1])[outputs if last else EVERY_TOKEN],
                 clip if layer >= first_with_time else None,
             )
 
+        def inputs_of(layer: int) -> LayerInputs:
+            own_bias = None if bias is None else bias[layer]
+            own_survival = None if survival is None else survival[:, layer]
+            return LayerInputs(own_bias, lengths, gate, own_survival)
+
         chosen = range(config.layers)[layers]
-        for alike, group in groupby(chosen, form):
-            numbers = list(group)
-            if clip and numbers[0] == first_with_time:
+        for route, group in groupby(chosen, route_of):
+            inputs = {layer: inputs_of(layer) for layer in group}
+            if clip and first_with_time in inputs:
                 shape = config.frames, config.width
                 x = clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
-            own = [
-                (None if bias is None else bias[n], None if survival is None else survival[:, n])
-                for n in numbers
-            ]
-            x = self._run_alike(x, alike, dict(zip(numbers, own, strict=True)), lengths, gate)
+            x = self._run(x, route, inputs)
         if config.layers - 1 in chosen:
             return self.finish(x[:, outputs] if config.causal else x)
         return x[:, :tokens]
 
-    def _run_alike(
-        self, x: Hidden, form: Form, layers: dict[int, tuple], lengths: Lengths, gate: Gate
-    ) -> Hidden:
-        """Layers of one form, each with its own bias and survival. Under remat they are a loop."""
-        if self.is_initializing() or self.is_mutable_collection("intermediates"):
-            for number, (bias, survival) in layers.items():
-                block = Block(self.config, self.compute, name=f"layer_{number}")
-                x = block(x, form, bias, survival, lengths, gate)
-            return x
-
-        block, experts = Block(self.config, self.compute, parent=None), dict(form.segments)
-        idle = {VISION, LANGUAGE, VL} - experts.keys() | (set() if form.clip else TIME_SUBLAYER)
-        stored: list[Params] = [self.get_variable("params", f"layer_{n}") for n in layers]
-        used = ({name: each[name] for name in each.keys() - idle} for each in stored)
-        inputs = list(zip(used, layers.values(), strict=True))
-
-        def run(x: Hidden, layer: tuple[Params, tuple]) -> tuple[Hidden, None]:
-            return _apply(block, form, layer[0], x, *layer[1], lengths, gate), None
-
-        if self.compute.remat and len(inputs) > 1:
-            stacked = jax.tree.map(lambda *each: jnp.stack(each), *inputs)
-            return jax.lax.scan(jax.checkpoint(run, prevent_cse=False), x, stacked)[0]
-        for layer in inputs:
-            x, _ = (jax.checkpoint(run) if self.compute.remat else run)(x, layer)
+    def _run(self, x: Hidden, route: Route, inputs: dict[int, LayerInputs]) -> Hidden:
+        """Consecutive layers that share a route."""
+        if self.compute.remat and len(inputs) > 1 and not self._observed():
+            return self._run_as_loop(x, route, inputs)
+        block = nn.remat(Block, static_argnums=(2,)) if self.compute.remat else Block
+        for layer, own in inputs.items():
+            x = block(self.config, self.compute, name=f"layer_{layer}")(x, route, own)
         return x
 
-    def _route(self, segments: Segments, layer: int, joint: bool) -> Segments:
+    def _run_as_loop(self, x: Hidden, route: Route, inputs: dict[int, LayerInputs]) -> Hidden:
+        """The same numbers from one block that is compiled once, on the layers' stacked weights."""
+        block = Block(self.config, self.compute, parent=None)
+
+        def used_params(layer: int) -> Params:
+            params = self.get_variable("params", f"layer_{layer}")
+            return {name: params[name] for name in params.keys() - route.idle_modules()}
+
+        def run(x: Hidden, layer: tuple[Params, LayerInputs]) -> tuple[Any, None]:
+            params, own = layer
+            return block.apply({"params": params}, x, route, own), None
+
+        layers = [(used_params(layer), own) for layer, own in inputs.items()]
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *layers)
+        return jax.lax.scan(jax.checkpoint(run, prevent_cse=False), x, stacked)[0]
+
+    def _observed(self) -> bool:
+        """Whether an interceptor or a mutable collection could tell one layer from the next."""
+        # Flax has no public name for its interceptors. Should this one go, there is never a loop.
+        interceptors = getattr(nn.module, "_global_interceptor_stack", True)
+        return bool(interceptors or (self.scope and self.scope.mutable))
+
+    def _experts(self, segments: Segments, layer: int, joint: bool) -> Segments:
         """Modality and depth pick the expert. There is no learned router."""
         tokens = sum(length for _, length in segments)
         if not self.config.experts:
@@ -213,3 +126,24 @@ class Stack(nn.Module):
         if joint and layer >= self.config.layers - self.config.vl_layers:
             return ((VL, tokens),)
         return segments
+
+    def _survival(self, keys: RowKeys, branches: int) -> Float[Array, "batch layers _"] | None:
+        """Stochastic depth, whose rate rises linearly from 0 in the first layer."""
+        if keys is None or not self.config.drop_path:
+            return None
+        rates = jnp.linspace(0, self.config.drop_path, self.config.layers)[:, None]
+        return dropout_scale(keys, rates, (self.config.layers, branches))
+
+
+def _one_token_longer(
+    x: Hidden, segments: Segments, bias: Biases, lengths: Lengths
+) -> tuple[Hidden, Segments, Biases, Lengths]:
+    """cuDNN trains on even lengths only. Padding here spares each layer's attention a copy."""
+    batch, tokens, _ = x.shape
+    last_expert, last_length = segments[-1]
+    return (
+        jnp.pad(x, ((0, 0), (0, 1), (0, 0))),
+        (*segments[:-1], (last_expert, last_length + 1)),
+        None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1))),
+        jnp.full(batch, tokens) if lengths is None else lengths,
+    )
