@@ -31,6 +31,7 @@ class Compute:
     dtype: str = "float32"  # of matrix products, and of the tokens between a stack's layers
     cudnn: bool = False  # the program is for an NVIDIA GPU, whose fused attention it uses
     remat: bool = False  # keep only each layer's input, and run it again for the backward pass
+    deterministic: bool = False  # on a GPU, only kernels that give the same bits on every run
 
 
 def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int = -1) -> Array:
