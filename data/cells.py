@@ -90,6 +90,8 @@ def clip_times(place: str, row: Mapping[str, Any]) -> tuple[float, float]:
 def scene_text(place: str, row: Mapping[str, Any]) -> tuple[Found, ...]:
     """Plain words, or a list of {"text", and "box" in shares or "bbox" in pixels}."""
     cell = row["scene_text"]
+    if cell is None:
+        return ()
     try:
         if isinstance(cell, str) and re.match(r"""\{\s*["']|\[\s*([\[{"']|\]$)""", cell):
             cell = json.loads(cell)

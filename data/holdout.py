@@ -19,8 +19,9 @@ SAMPLED_BYTES = 2**16  # of a file; reading the whole of each video would double
 
 def rank(example: Example) -> int:
     """It does not depend on the order of the examples, or on how a file's path is spelled."""
-    if files := example.files:
-        with suppress(OSError, ValueError), files[0].open("rb") as file:  # load() reports it
+    files = example.files
+    if files and os.path.isfile(files[0]):
+        with suppress(OSError), files[0].open("rb") as file:  # load() reports it
             size = os.fstat(file.fileno()).st_size
             file.seek(max(size - SAMPLED_BYTES, 0) // 2)
             return digest(size.to_bytes(8) + file.read(SAMPLED_BYTES))

@@ -54,7 +54,7 @@ def _find_header(path: Path, required: Columns) -> tuple[int, str, list[str]]:
     The header is the first line that some separator cuts into the required columns.
     """
     first = [line[:LONGEST_HEADER] for line in islice(all_lines(path), HEADER_WITHIN)]
-    if any("\0" in line for line in first):
+    if first and "\0" in first[0]:  # as in UTF-16, and in any binary file
         raise UserError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
     candidates = [
         (number, separator, [tidy(cell) for cell in next(_reader([line], separator), [])])
@@ -71,9 +71,11 @@ def _find_header(path: Path, required: Columns) -> tuple[int, str, list[str]]:
         raise UserError(f"{path} has no header, and its rows hold URLs. {DOWNLOAD_FIRST}")
     if not any(_is_media(cell) for cells in as_data.values() for cell in cells):
         raise no_column(str(path), lacking[0], required, header)
-    pairs = required.keys() == {"file", "caption"} and all(k in v for k, v in required.items())
-    for separator in "\t|;," if pairs and number == 1 else ():
-        is_media = list(map(_is_media, as_data[separator]))
+    # Two columns explain themselves, if a file and a caption are all that was asked for.
+    pairs = required.keys() == {"file", "caption"} and all(n in required[n] for n in required)
+    under_a_title = any(line.strip() for line in first[: number - 1])
+    for separator in "\t|;," if pairs and not under_a_title else ():
+        is_media = [_is_media(cell) for cell in as_data[separator] if cell]
         if sorted(is_media) == [False, True]:
             return 0, separator, ["file" if each else "caption" for each in is_media]
         if len(is_media) > 1:

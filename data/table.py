@@ -54,7 +54,7 @@ def read_captions(source: Source) -> Iterator[Example]:
         for row in rows:
             for name, values in columns.items():
                 values += per_caption(row.cells[KEPT + name], row.cells["caption"])
-            if row.cells["scene_text"] and (words := scene_text(row.place, row.cells)):
+            if words := scene_text(row.place, row.cells):
                 places[words] = row.place
         if len(places) > 1:
             both = " and ".join(list(places.values())[:2])
@@ -78,7 +78,8 @@ def _by_picture(source: Source, defaults: Columns) -> Iterator[tuple[dict[str, A
     """A picture may stand on several rows. Gives its example's fields, and those rows."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
     required |= {KEPT + name: [name] for name in source.kept_columns}
-    tables = [_Table(source, path, split, required) for path, split in find_tables(source).items()]
+    found = find_tables(source, required)
+    tables = [_Table(source, path, split, required) for path, split in found.items()]
 
     def all_rows() -> Iterator[tuple[int, tuple[_Table, str, dict[str, Any]]]]:
         return enumerate((table, *row) for table in tables for row in table.rows())
@@ -146,7 +147,7 @@ class _Table:
             name = _file_name(place, cell)
             id, file = posixpath.join(self.prefix, name), locate(self.folders, name)
             same, moves = os.path.abspath(file), is_video(file)
-            if self.splits_by_folder:
+            if self.splits_by_folder and "file_name" in cells["headers"]:
                 split = folder_split(name.rpartition("/")[0].partition("/")[0]) or split
         split = split_name(next(iter(texts(cells["split"])), split))
         times = clip_times(place, cells) if moves else None

@@ -86,7 +86,7 @@ def _refuse_other_files(path: Path) -> None:
 def _json(path: Path) -> Rows:
     """One object on each line, or a list of objects."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        is_list = path.suffix.lower() == ".json" and file.read(4096).lstrip().startswith("[")
+        is_list = re.match(r"\s*\[\s*[{\]]", file.read(4096))
     if not is_list:
         yield from read_json_lines(path)
         return

@@ -24,6 +24,7 @@ FORMS = {
     "semicolons.csv": 'n;split;caption;file\n1;;"say ""hi"", 犬";in/a.jpg\n'
     "2;val;NA;007.png\n3;;007;./in/a.jpg",
     "raw.tsv": 'file\tcaption\tsplit\nin/a.jpg\tsay "hi", 犬\n007.png\tNA\tval\nin/a.jpg\t007\t\n',
+    "list.json": json.dumps(ROWS, indent=1),
     "rows.jsonl": "\n\n".join(map(json.dumps, ROWS)),
 }
 
@@ -108,7 +109,7 @@ def test_a_list_in_a_cell(cell, expected, prepare, tmp_path):
     assert prepare("table", tmp_path / "t.csv")["train"][0].captions == expected
 
 
-@pytest.mark.parametrize("text", ["007.png#0\ta, b\n007.png#1\tc", '"a, b",007.png\nc,007.png'])
+@pytest.mark.parametrize("text", ["\n007.png#0\ta, b\t\n007.png#1\tc", '"a, b",007.png\nc,007.png'])
 def test_two_columns_need_no_header(text, prepare, tmp_path):
     (tmp_path / "t.txt").write_text(text)
     assert captions(prepare("table", tmp_path / "t.txt")) == {"train": [("007.png", ("a, b", "c"))]}
@@ -120,14 +121,15 @@ def test_two_spellings_of_a_path_are_one_picture(prepare, tmp_path):
 
 
 def test_a_folder_of_tables_in_several_formats(prepare, vlmo, tmp_path):
-    (tmp_path / "train.csv").write_text("file,caption\nin/a.jpg,a")
+    (tmp_path / "captions.csv").write_text("file,caption\nin/a.jpg,a")
+    (tmp_path / "val2017.json").write_text('{"images": []}')
     (tmp_path / "test.json").write_text(json.dumps([{"file": "007.png", "caption": "b"}], indent=1))
     (tmp_path / "stats.json").write_text("{}")
     (tmp_path / "val.xlsx").write_bytes(b"PK")
     expected = {"train": [("in/a.jpg", ("a",))], "test": [("007.png", ("b",))]}
     assert captions(prepare("table", tmp_path)) == expected
     _, printed = vlmo("prepare", "table", tmp_path, "--name=b", f"--data_dir={tmp_path}/datasets")
-    assert printed.count("not read as a table: 'val.xlsx'.") == 1
+    assert printed.count("not read as a table: 'val.xlsx', 'val2017.json'.") == 1
 
 
 @pytest.mark.parametrize(
