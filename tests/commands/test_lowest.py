@@ -40,7 +40,8 @@ def test_prepare_train_resume_score_export_and_search(vlmo, tmp_path):
 
     outputs = f"--output={tmp_path}/scores.json", f"--picture={tmp_path}/hits.png"
     succeeds("eval", f"--checkpoint={run}", "--dataset=toy", "--split=val", dataset[2], *outputs)
-    assert json.loads((tmp_path / "scores.json").read_text())["step"] == 4
+    assert json.loads((tmp_path / "scores.json").read_text())["visuals"] > 0
+    assert (run / "checkpoints" / "4").exists()
     succeeds("export", run, f"--out={tmp_path}/export")
     succeeds("index", media, f"--checkpoint={tmp_path}/export", f"--out={tmp_path}/index")
     assert "clip.mp4" in succeeds("search", tmp_path / "index", "a picture", "--top=100")
