@@ -74,13 +74,13 @@ def test_paper_configs_hold_the_releases_settings(name):
 def test_help_and_importing_need_no_jax():
     script = """
 import contextlib, sys, vlmo_jax.commands
-for verb in ([], ["prepare"], ["train"], ["eval"], ["export"], ["plan"]):
+for verb in ([], ["prepare"], ["train"], ["eval"], ["embed"], ["export"], ["plan"]):
     with contextlib.suppress(SystemExit):
         vlmo_jax.commands.main([*verb, "--help"])
 assert "jax" not in sys.modules
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.count("usage: vlmo") == 6
+    assert output.count("usage: vlmo") == 7
 
 
 def test_the_wheel_lists_every_package():

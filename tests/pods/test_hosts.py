@@ -97,3 +97,34 @@ def test_a_killed_host_ends_the_other_and_both_resume(unbroken, data_dir, tmp_pa
         assert job.processes[0].wait(300)
     training(tmp_path, data_dir, **RUN, **POD).ends_with(0)
     assert_same_losses(tmp_path, unbroken)
+
+
+COUNTING = """
+import sys
+from vlmo_jax.commands import main
+from vlmo_jax.pipeline.datasets import Split
+
+fetch, read = Split.__getitem__, []
+Split.__getitem__ = lambda split, number: read.append(number) or fetch(split, number)
+code = main()
+print(f"read {len(read)} records")
+sys.exit(code)
+"""
+
+
+def test_each_host_reads_half_of_a_split_to_score_it(trained, data_dir):
+    flags = f"--checkpoint={trained}", "--dataset=toy", f"--data_dir={data_dir}", "--batch_size=8"
+    job = Job("-c", COUNTING, "eval", *flags, hosts=2).ends_with(0)
+    assert all("read 12 records" in job.output(host) for host in (0, 1))
+
+
+def test_hosts_gather_values_of_any_size():
+    program = """
+import sys, jax
+from vlmo_jax.distributed import hosts
+address, count, number = (flag.partition("=")[2] for flag in sys.argv[1:])
+hosts.join(address, int(count), int(number))
+values = [{"a": "\\N{DOG} "}, ["long " * 500_000, None]]
+assert hosts.gather(values[jax.process_index()]) == values
+"""
+    Job("-c", program, hosts=2).ends_with(0)

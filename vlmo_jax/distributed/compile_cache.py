@@ -21,6 +21,9 @@ def use_compile_cache(all_hosts: bool = False) -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(root / "vlmo_jax"))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        # JAX keeps only what took a second to compile, which a small model's queries would repeat.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # Sharded cuDNN attention holds a memory address, which would give each run a new key.
     jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
     if all_hosts and jax.process_count() > 1:
