@@ -13,9 +13,14 @@ from flax.traverse_util import unflatten_dict
 from PIL import Image
 
 import vlmo_jax
+from vlmo_jax.build.checks import check
+from vlmo_jax.build.config import read_settings
+from vlmo_jax.build.data import samples_for
+from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.data import RENDERED, build
 from vlmo_jax.models.sizes import Size, vlmo
+from vlmo_jax.objectives.loss import LossConfig
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -24,6 +29,21 @@ needs_real_data = pytest.mark.skipif(
     not REAL_DATA.exists(), reason="the real samples in ../shared/data are absent"
 )
 MICRO = Size(width=16, layers=2, heads=2, vl_layers=1, patch_size=8)
+
+
+def checked(config, devices=8):
+    """A config's settings, which have passed every check."""
+    settings = read_settings(config)
+    check(settings, devices)
+    return settings
+
+
+def start_of(config, splits=()):
+    return starting_point(read_settings(config), splits)
+
+
+def samples_of(split, terms):
+    return samples_for(split, LossConfig(tuple((term, 1.0) for term in terms)).objectives)
 
 
 def micro_model(**options):

@@ -35,15 +35,16 @@ def write_photos() -> list[Path]:
 
 def ours(shape: Shape) -> Work:
     from vlmo_jax.pipeline.batches import Source, batches, stream
-    from vlmo_jax.pipeline.rows import RowMaker
+    from vlmo_jax.pipeline.features import Captions, Pictures
+    from vlmo_jax.pipeline.rows import Context
     from vlmo_jax.pipeline.samples import Samples
 
     data, files = importlib.import_module("vlmo_jax.data"), write_photos()
     examples = [data.Example(f.stem, "train", [f], [CAPTION.format(f.stem)]) for f in files]
     data.build(examples.copy, "photos", str(files[0].parent))
-    samples = Samples(Dataset("photos", str(files[0].parent))["train"], ("itc",))
-    make_row = RowMaker(vlmo(SIZES["base"], shape.pixels), TOKENIZER, Augmentation())
-    loader = stream(batches([Source(samples, 1)], make_row, shape.batch, 0), cores(), dict)
+    samples = Samples(Dataset("photos", str(files[0].parent))["train"], (Pictures(), Captions()))
+    context = Context(vlmo(SIZES["base"], shape.pixels), TOKENIZER, Augmentation())
+    loader = stream(batches([Source(samples, 1)], context, shape.batch, 0), cores(), dict)
     atexit.register(loader.close)
     return Work(lambda: next(loader))
 

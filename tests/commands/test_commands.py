@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
-from tests.helpers import ROOT
-from vlmo_jax.build import settings
+from tests.helpers import ROOT, checked
 from vlmo_jax.commands.train import parse
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -41,7 +40,7 @@ def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
 def test_a_batch_that_the_devices_cannot_share():
     config, _ = parse(["--config=demo", "--workdir=x", "--config.batch_size=30"])
     with pytest.raises(vlmo_jax.UserError, match=r"between 8 devices.*batch_size=32"):
-        settings.check(config, devices=8)
+        checked(config)
 
 
 def test_overrides():
@@ -66,7 +65,7 @@ def test_paper_configs_hold_the_releases_settings(name):
     *common, rates, drop_paths = PAPER[name]
     for size, *own in zip(["base", "base_plus", "large"], rates, drop_paths, strict=True):
         config, _ = parse([f"--config={name.format(size)}", "--workdir=x"])
-        settings.check(config, devices=8)
+        checked(config)
         assert [config.image_size, config.batch_size, config.steps or config.epochs] == common
         assert [config.learning_rate, config.model.drop_path] == own
 

@@ -5,15 +5,14 @@ import pytest
 from PIL import Image, ImageOps
 
 import vlmo_jax
-from tests.helpers import encoded
+from tests.helpers import encoded, samples_of
 from tests.search.conftest import export_random_model
 from vlmo_jax.commands import main
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.rows import RowMaker
-from vlmo_jax.pipeline.samples import Samples
+from vlmo_jax.pipeline.rows import Context, one_row
 
 QUARTERS = np.uint8([[(200, 40, 40), (40, 160, 40)], [(40, 40, 200), (255, 255, 255)]])
 SCENE = Image.fromarray(QUARTERS).resize((96, 64), Image.Resampling.NEAREST)
@@ -87,8 +86,8 @@ def test_training_evaluation_embedding_and_the_index_see_the_same(tmp_path):
     split, checkpoint = Dataset("a", str(tmp_path))["train"], export_random_model(tmp_path / "m")
     files, (run, _) = [folder / name for name in FORMS], open_runner(checkpoint)
 
-    make_row, samples = RowMaker(run.config, run.tokenizer, None), Samples(split, ("itc",))
-    rows = [make_row(samples, n, np.random.default_rng(0)) for n in range(len(samples))]
+    context, samples = Context(run.config, run.tokenizer, None), samples_of(split, ("itc",))
+    rows = [one_row(samples, context, n, np.random.default_rng(0)) for n in range(len(samples))]
     np.testing.assert_array_equal([row["frames"][0] for row in rows], run.frames(files))
 
     model = vlmo_jax.load(checkpoint)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +8,12 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 from tests.helpers import micro_model, random_batch, random_params, run
+from vlmo_jax import UserError
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives.contrastive import contrastive_loss, distinct_rows
-from vlmo_jax.objectives.loss import LossConfig, contrast, total_loss
+from vlmo_jax.objectives.contrastive import contrastive_loss
+from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.objectives.vlmo import ImageTextMatching, NegativeOptions
+from vlmo_jax.pipeline.batch import Batch
 
 CONFIG = micro_model(heads=("itc", "itm", "mlm"))
 PARAMS = random_params(CONFIG)
@@ -25,14 +29,16 @@ def test_contrast_with_duplicates_against_numpy(seed):
         for i in range(7):
             others = [j for j in range(7) if pictures[j] != pictures[i] and texts[j] != texts[i]]
             losses += [logsumexp(matrix[i, [i, *others]]) - matrix[i, i]] if others else []
-    ours = contrastive_loss(jnp.array(logits), distinct_rows(pictures, texts))
+    negatives = Batch({"picture_id": pictures, "text_id": texts}).negative_pairs()
+    ours = contrastive_loss(jnp.array(logits), negatives)
     assert ours == pytest.approx(np.mean(losses), abs=1e-5)
 
 
-def drawn(config, batch, vectors):
+def drawn(batch, vectors, **options):
     keys = jax.random.split(jax.random.key(0), len(vectors))
     model = Model(CONFIG).bind({"params": PARAMS | {"itc_log_scale": np.float32(6)}})
-    return contrast(model, config, batch, keys, {"itc": vectors}, {"itc": vectors})[1]
+    matching = ImageTextMatching(NegativeOptions(**options))
+    return matching.draw(model, {"image": vectors, "text": vectors}, Batch(batch), keys)
 
 
 def test_which_rows_can_be_negatives():
@@ -42,14 +48,43 @@ def test_which_rows_can_be_negatives():
     batch = {"picture_id": rows // 2, "text_id": rows % 16}
 
     hard, random, local = (
-        drawn(LossConfig(WEIGHTS, **options), batch, vectors)
-        for options in ({}, {"hard_negatives": False}, {"negative_group": 8})
+        drawn(batch, vectors, **options) for options in ({}, {"hard": False}, {"group": 8})
     )
     for indices in (*hard[:2], *random[:2], *local[:2]):
         assert (indices // 2 != rows // 2).all() and (indices % 16 != rows % 16).all()
     assert (local.image // 8 == rows // 8).all() and (hard.image // 8 != rows // 8).any()
     similarity = [(vectors * vectors[each.text]).sum(1).mean() for each in (hard, local, random)]
     assert similarity[0] > 0.95 > similarity[1] > 0.4 > similarity[2]
+
+
+def test_one_negative_a_row_is_a_wrong_picture_or_a_wrong_text():
+    rows, batch = np.arange(16), random_batch(CONFIG, 16)
+    one, two = (drawn(batch, np.eye(16), per_row=count) for count in (1, 2))
+    wrong_image = np.asarray(one.image != rows)
+    assert 0 < wrong_image.sum() < 16
+    np.testing.assert_array_equal(one.image, np.where(wrong_image, two.image, rows))
+    np.testing.assert_array_equal(one.text, np.where(wrong_image, rows, two.text))
+
+    config = LossConfig(WEIGHTS[:2], (ImageTextMatching(NegativeOptions(per_row=1)),))
+    loss = jax.jit(total_loss, static_argnums=(1, 2))
+    terms = loss(PARAMS, Model(CONFIG), config, batch, jax.random.key(0), one)[1]
+    images, texts = np.concatenate([rows, one.image]), np.concatenate([rows, one.text])
+    pairs = batch["frames"][images], batch["tokens"][texts], batch["lengths"][texts]
+    scores = log_softmax(run(Model(CONFIG), PARAMS, "itm", *pairs), axis=1)
+    assert terms["itm"] == pytest.approx(-np.mean([scores[:16, 1], scores[16:, 0]]), abs=1e-5)
+
+
+def test_a_missing_input_is_an_error_and_not_a_dropped_term():
+    batch = random_batch(CONFIG, 4)
+    del batch["masked_tokens"]
+
+    def terms(batch):
+        loss = partial(total_loss, PARAMS, Model(CONFIG), LossConfig(WEIGHTS))
+        return jax.eval_shape(loss, batch, jax.random.key(0))[1]
+
+    with pytest.raises(UserError, match="The batch has no 'masked_tokens'"):
+        terms(batch)
+    assert terms(Batch(batch, skipped=("mlm",))).keys() == {"itc", "itm"}
 
 
 def test_a_batch_with_nothing_to_contrast_or_predict():

@@ -10,6 +10,8 @@ from tests.models.test_scene_text import BERT, PATHS
 from tests.models.test_space_time import CLIPS, ROWS, with_time
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.objectives.oa_trans import MaskContrast, TagContrast
+from vlmo_jax.pipeline.objects import ObjectOptions
 
 MODEL = Model(
     with_time(replace(PATHS["vit"], heads=("itc",), text=replace(BERT, projection_relu=True)))
@@ -67,7 +69,9 @@ def nce(a, b):
 
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_the_papers_loss_with_objects_in_all_some_one_or_none(streams, symmetric):
-    config = LossConfig((("itc", 2.0), ("tag", 0.5), ("mask", 0.5)), symmetric_objects=symmetric)
+    options = ObjectOptions(symmetric=symmetric)
+    given = TagContrast(options), MaskContrast(options)
+    config = LossConfig((("itc", 2.0), ("tag", 0.5), ("mask", 0.5)), given)
     loss = jax.jit(lambda batch: total_loss(PARAMS, MODEL, config, batch, jax.random.key(0)))
     clip, caption, anchor, tags = streams
     for found in np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [0, 0, 1, 0, 0], [0] * 5], bool):

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.helpers import micro_model
+from tests.helpers import micro_model, samples_of
 from vlmo_jax import UserError
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.rows import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
@@ -19,9 +19,9 @@ def pipeline(data_dir, mixture, terms=("itc", "mlm"), seed=0, answers=(), share=
     splits = {name: Dataset(name.split("/")[0], data_dir)[name.split("/")[1]] for name in mixture}
     texts = [record.captions[0] for record in Dataset("toy", data_dir)["train"]]
     model = replace(micro_model(), answers=answers)
-    make_row = RowMaker(model, learn_tokenizer(texts, 200, 16), Augmentation())
-    sources = [Source(Samples(splits[name], terms), weight) for name, weight in mixture.items()]
-    return batches(sources, make_row, 8, seed, share)
+    context = Context(model, learn_tokenizer(texts, 200, 16), Augmentation())
+    sources = [Source(samples_of(splits[name], terms), weight) for name, weight in mixture.items()]
+    return batches(sources, context, 8, seed, share)
 
 
 def ids(dataset, steps):
@@ -40,7 +40,7 @@ def test_a_batch_depends_on_seed_and_step_alone(data_dir, workers):
     mixture = {"toy/train": 3, "toy/val": 1}
     expected = [pipeline(data_dir, mixture)[step] for step in range(5, 9)]
     with closing(iter(stream(pipeline(data_dir, mixture)[5:9], workers, dict))) as resumed:
-        np.testing.assert_equal(list(resumed), expected)
+        np.testing.assert_equal(list(resumed), list(map(dict, expected)))
 
 
 def test_sources_of_one_shape_mix_by_row_and_others_by_step(data_dir):
@@ -61,7 +61,7 @@ def test_every_question_is_a_sample_with_its_own_target(data_dir):
 
 
 def test_a_dataset_that_feeds_no_term_is_refused(data_dir):
-    with pytest.raises(UserError, match="itc needs pictures with captions"):
+    with pytest.raises(UserError, match="itc needs captions"):
         pipeline(data_dir, {"toy_images/train": 1})
 
 
@@ -78,5 +78,5 @@ def test_a_host_reads_its_own_rows_and_no_others(data_dir, monkeypatch):
     whole, own = pipeline(data_dir, mixture)[5], pipeline(data_dir, mixture, share=share)
     fetch = Samples.__getitem__
     monkeypatch.setattr(Samples, "__getitem__", lambda *a: read.append(a) or fetch(*a))
-    np.testing.assert_equal(own[5], {name: array[share] for name, array in whole.items()})
+    np.testing.assert_equal(dict(own[5]), {name: array[share] for name, array in whole.items()})
     assert len(read) == len(share)

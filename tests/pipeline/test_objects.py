@@ -4,14 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.helpers import micro_model
+from tests.helpers import micro_model, samples_of
 from vlmo_jax.data.shapes import COLOURS
 from vlmo_jax.pipeline.augment import Augmentation, View
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.objects import ObjectOptions, choose_anchor, choose_objects, touched_patches
 from vlmo_jax.pipeline.record import Detection
-from vlmo_jax.pipeline.rows import RowMaker
-from vlmo_jax.pipeline.samples import Samples
+from vlmo_jax.pipeline.rows import Context, one_row
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
 WHOLE, SMALL = View((0, 0, 1, 1)), (0.1, 0.1, 0.3, 0.3)
@@ -64,10 +63,10 @@ def rows(data_dir, terms=("itc", "tag", "mask"), augmentation=None, **options):
     split, model = Dataset("toy_clips", data_dir)["train"], micro_model()
     model = replace(model, vision=replace(model.vision, image_size=64))
     tokenizer = learn_tokenizer([record.captions[0] for record in split], 200, 24)
-    make_row = RowMaker(model, tokenizer, augmentation, 3, replace(KEEP_ALL, **options))
-    (samples,) = Samples(split, terms).by_shape()
+    context = Context(model, tokenizer, augmentation, 3, replace(KEEP_ALL, **options))
+    (samples,) = samples_of(split, terms).by_shape()
     for index, record in enumerate(split):
-        row = make_row(samples, index, np.random.default_rng(index))
+        row = one_row(samples, context, index, np.random.default_rng(index))
         texts = {key: tokenizer.decode(row[key]) for key in ("tokens", "tag_tokens") if key in row}
         yield record, row | texts
 

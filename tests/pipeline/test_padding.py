@@ -7,6 +7,7 @@ from tests.helpers import MICRO, random_batch, random_params
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.padding import needed_length, trimmed
 
 CONFIG = vlmo(replace(MICRO, layers=1), 16, 30, 40, ("itc", "itm", "mlm"), drop_path=0.2)
@@ -21,7 +22,7 @@ def test_no_text_is_cut():
 
 def test_trimming_changes_no_term_even_with_dropout():
     batch = random_batch(CONFIG, 4) | {"lengths": np.array([3, 16, 9, 5])}
-    short = trimmed(batch, CONFIG.text)
+    short = trimmed(Batch(batch), CONFIG.text)
     assert short["tokens"].shape == short["masked_tokens"].shape == (4, 16)
     fixed = Model(CONFIG), LossConfig(tuple((head, 1.0) for head in CONFIG.heads))
     loss, params = jax.jit(total_loss, static_argnums=(1, 2)), random_params(CONFIG)

@@ -5,9 +5,8 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
-from tests.helpers import logged, noise_picture, shrink, write_video
-from vlmo_jax.build import settings
-from vlmo_jax.build.start import starting_point
+from tests.helpers import checked, logged, noise_picture, shrink, start_of, write_video
+from vlmo_jax.build.loss import loss_config
 from vlmo_jax.configs import finetune, linear_probe, oa_trans
 from vlmo_jax.inference.sources import read_checkpoint
 
@@ -57,7 +56,7 @@ def start(init_from, **video):
     config = finetune.get_config()
     config.init_from = str(init_from)
     config.video.update(video)
-    return starting_point(config, [])
+    return start_of(config)
 
 
 def test_time_is_gained_grown_or_dropped(trained, watcher):
@@ -92,7 +91,7 @@ def test_object_terms_need_objects(data_dir, tmp_path):
 @pytest.mark.parametrize("preset", oa_trans.PAPER)
 def test_paper_presets(preset):
     config, pretraining = oa_trans.get_config(preset), preset.startswith("pretrain")
-    settings.check(config, devices=8)
+    checked(config)
     objects = {"tag": 0.5, "mask": 0.5} if pretraining else {}
-    assert dict(settings.loss_config(config).weights) == {"itc": 2.0} | objects
+    assert dict(loss_config(checked(config)).weights) == {"itc": 2.0} | objects
     assert config.video.frames == (4 if pretraining else 12 if "12f" in preset else 8)

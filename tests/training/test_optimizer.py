@@ -5,14 +5,16 @@ from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer, make_sched
 
 
 def test_schedules():
-    linear = make_schedule(OptimizerConfig(2.0, steps=10, warmup_steps=2))
+    linear = make_schedule(OptimizerConfig(2.0, steps=10, warmup=0.2))
     assert [float(linear(step)) for step in (0, 1, 2, 6, 10)] == [0, 1, 2, 1, 0]
-    cosine = make_schedule(OptimizerConfig(2.0, steps=6, decay="cosine"))
+    cosine = make_schedule(OptimizerConfig(2.0, steps=6, warmup=0, decay="cosine"))
     assert [float(cosine(step)) for step in (0, 2, 6)] == pytest.approx([2, 1.5, 0])
 
 
 def test_adamw_with_groups_against_numpy():
-    config = OptimizerConfig(0.1, steps=10, weight_decay=0.5, rate_multipliers=(("head", 20.0),))
+    config = OptimizerConfig(
+        0.1, 10, warmup=0, weight_decay=0.5, rate_multipliers=(("head", 20.0),)
+    )
     groups = {"a/kernel": (0.5, 1), "a/norm/scale": (0, 1), "head/kernel": (0.5, 20)}
     rng, optimizer = np.random.default_rng(0), make_optimizer(config)
     params = {path: rng.normal(size=3).astype("f") for path in groups}

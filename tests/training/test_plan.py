@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 from tests.helpers import toy_config
+from vlmo_jax.build.config import read_settings
 from vlmo_jax.checkpoints.bundle import read_description
 from vlmo_jax.commands.configs import read_config
 from vlmo_jax.distributed.cost import matrix_flops
@@ -45,14 +46,16 @@ def test_flops_count_loops_and_no_dead_work():
 def test_the_planned_model_is_the_one_that_trains(trained, data_dir):
     config, (real, _) = toy_config(data_dir), read_description(trained)
     config.model.learned_vocab_size = real.text.vocab_size
-    assert planned_model(config) == real
+    assert planned_model(read_settings(config)) == real
 
 
 def test_a_fine_tuning_is_planned_before_its_start_exists():
     config = read_config("oa_trans:msrvtt,12f")
-    model = planned_model(config, after=planned_model(read_config("oa_trans:pretrain")))
+    model = planned_model(
+        read_settings(config), after=planned_model(read_settings(read_config("oa_trans:pretrain")))
+    )
     assert (model.vision.stack.time_layers, model.text.stack.layers) == (12, 6)
-    assert planned_batch(config, model)["frames"].shape == (64, 12, 224, 224, 3)
+    assert planned_batch(read_settings(config), model)["frames"].shape == (64, 12, 224, 224, 3)
 
 
 def planned(folder, *flags):

@@ -7,8 +7,14 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import logged, micro_model, noise_picture, shrink, toy_config
-from vlmo_jax.build.start import starting_point
+from tests.helpers import (
+    logged,
+    micro_model,
+    noise_picture,
+    shrink,
+    start_of,
+    toy_config,
+)
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.training.codebook import fit_codebook
@@ -74,7 +80,7 @@ def test_frozen_parameters_cost_no_optimizer_state_and_no_gradient_work(
 def test_stage_3_reports_what_is_loaded_resized_fresh_and_dropped(stages, data_dir):
     config = toy_config(data_dir)
     config.update(init_from=str(stages[1]), image_size=24)
-    bundle, report = starting_point(config, [])
+    bundle, report = start_of(config)
     assert set(report.loaded) == set(read_run(stages[1]).weights)
     assert (report.resized, report.dropped) == (("relative_bias/image",), ())
     assert "stack/layer_1/vl, text_projection" in str(report)
@@ -83,7 +89,7 @@ def test_stage_3_reports_what_is_loaded_resized_fresh_and_dropped(stages, data_d
 
     config.model.heads = 4
     with pytest.raises(vlmo_jax.UserError, match=r"model\.heads is 4, but .* has 2"):
-        starting_point(config, [])
+        start_of(config)
 
 
 @pytest.mark.slow
@@ -113,7 +119,7 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
 
 def test_nlvr2(trained, data_dir, tmp_path, vlmo):
     config = tiny("vlmo_nlvr2", data_dir, dataset="toy_pairs", init_from=str(trained), eval_every=6)
-    weights = starting_point(config, [])[0].weights
+    weights = start_of(config)[0].weights
     np.testing.assert_array_equal(weights["second_image_type"], weights["vision_type"])
     vlmo_jax.train(config, tmp_path)
     flags = "eval", f"--checkpoint={tmp_path}:best", "--task=nlvr2", f"--data_dir={data_dir}"

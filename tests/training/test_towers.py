@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import noise_picture
+from tests.helpers import noise_picture, start_of
 from tests.pretrained.test_transformers import TEXT, VISION, randomised
-from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.configs import finetune
 from vlmo_jax.pipeline.datasets import Dataset
@@ -47,7 +46,7 @@ def test_each_tower_from_its_own_source(sources, data_dir, tmp_path):
         data_dir, init_from=str(sources / "siglip"), init_text_from=str(sources / "bert")
     )
     config.model.embedding_width = 10
-    _, report = starting_point(config, [])
+    _, report = start_of(config)
     assert set(report.fresh) == {
         "itc_log_scale",
         "text_projection/kernel",
@@ -60,12 +59,12 @@ def test_each_tower_from_its_own_source(sources, data_dir, tmp_path):
 
     config.loss.itm = 1.0
     with pytest.raises(vlmo_jax.UserError, match="Two towers cannot fuse"):
-        starting_point(config, [])
+        start_of(config)
 
 
 def test_a_vision_model_grows_language_experts(sources, data_dir):
     config = config_for(data_dir, init_from=str(sources / "dino"), tokenizer="learn")
-    bundle, report = starting_point(config, [Dataset("toy", data_dir)["train"]])
+    bundle, report = start_of(config, [Dataset("toy", data_dir)["train"]])
     assert bundle.config.is_mome
     assert {path.split("/")[2] for path in report.fresh if "layer_" in path} == {"language"}
 

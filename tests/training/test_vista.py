@@ -5,14 +5,13 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import vlmo_jax
-from tests.helpers import logged, shrink
-from vlmo_jax.build import settings
-from vlmo_jax.build.start import starting_point
+from tests.helpers import checked, logged, shrink, start_of
+from vlmo_jax.build.loss import loss_config
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.configs import finetune, vista
 from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.media.ocr import recognise
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.scene_text import recognise
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +58,7 @@ def start(init_from, loss=(), **scene_text):
     config.init_from = str(init_from)
     config.loss.update(dict(loss))
     config.scene_text.update(scene_text)
-    return starting_point(config, [])
+    return start_of(config)
 
 
 def test_fine_tuning_with_new_scene_text_begins_at_the_checkpoints_vectors(
@@ -95,6 +94,6 @@ def test_a_checkpoints_scene_text_is_kept_or_dropped_but_not_reshaped(reader):
 @pytest.mark.parametrize("benchmark", ["", ",ctc", ",flickr30k", ",coco"])
 def test_paper_presets(size, benchmark):
     config = vista.get_config(size + benchmark)
-    settings.check(config, devices=8)
-    assert dict(settings.loss_config(config).weights) == {"itc": 0.9, "ftc": 0.1}
+    checked(config)
+    assert dict(loss_config(checked(config)).weights) == {"itc": 0.9, "ftc": 0.1}
     assert bool(config.init_from) != bool(benchmark)

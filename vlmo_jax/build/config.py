@@ -1,102 +1,124 @@
-"""Every config key, with its default. docs/configs.md explains them."""
+"""From the settings' defaults to a ConfigDict, and back. Nothing else reads a ConfigDict."""
 
-from dataclasses import asdict, fields
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, asdict, is_dataclass, replace
+from typing import Any, TypeVar, get_args
 
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vlmo_jax.errors import unknown
-from vlmo_jax.models.sizes import SIZES, Size
+from vlmo_jax.build.settings import Settings
+from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.models.sizes import SIZES
+from vlmo_jax.objectives.base import Objective
+from vlmo_jax.options import check_limits, keys_of
 
-TERMS = ("itc", "ftc", "tag", "mask", "itm", "mlm", "mim", "vqa", "nlvr2")
+T = TypeVar("T")
 
 
 def base_config(size: str | None = None) -> ConfigDict:
     """The defaults for a VLMo of a named size or, with none, for whatever `init_from` holds."""
     if size is not None and size not in SIZES:
         raise unknown("preset", size, SIZES)
-    shape = asdict(SIZES[size]) if size else {f.name: placeholder(f.type) for f in fields(Size)}
-    config = ConfigDict(
-        {
-            "dataset": "",
-            "data_dir": "",
-            "steps": 0,
-            "epochs": 0.0,
-            "batch_size": 1024,
-            "learning_rate": 2e-4,
-            "image_size": placeholder(int),
-            "augment": True,
-            "seed": 0,
-            "init_from": "",
-            "init_text_from": "",
-            "answers": "",
-            "tokenizer": "google-bert/bert-base-uncased",
-            "log_every": 50,
-            "eval_every": 1000,
-            "checkpoint_every": 1000,
-            "keep_checkpoints": 3,
-            "workers": placeholder(int),
-            "dtype": "auto",
-            "sharding": "data",
-            "shard_group": 0,
-            "remat": False,
-            "accumulation": 1,
-            "deterministic": False,
-            "model": {
-                **shape,
-                "text_length": placeholder(int),
-                "text_pooling": placeholder(str),
-                "embedding_width": placeholder(int),
-                "projections": "linear",
-                "temperature": placeholder(float),
-                "experts": True,
-                "second_itc": True,
-                "drop_path": 0.0,
-                "learned_vocab_size": 4096,
-                "codebook_size": 8192,
-                "min_answer_count": 9,
-            },
-            "scene_text": {
-                "layers": placeholder(int),
-                "encoder_layers": placeholder(int),
-                "length": placeholder(int),
-                "gated": placeholder(bool),
-                "ranking": placeholder(str),
-            },
-            "video": {
-                "frames": placeholder(int),
-                "layers": placeholder(int),
-                "inflation": "zeros",
-            },
-            "objects": {
-                "count": 10,
-                "drop": 0.2,
-                "shift": True,
-                "shrink": True,
-                "tags": "alone",
-                "visual": "clip",
-                "symmetric": False,
-            },
-            "loss": dict.fromkeys(TERMS, 0.0),
-            "negatives": {"hard": True, "group": 0, "mask_duplicates": True},
-            "augmentation": {"min_area": 0.5, "flip": True, "randaugment": True},
-            "optimizer": {
-                "warmup": 0.1,
-                "decay": "linear",
-                "weight_decay": 0.01,
-                "beta2": 0.98,
-                "clip_norm": 0.0,
-                "rate_multipliers": (),
-                "freeze": (),
-                "freeze_layers": 0,
-            },
-        }
-    )
+    config = _defaults(Settings())
+    if size:
+        config.model.update(asdict(SIZES[size]))
     return config.lock()
+
+
+def _defaults(group: Any) -> ConfigDict:
+    config = ConfigDict()
+    for key in keys_of(group):
+        default = getattr(group, key.name)
+        if is_dataclass(default):
+            config[key.name] = _defaults(default)
+        elif key.metadata.get("code"):
+            config[key.name] = placeholder(object)
+        elif default is None:
+            config[key.name] = placeholder(get_args(key.type)[0])
+        else:
+            config[key.name] = default
+    return config
 
 
 def flat(config: ConfigDict) -> dict[str, Any]:
     """By dotted key, as on the command line."""
     return flatten_dict(config.to_dict(), sep=".")
+
+
+def read_settings(
+    config: ConfigDict,
+    objectives: Iterable[Any] = (),
+    optimizer: Any = None,
+    evaluators: Iterable[Any] = (),
+    callbacks: Iterable[Any] = (),
+) -> Settings:
+    """Each key is checked by itself. The other arguments add to what the config names."""
+    known = flat(base_config())
+    if not isinstance(config, ConfigDict) or known.keys() - flat(config).keys():
+        raise UserError("The config lacks keys. Start it from vlmo_jax.base_config().")
+    own_keys = {key: value for key, value in flat(config).items() if key not in known}
+    groups = {key.partition(".")[0] for key in known}
+    for key in own_keys:
+        if key.partition(".")[0] in groups:  # a key of one's own does not go in one of our groups
+            raise unknown("config key", key, known)
+
+    settings = _filled(Settings(), config)
+    return replace(
+        settings,
+        objectives=tuple(map(_weighted, _joined(config, "objectives", objectives))),
+        optimizer=replace(settings.optimizer, factory=optimizer or settings.optimizer.factory),
+        evaluators=_functions(config, "evaluators", evaluators),
+        callbacks=_functions(config, "callbacks", callbacks),
+        own_keys=own_keys,
+    )
+
+
+def _filled(defaults: T, config: ConfigDict, prefix: str = "") -> T:
+    values = {}
+    for key in keys_of(defaults):
+        default, value = getattr(defaults, key.name), config[key.name]
+        if is_dataclass(default):
+            value = _filled(default, value, f"{prefix}{key.name}.")
+        elif isinstance(default, Mapping):
+            value = _checked_group(value, key)
+        else:
+            check_limits(prefix + key.name, value, key)
+        values[key.name] = value
+    return replace(defaults, **values)  # type: ignore[type-var]
+
+
+def _checked_group(group: ConfigDict, key: Field) -> dict[str, Any]:
+    for name, value in group.items():
+        check_limits(f"{key.name}.{name}", value, key)
+    return group.to_dict()
+
+
+def _joined(config: ConfigDict, key: str, passed: Any) -> list[Any]:
+    """The config's function is called only now, so that it sees the command line's overrides."""
+    named = config[key](config) if callable(config[key]) else config[key]
+    joined: list[Any] = []
+    kind = "(weight, objective)" if key == "objectives" else "functions"
+    for listed in (() if named is None else named, passed):
+        if not isinstance(listed, Iterable):
+            raise UserError(f"{key} must be a list of {kind}, not {repr(listed)[:200]}.")
+        joined += listed
+    return joined
+
+
+def _functions(config: ConfigDict, key: str, passed: Any) -> tuple[Any, ...]:
+    functions = tuple(_joined(config, key, passed))
+    if not all(map(callable, functions)):
+        raise UserError(f"{key} must be a list of functions, not {repr(functions)[:200]}.")
+    return functions
+
+
+def _weighted(entry: Any) -> tuple[float, Objective]:
+    match entry:
+        case (int() | float() as weight, Objective() as objective) if weight >= 0:
+            return float(weight), objective
+    raise UserError(
+        "An entry of `objectives` is a weight of at least 0 and an Objective, as in "
+        f"(0.5, Mine()), not {entry!r}."
+    )

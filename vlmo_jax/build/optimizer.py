@@ -1,30 +1,77 @@
-"""AdamW with its schedule and parameter groups. A group is a pattern on a parameter's path."""
+"""The optimizer, with its schedule and parameter groups. A group is a pattern on a path."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.options import option
 
 FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
+Factory = Callable[[optax.Schedule], optax.GradientTransformation]
+Rate = float | Float[Array, ""]
 T = TypeVar("T")
 
 CODEBOOK = "mim_head/codebook"  # fitted once, never trained
 DECAYED = re.compile(r"(kernel|words)$")
+SGD_MOMENTUM = 0.9
 
 
-@dataclass(frozen=True)
-class OptimizerConfig:
-    learning_rate: float
-    steps: int
-    warmup_steps: int = 0
-    decay: str = "linear"  # or "cosine"
+def _decayed(params: FlatParams) -> dict[str, bool]:
+    return {path: bool(DECAYED.search(path)) for path in params}
+
+
+# Each takes the schedule and the options. In all, weight decay is scaled by the learning rate.
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "adamw": lambda schedule, options: optax.adamw(
+        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
+    ),
+    "lion": lambda schedule, options: optax.lion(
+        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
+    ),
+    "lamb": lambda schedule, options: optax.lamb(
+        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
+    ),
+    "adafactor": lambda schedule, options: optax.chain(
+        optax.scale_by_factored_rms(),
+        optax.clip_by_block_rms(1.0),
+        optax.add_decayed_weights(options.weight_decay, _decayed),
+        optax.scale_by_learning_rate(schedule),
+    ),
+    "sgd": lambda schedule, options: optax.chain(
+        optax.trace(SGD_MOMENTUM),
+        optax.add_decayed_weights(options.weight_decay, _decayed),
+        optax.scale_by_learning_rate(schedule),
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerOptions:
+    """The keys `optimizer.*`."""
+
+    name: str = option("adamw", choices=OPTIMIZERS)
+    factory: Factory | None = field(default=None, metadata={"code": True})  # in place of `name`
+    warmup: float = option(0.1, high=1)  # as a share of the run
+    decay: str = option("linear", choices=("linear", "cosine"))
     weight_decay: float = 0.01
-    beta2: float = 0.98
+    beta2: float = option(0.98, high=0.99999)
     clip_norm: float = 0.0
     rate_multipliers: tuple[tuple[str, float], ...] = ()  # the first pattern that matches counts
     freeze: tuple[str, ...] = ()
+    freeze_layers: int = 0
+
+
+@dataclass(frozen=True)
+class OptimizerConfig(OptimizerOptions):
+    """The options for one run of a known length. `freeze` holds every frozen pattern."""
+
+    learning_rate: float
+    steps: int
 
 
 def trainable(params: dict[str, T], config: OptimizerConfig) -> dict[str, T]:
@@ -36,27 +83,47 @@ def trainable(params: dict[str, T], config: OptimizerConfig) -> dict[str, T]:
     }
 
 
-def make_schedule(config: OptimizerConfig) -> optax.Schedule:
-    peak, rest = config.learning_rate, max(config.steps - config.warmup_steps, 1)
-    fall = {
-        "linear": optax.linear_schedule(peak, 0, rest),
-        "cosine": optax.cosine_decay_schedule(peak, rest),
-    }[config.decay]
-    rise = optax.linear_schedule(0, peak, max(config.warmup_steps, 1))
-    return optax.join_schedules([rise, fall], [config.warmup_steps])
+def make_schedule(config: OptimizerConfig, peak: Rate | None = None) -> optax.Schedule:
+    """A linear rise to the peak, then a fall to 0. A traced `peak` stays out of the program."""
+    peak = config.learning_rate if peak is None else peak
+    warmup_steps = round(config.warmup * config.steps)
+    rest = max(config.steps - warmup_steps, 1)
+    rise = optax.linear_schedule(0, peak, max(warmup_steps, 1))
+    if config.decay == "cosine":
+        fall = optax.cosine_decay_schedule(peak, rest)
+    else:
+        fall = optax.linear_schedule(peak, 0, rest)
+    return optax.join_schedules([rise, fall], [warmup_steps])
 
 
-def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+def make_optimizer(
+    config: OptimizerConfig, peak: Rate | None = None
+) -> optax.GradientTransformation:
+    """Clipping, the optimizer itself, then each group's factor on its update."""
+
     def multiplier(path: str) -> float:
-        return next((m for pattern, m in config.rate_multipliers if re.search(pattern, path)), 1.0)
+        matching = (
+            factor for pattern, factor in config.rate_multipliers if re.search(pattern, path)
+        )
+        return next(matching, 1.0)
+
+    def multiplied(updates: FlatParams, params: FlatParams) -> FlatParams:
+        return {path: multiplier(path) * update for path, update in updates.items()}
 
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-        optax.adamw(
-            make_schedule(config),
-            b2=config.beta2,
-            weight_decay=config.weight_decay,
-            mask=lambda params: {path: bool(DECAYED.search(path)) for path in params},
-        ),
-        optax.stateless(lambda updates, _: {p: multiplier(p) * u for p, u in updates.items()}),
+        _chosen(config, make_schedule(config, peak)),
+        optax.stateless(multiplied),
     )
+
+
+def _chosen(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+    if config.factory is None:
+        return OPTIMIZERS[config.name](schedule, config)
+    optimizer = config.factory(schedule) if callable(config.factory) else None
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise UserError(
+            "An optimizer of your own is a function from the schedule to an optax optimizer, as "
+            "in `lambda schedule: optax.lion(schedule)`."
+        )
+    return optimizer

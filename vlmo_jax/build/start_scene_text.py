@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from ml_collections import ConfigDict
-
+from vlmo_jax.build.settings import SceneTextOptions
 from vlmo_jax.checkpoints.bundle import Bundle, Weights
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
@@ -11,7 +10,7 @@ from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, Te
 OCR_LENGTH, MOME_ENCODER_LAYERS = 30, 4  # as in ViSTA-S
 
 
-def with_scene_text(model: ModelConfig, source: Bundle, options: ConfigDict) -> ModelConfig:
+def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> ModelConfig:
     """A key that is not set keeps the checkpoint's value."""
     inherited, layers = source.config.scene_text, options.layers
     if not (inherited if layers is None else layers):
@@ -45,7 +44,7 @@ def caption_encoder_copy(weights: Weights) -> Weights:
     return {f"aggregation/{path}": w for path, w in weights.items() if path.startswith(shared)}
 
 
-def _agreeing(theirs: SceneTextConfig, options: ConfigDict) -> SceneTextConfig:
+def _agreeing(theirs: SceneTextConfig, options: SceneTextOptions) -> SceneTextConfig:
     assert theirs.encoder.stack
     values = {
         "layers": theirs.layers,
@@ -54,13 +53,14 @@ def _agreeing(theirs: SceneTextConfig, options: ConfigDict) -> SceneTextConfig:
         "gated": theirs.gated,
     }
     for key, value in values.items():
-        if options[key] not in (None, value):
+        if getattr(options, key) not in (None, value):
             raise UserError(f"scene_text.{key} must be the checkpoint's {value}, or not be set.")
     return theirs
 
 
-def _fresh(model: ModelConfig, source: Bundle, options: ConfigDict) -> SceneTextConfig:
+def _fresh(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> SceneTextConfig:
     vision, text = model.vision_side.stack, model.text_side
+    assert options.layers
     if options.layers > vision.layers:
         raise UserError(f"scene_text.layers must be at most the {vision.layers} vision layers.")
     bert = StackConfig(

@@ -131,6 +131,8 @@ def _build(kind: type, fields: dict[str, Any]) -> Any:
     def value(name: str, stored: Any) -> Any:
         if isinstance(stored, dict):
             return _build(nested[name], stored)
-        return tuple(stored) if isinstance(stored, list) else stored
+        if isinstance(stored, list):
+            return tuple(value(name, each) for each in stored)
+        return stored
 
     return kind(**{name: value(name, stored) for name, stored in fields.items()})

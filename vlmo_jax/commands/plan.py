@@ -42,16 +42,18 @@ def main(arguments: list[str]) -> None:
 
     from jax.errors import JaxRuntimeError
 
-    from vlmo_jax.build import settings
+    from vlmo_jax.build.checks import check
+    from vlmo_jax.build.config import read_settings
     from vlmo_jax.distributed.cost import CHIPS
     from vlmo_jax.planning.abstract_inputs import planned_model
     from vlmo_jax.planning.plan import plan
 
-    settings.check(config, chips)
-    after = planned_model(read_config(options.after)) if options.after else None
+    settings = read_settings(config)
+    check(settings, chips)
+    after = planned_model(read_settings(read_config(options.after))) if options.after else None
     figures = {"topology": options.topology, "chips": chips, "compiler": options.compiler}
     try:
-        figures |= plan(config, planned_model(config, after), devices)
+        figures |= plan(settings, planned_model(settings, after), devices)
     except JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

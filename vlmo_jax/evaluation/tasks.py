@@ -11,6 +11,7 @@ from jaxtyping import Float
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import classes
+from vlmo_jax.evaluation.needs import lacks
 from vlmo_jax.evaluation.query_bank import hub_penalty
 from vlmo_jax.evaluation.ranking import (
     RECALL_AT,
@@ -27,7 +28,6 @@ from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.pipeline.samples import describe_inputs, supports
 
 HEAD_OF_TASK = {"retrieval": "itc", "classification": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
 
@@ -66,7 +66,7 @@ class Gallery:
 def default_task(split: Split, heads: Sequence[str]) -> str | None:
     """The task on which a model with these heads is scored during training, if there is one."""
     for task, head in HEAD_OF_TASK.items():
-        if head in heads and supports(split, head):
+        if head in heads and not lacks(split, head):
             # Pictures of one class share a caption, so retrieval among them could only be luck.
             return "classification" if head == "itc" and classes.holds_classes(split) else task
     return None
@@ -86,9 +86,10 @@ class Evaluator:
     ) -> None:
         """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
         run.require(HEAD_OF_TASK[task], f"The {task} task")
-        if not supports(split, HEAD_OF_TASK[task]):
-            needs = describe_inputs(HEAD_OF_TASK[task])
-            raise UserError(f"{split.name} does not suit {task}: {needs}. Check --task.")
+        if needs := lacks(split, HEAD_OF_TASK[task]):
+            raise UserError(
+                f"{split.name} does not suit {task}, which needs {needs}. Check --task."
+            )
         self.run, self.split, self.task = run, split, task
         self.frames = run.clip_length(frames)
         self._reader = SplitReader(split)

@@ -3,29 +3,46 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy.special
-from flax.traverse_util import unflatten_dict
-from jaxtyping import Float
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
+from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
+from vlmo_jax.checkpoints.exports import write_export
+from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.inference.maps import word_maps
-from vlmo_jax.inference.runner import Runner, use_compile_cache
+from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.config import RANKINGS, ModelConfig
+from vlmo_jax.models.layers import Params, unit
 from vlmo_jax.models.model import Model
+from vlmo_jax.models.scene_text import SceneText
+from vlmo_jax.objectives.base import Objective, heads_of
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
 Vectors = Float[np.ndarray, "items width"]
 PathLike = str | os.PathLike
+Frames = UInt8[Array, "batch frames height width 3"]
+Pixels = Frames | tuple[Frames, SceneText]
+
+
+class Tokens(NamedTuple):
+    """A batch of texts."""
+
+    ids: Int[Array, "batch length"]
+    lengths: Int[Array, "batch"]
 
 
 def load(
@@ -36,15 +53,19 @@ def load(
     batch_size: int = 0,
     dtype: str = "auto",
     ranking: str = "",
+    objectives: Iterable[Objective | tuple[float, Objective]] = (),
 ) -> "LoadedModel":
     """Opens a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
 
     `answers` is the answer list of a released VQA file. `image_size` resizes the positions.
     `batch_size` is 32 a device by default, and `dtype` bfloat16 on an accelerator.
     `ranking` picks a scene-text model's picture vector: image, fusion, average or switch.
+    `objectives` are your own that it was trained with. A checkpoint names no code, so only they
+    can put the weights of their heads to use.
     """
-    answers = os.fspath(answers)
-    return LoadedModel(*open_runner(checkpoint, answers, image_size, batch_size, dtype, ranking))
+    own = [each[1] if isinstance(each, tuple) else each for each in objectives]
+    options = os.fspath(answers), image_size, batch_size, dtype, ranking, own
+    return LoadedModel(*open_runner(checkpoint, *options))
 
 
 def open_runner(
@@ -54,16 +75,27 @@ def open_runner(
     batch_size: int = 0,
     dtype: str = "auto",
     ranking: str = "",
+    objectives: Sequence[Objective] = (),
 ) -> tuple[Runner, Report]:
     use_compile_cache()
     stored = read_checkpoint(checkpoint, answers)
     bundle = with_image_size(stored, image_size) if image_size and stored.config.vision else stored
     resized = tuple(p for p, w in bundle.weights.items() if w.shape != stored.weights[p].shape)
-    model = Model(
-        _ranked(bundle.config, ranking) if ranking else bundle.config, choose_compute(dtype)
-    )
+    config = _ranked(bundle.config, ranking) if ranking else bundle.config
+    model = Model(config, choose_compute(dtype), heads_of(objectives, config))
     runner = Runner(model, unflatten_dict(bundle.weights, sep="/"), bundle.tokenizer, batch_size)
-    return runner, Report(tuple(bundle.weights), resized, dropped=bundle.unused)
+    runner.step = stored.step
+    idle = _idle_weights(model, checkpoint)
+    loaded = tuple(path for path in bundle.weights if path not in idle)
+    return runner, Report(loaded, resized, dropped=bundle.unused, idle=idle)
+
+
+def _idle_weights(model: Model, checkpoint: PathLike) -> tuple[str, ...]:
+    """Those of the stored heads whose objectives were not passed."""
+    head_of = {path: path.partition("/")[0] for path, _ in model.config.extra_weights}
+    if absent := model.extra_heads.modules.keys() - head_of.values():
+        raise UserError(f"{checkpoint} was not trained with a head named {absent.pop()!r}.")
+    return tuple(path for path, head in head_of.items() if head not in model.extra_heads.modules)
 
 
 def _ranked(config: ModelConfig, ranking: str) -> ModelConfig:
@@ -81,6 +113,56 @@ class LoadedModel:
     def __init__(self, run: Runner, report: Report) -> None:
         self._run = run
         self.report = report  # print it to see what was loaded, resized and dropped
+
+    @property
+    def module(self) -> Model:
+        """The Flax module. `module.bind({"params": params})` is what an objective is given."""
+        return self._run.model
+
+    @property
+    def params(self) -> Params:
+        """The parameters, as a nested dict of float32 arrays."""
+        return jax.tree.map(lambda leaf: leaf, self._run.params)  # a caller may edit the dict
+
+    def preprocess(self, images: Picture | Iterable[Picture]) -> Pixels:
+        """What `encode_images` takes: uint8 pixels, with each picture as a clip of one frame.
+
+        For a model that reads scene text it is a pair of those and the words that OCR found.
+        """
+        rows = [self._run.visual([image]) for image in _not_empty(images, "preprocess")]
+        frames, *scene_text = map(_stacked, zip(*rows, strict=True))
+        return (frames, SceneText(*scene_text)) if scene_text else frames
+
+    def tokenize(self, texts: str | Iterable[str]) -> Tokens:
+        """What `encode_texts` takes: the `ids`, padded to the model's length, and `lengths`."""
+        rows = map(self._run.text, _not_empty(texts, "tokenize"))
+        return Tokens(*map(_stacked, zip(*rows, strict=True)))
+
+    def encode_images(self, params: Params, pixels: Pixels) -> Float[Array, "batch width"]:
+        """The vectors of `embed_images`, as a pure function to jit and to differentiate."""
+        self._require_vectors()
+        frames, scene_text = pixels if isinstance(pixels, tuple) else (pixels, ())
+        if self._run.config.scene_text and not scene_text:
+            raise UserError("This model reads scene text. Give it all that `preprocess` returns.")
+        if frames.ndim == 4:  # pictures with no axis of frames
+            frames = frames[:, None]
+        return unit(self.module.bind({"params": params}).visual_vector(frames, *scene_text))
+
+    def encode_texts(self, params: Params, tokens: Tokens) -> Float[Array, "batch width"]:
+        """The vectors of `embed_texts`, as a pure function to jit and to differentiate."""
+        self._require_vectors()
+        return self.module.bind({"params": params}).encode_text(*tokens)["itc"]
+
+    def with_params(self, params: Params) -> "LoadedModel":
+        """The same model with other weights. This one stays as it is."""
+        check_weights(self._run.config, _weights(params), "The tree of parameters")
+        params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+        return LoadedModel(Runner(self.module, params, self._run.tokenizer), self.report)
+
+    def save(self, folder: PathLike) -> None:
+        """Writes an export into a new or empty folder. `load` and every command open it."""
+        bundle = Bundle(self._run.config, _weights(self.params), self._run.tokenizer)
+        write_export(bundle, Path(folder).expanduser())
 
     def embed_images(
         self,
@@ -120,7 +202,7 @@ class LoadedModel:
                 f"match takes pairs, not {len(images)} pictures and {len(texts)} texts."
             )
         logits = self._run("itm", map(self._pair, images, texts), len(texts)).reshape(-1, 2)
-        return scipy.special.expit(logits[:, 1] - logits[:, 0])
+        return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 
     def answer(self, image: Picture, question: str) -> str:
         """The best of the answers that the model was trained with."""
@@ -140,16 +222,34 @@ class LoadedModel:
     def _pair(self, image: Picture, text: str) -> tuple:
         return self._run.frames([image]), *self._run.text(text)
 
-    def _embed(self, method: str, items: Any, make_row: Callable[[Any], tuple]) -> Vectors:
-        config, items = self._run.config, _as_list(items)
+    def _require_vectors(self) -> None:
+        config = self._run.config
         if config.vision and config.text:  # a lone tower gives its pooled output
             self._run.require("itc", "Embedding")
+
+    def _embed(self, method: str, items: Any, make_row: Callable[[Any], tuple]) -> Vectors:
+        config, items = self._run.config, _as_list(items)
+        self._require_vectors()
         if not items:
             return np.empty((0, config.embedding_width), np.float32)
         vectors = self._run(method, map(make_row, items), len(items))
         if config.scene_text and config.scene_text.ranking == "average":
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors
+
+
+def _stacked(rows: Sequence[np.ndarray]) -> Array:
+    return jnp.asarray(np.stack(rows))
+
+
+def _weights(params: Params) -> Weights:
+    return {path: np.asarray(leaf) for path, leaf in flatten_dict(params, sep="/").items()}
+
+
+def _not_empty(items: Any, purpose: str) -> list:
+    if not (items := _as_list(items)):
+        raise UserError(f"There is nothing to {purpose}: the list is empty.")
+    return items
 
 
 def _as_words(scene_text: Iterable[Any], pictures: int) -> Sequence[list[Word] | None]:

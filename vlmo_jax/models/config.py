@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-FUSED_HEADS = frozenset({"itm", "vqa", "nlvr2"})  # these read the pooled output of the fused pass
 # The vector that stands for a picture with scene text. The paper's switch is the fusion token
 # where OCR found something, and the image token elsewhere.
 RANKINGS = ("image", "fusion", "average", "switch")
@@ -99,6 +98,8 @@ class ModelConfig:
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
     scene_text: SceneTextConfig | None = None
+    # The path and shape of each weight of the heads that a user's objectives bring.
+    extra_weights: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @property
     def is_mome(self) -> bool:

@@ -1,12 +1,17 @@
 """The model: the dual encoder, VLMo's fusion encoder, and the heads that its objectives need."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int, Key, UInt8
 
-from vlmo_jax.models.config import FUSED_HEADS, ModelConfig
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import (
     DROP_PATH,
     SECOND_IMAGE,
@@ -21,8 +26,40 @@ from vlmo_jax.models.layers import Hidden, Params, RowKeys, dense, fold
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.models.stack import EVERY_TOKEN, LANGUAGE, VISION
 
+STANDARD_HEADS = ("mim_head", "mlm_head", "itm_head", "vqa_head", "nlvr2_head")
+
+
+@dataclass(frozen=True, eq=False)
+class ExtraHeads:
+    """The modules that objectives bring, by name. Boxed, since Flax would rename a dict's."""
+
+    modules: Mapping[str, nn.Module] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, module in self.modules.items():
+            if not name.isidentifier() or not name.endswith("_head") or name in STANDARD_HEADS:
+                raise UserError(
+                    f"A head cannot be named {name!r}. Its name ends in _head, as in "
+                    f"'colour_head', and is none of {', '.join(STANDARD_HEADS)}."
+                )
+            if not isinstance(module, nn.Module):
+                raise UserError(f"The head {name!r} must be a module of flax.linen.")
+
+
+NO_EXTRA_HEADS = ExtraHeads()
+
 
 class Model(DualEncoder):
+    """The dual encoder, with VLMo's fusion encoder and the heads on top of both.
+
+    The fusion encoder is the same stack on [image; text]. Its lower layers send each part to its
+    own expert, and its top layers send all to the vision-language expert. A classifier reads
+
+        pooled = tanh(W · h_[T_CLS] + b)
+    """
+
+    extra_heads: ExtraHeads = NO_EXTRA_HEADS
+
     def setup(self) -> None:
         super().setup()
         config, compute = self.config, self.compute
@@ -34,14 +71,18 @@ class Model(DualEncoder):
             self.itm_head = dense(2, compute)
             self.vqa_head = Classifier(2 * width, len(config.answers), compute)
             self.nlvr2_head = Classifier(2 * width, 2, compute)
+        for name, module in self.extra_heads.modules.items():
+            setattr(self, name, module.copy())
 
     def visual_tokens(
         self, frames: Frames, keys: RowKeys = None, masked: PatchMask | None = None
     ) -> Hidden:
+        """The last layer's tokens for a picture by itself, or for a clip's middle frame."""
         x = self._typed(self.patch_embedding(middle_frame(frames), masked), VISION)
         return self._encode_unimodal(x, VISION, None, keys)["itc"]
 
     def text_tokens(self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None) -> Hidden:
+        """The last layer's tokens for a text by itself."""
         return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys)["itc"]
 
     # The fusion encoder.
@@ -58,6 +99,7 @@ class Model(DualEncoder):
         keys: RowKeys = None,
         outputs: slice = EVERY_TOKEN,
     ) -> Hidden:
+        """The last layer's tokens for a picture and a text together, the picture's first."""
         return self._fused(self.patches(frames), tokens, lengths, keys, outputs)
 
     def _fused(
@@ -144,8 +186,12 @@ class Model(DualEncoder):
             self.encode_text(*text, vl="vl_itc" in heads)
         if config.is_mome:
             self.fuse(frames, *text)
-        for head in sorted(FUSED_HEADS.intersection(heads)):
-            getattr(self, head)(frames, *text)
+        if "itm" in heads:
+            self.itm(frames, *text)
+        if "nlvr2" in heads:
+            self.nlvr2(frames, *text)
+        if "vqa" in heads:
+            self.vqa(frames, *text)
         if "mlm" in heads:
             self.mlm_head(jnp.zeros((1, 1, config.text_stack.width)))
         if "mim" in heads:
@@ -157,7 +203,9 @@ def middle_frame(frames: Frames) -> UInt8[Array, "batch height width 3"]:
 
 
 def initial_params(config: ModelConfig, key: Key[Array, ""]) -> Params:
-    return dict(Model(config).init(key)["params"])
+    """Zeros stand for the weights of extra heads, which only their objectives can start."""
+    extra = {path: jnp.zeros(shape) for path, shape in config.extra_weights}
+    return dict(Model(config).init(key)["params"]) | unflatten_dict(extra, sep="/")
 
 
 @cache

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
+from vlmo_jax.models.dual_encoder import Vectors
 from vlmo_jax.models.layers import shard_batch
 
 Logits = Float[Array, "batch batch"]
@@ -12,20 +13,35 @@ Pairs = Bool[Array, "batch batch"]
 EXCLUDED = -1e30  # finite, so that gradients stay so
 
 
-def distinct_rows(*ids: Int[Array, "batch"]) -> Pairs:
-    """Pairs of rows that share none of `ids`, and so may be each other's negatives."""
-    return jnp.stack([column[:, None] != column for column in ids]).all(axis=0)
+def similarities(queries: Vectors, candidates: Vectors, scale: Float[Array, ""]) -> Logits:
+    """scale · q_i · c_j. Each device holds only the strip of its own queries."""
+    products = jnp.matmul(queries, candidates.T, precision=jax.lax.Precision.HIGHEST)
+    return shard_batch(scale * products)
+
+
+def differ(ids: Int[Array, "batch"]) -> Pairs:
+    return ids[:, None] != ids
+
+
+def both(flags: Bool[Array, "batch"]) -> Pairs:
+    return flags[:, None] & flags
 
 
 def info_nce(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
-    """One direction: row i must pick column i over its negatives."""
+    """One direction, in which row i must pick column i over its negatives:
+
+        NCE = -mean_i log( exp(logits_ii) / Σ_j exp(logits_ij) ),  j = i or a negative of i
+
+    A row that has no negative is left out of the mean.
+    """
     target = jnp.eye(len(logits), dtype=bool)
     logits = shard_batch(jnp.where(negatives | target, logits, EXCLUDED))
-    log_probabilities = jax.nn.log_softmax(logits)
-    return masked_mean(-jnp.where(target, log_probabilities, 0).sum(axis=1), negatives.any(axis=1))
+    losses = -jnp.where(target, jax.nn.log_softmax(logits), 0).sum(axis=1)
+    return masked_mean(losses, negatives.any(axis=1))
 
 
 def contrastive_loss(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
+    """The mean of both directions."""
     return (info_nce(logits, negatives) + info_nce(logits.T, negatives.T)) / 2
 
 

@@ -1,13 +1,18 @@
 """VQA answers: their normal form, their scores and the vocabulary of them."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.record import Question
+
+if TYPE_CHECKING:
+    from vlmo_jax.pipeline.record import Question
 
 MARKS = ';/[]"{}()=+\\_-><@`,?!'
 ARTICLES = {"a", "an", "the"}

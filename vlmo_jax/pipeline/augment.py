@@ -9,6 +9,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from vlmo_jax.media.pictures import Pixels, fit, resampling
 from vlmo_jax.models.config import VisionConfig
+from vlmo_jax.options import option
 
 GREY = (128, 128, 128)
 BILINEAR = Image.Resampling.BILINEAR
@@ -16,7 +17,9 @@ BILINEAR = Image.Resampling.BILINEAR
 
 @dataclass(frozen=True)
 class Augmentation:
-    min_area: float = 0.5
+    """The keys `augmentation.*`."""
+
+    min_area: float = option(0.5, high=1)
     flip: bool = True
     randaugment: bool = True
 

@@ -15,12 +15,16 @@ import grain
 import numpy as np
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.rows import Row, RowMaker
+from vlmo_jax.pipeline.batch import Batch
+from vlmo_jax.pipeline.feature import Row
+from vlmo_jax.pipeline.rows import Context, one_row, rows_of
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.worker_memory import plan_workers
 
 
 class Source(NamedTuple):
+    """Samples of one shape, and their weight in the mixture."""
+
     samples: Samples
     weight: float
 
@@ -44,7 +48,7 @@ def parse_mixture(text: str) -> dict[str, float | None]:
 
 def batches(
     sources: Sequence[Source],
-    make_row: RowMaker,
+    context: Context,
     batch_size: int,
     seed: int,
     share: Sequence[int] = (),
@@ -55,22 +59,25 @@ def batches(
     """
     places = list(share) or list(range(batch_size))
 
-    def batched(rows: grain.MapDataset) -> grain.MapDataset:
+    def batched(rows: grain.MapDataset, skipped: tuple[str, ...]) -> grain.MapDataset:
         def row(index: int) -> Row:
             step, place = divmod(index, len(places))
             return rows[step * batch_size + places[place]]
 
-        return grain.MapDataset.range(sys.maxsize).map(row).batch(len(places), drop_remainder=True)
+        own_rows = grain.MapDataset.range(sys.maxsize).map(row)
+        return own_rows.batch(len(places), drop_remainder=True).map(partial(Batch, skipped=skipped))
 
     kinds = defaultdict(list)
     for number, (samples, weight) in enumerate(sources):
         own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
         indices = grain.MapDataset.range(len(samples)).seed(own_seed).shuffle().repeat()
-        rows = indices.random_map(partial(make_row, samples))
-        kinds[samples.terms, samples.clips].append((rows, weight))
-    return _mix(
-        [(batched(_mix(rows)), sum(weight for _, weight in rows)) for rows in kinds.values()]
-    )
+        kinds[samples.skipped, samples.clips].append((rows_of(indices, samples, context), weight))
+
+    turns = []
+    for (skipped, _), alike in kinds.items():
+        total_weight = sum(weight for _, weight in alike)
+        turns.append((batched(_mix(alike), skipped), total_weight))
+    return _mix(turns)
 
 
 def _mix(weighted: Sequence[tuple[grain.MapDataset, float]]) -> grain.MapDataset:
@@ -78,18 +85,21 @@ def _mix(weighted: Sequence[tuple[grain.MapDataset, float]]) -> grain.MapDataset
     return grain.MapDataset.mix(datasets, weights) if len(datasets) > 1 else datasets[0]
 
 
-def largest_row_bytes(sources: Sequence[Source], make_row: RowMaker) -> int:
+def largest_row_bytes(sources: Sequence[Source], context: Context) -> int:
     """All rows of a source have one shape, so one of each tells how large a batch can be."""
     rng = np.random.default_rng(0)
-    return max(_bytes(make_row(source.samples, 0, rng)) for source in sources)
+    return max(_bytes(one_row(source.samples, context, 0, rng)) for source in sources)
 
 
-def _bytes(arrays: Row) -> int:
+def _bytes(arrays: Row | Batch) -> int:
     return sum(np.asarray(array).nbytes for array in arrays.values())
 
 
 def stream(
-    dataset: grain.MapDataset, workers: int, to_devices: Callable[[Row], Any], batch_bytes: int = 0
+    dataset: grain.MapDataset,
+    workers: int,
+    to_devices: Callable[[Batch], Any],
+    batch_bytes: int = 0,
 ) -> Generator[Any, None, None]:
     """Batches in order, made by `workers` processes or a thread, and moved ahead of their use.
 

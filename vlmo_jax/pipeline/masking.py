@@ -1,12 +1,16 @@
 """What the masked objectives hide: whole words, and blocks of patches."""
 
+from __future__ import annotations
+
 import math
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool
 
-from vlmo_jax.pipeline.tokenizer import Encoded
+if TYPE_CHECKING:
+    from vlmo_jax.pipeline.tokenizer import Encoded
 
 WORD_SHARE = 0.15
 PATCH_SHARE = 75 / 196

@@ -1,28 +1,34 @@
 """OA-Trans's object streams: which frame is the anchor, which objects count, and their patches."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool
 
-from vlmo_jax.media.pictures import Pixels
-from vlmo_jax.pipeline.augment import View
-from vlmo_jax.pipeline.record import Detection
+from vlmo_jax.options import option
 
-DETECTED_FRAMES = 8  # of a clip
-TAG_USES = ("alone", "after_caption", "in_caption")
-VISUAL_INPUTS = ("clip", "anchor")
+if TYPE_CHECKING:
+    from vlmo_jax.media.pictures import Pixels
+    from vlmo_jax.pipeline.augment import View
+    from vlmo_jax.pipeline.record import Detection
 
 
 @dataclass(frozen=True)
 class ObjectOptions:
-    count: int = 10
-    drop: float = 0.2
+    """The keys `objects.*`."""
+
+    count: int = option(10, low=1)
+    drop: float = option(0.2, high=1)
     shift: bool = True
     shrink: bool = True
-    tags: str = "alone"  # the tag stream's text; `in_caption` adds them to the caption itself
-    visual: str = "clip"  # what stands for the video in training
+    # The tag stream's text. `in_caption` adds the tags to the caption itself.
+    tags: str = option("alone", choices=("alone", "after_caption", "in_caption"))
+    visual: str = option("clip", choices=("clip", "anchor"))  # what stands for the video
+    symmetric: bool = False  # both directions of each loss, where the paper prints one
 
     @property
     def change_main_streams(self) -> bool:
@@ -43,15 +49,22 @@ def choose_anchor(
 def choose_objects(
     objects: Iterable[Detection], view: View, options: ObjectOptions, rng: np.random.Generator
 ) -> list[Detection]:
-    """One frame's best object of each top class, as `view` shows them. Dropping spares one."""
+    """One frame's best object of each top class, as `view` shows them.
+
+    Some are dropped at random, but at least one object is always kept.
+    """
     best: dict[str, Detection] = {}
     for each in sorted(objects, key=lambda each: (-each.score, -np.prod(_sides(each.box)))):
         best.setdefault(each.tag, each)
     top = list(best.values())[: options.count]
-    moved = (o._replace(box=view.follow(_shrunk(o.box) if options.shrink else o.box)) for o in top)
+    if options.shrink:
+        top = [each._replace(box=_shrunk(each.box)) for each in top]
+    moved = [each._replace(box=view.follow(each.box)) for each in top]
     visible = [each for each in moved if min(_sides(each.box)) > 0]
     kept = [each for each in visible if rng.random() >= options.drop]
-    return kept if kept or not visible else [visible[rng.integers(len(visible))]]
+    if visible and not kept:
+        kept = [visible[rng.integers(len(visible))]]
+    return kept
 
 
 def touched_patches(boxes: Iterable[Sequence[float]], grid: int) -> Bool[np.ndarray, "grid grid"]:

@@ -2,9 +2,10 @@
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
 from vlmo_jax.models.config import TextConfig
+from vlmo_jax.pipeline.batch import Batch
 
 SHORTEST = 16
 LENGTHS_OF = {
@@ -15,14 +16,14 @@ LENGTHS_OF = {
 }
 
 
-def needed_length(lengths: Int[np.ndarray, "batch"], text: TextConfig) -> int:
+def needed_length(lengths: Int[np.ndarray | Array, "batch"], text: TextConfig) -> int:
     """A power of two, since each length is compiled. Many hosts could not agree on one."""
     if not text.mask_padding or jax.process_count() > 1:
         return text.length
     return min(max(SHORTEST, 1 << (int(lengths.max()) - 1).bit_length()), text.length)
 
 
-def trimmed(batch: dict[str, np.ndarray], text: TextConfig | None) -> dict[str, np.ndarray]:
+def trimmed(batch: Batch, text: TextConfig | None) -> Batch:
     return batch | {
         name: batch[name][:, : needed_length(batch[lengths], text)]
         for name, lengths in LENGTHS_OF.items()

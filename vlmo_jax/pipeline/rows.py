@@ -1,149 +1,143 @@
-"""How a sample becomes a row of a batch."""
+"""How a sample becomes a row of a batch: each feature adds its arrays in turn."""
 
-import zlib
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
+import grain
 import numpy as np
 from PIL import Image
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.clips import CLIP_FRAMES, sample_indices
+from vlmo_jax.media.clips import CLIP_FRAMES
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.config import ModelConfig, VisionConfig
 from vlmo_jax.models.scene_text import SceneText
-from vlmo_jax.pipeline.answers import answer_scores, normalise
+from vlmo_jax.pipeline.answers import normalise
 from vlmo_jax.pipeline.augment import Augmentation, View, evaluation_view, random_view
-from vlmo_jax.pipeline.masking import mask_patches, mask_words
-from vlmo_jax.pipeline.objects import (
-    ObjectOptions,
-    blanked,
-    choose_anchor,
-    choose_objects,
-    touched_patches,
-)
-from vlmo_jax.pipeline.record import NO_LABEL, Record
-from vlmo_jax.pipeline.samples import DUAL_TERMS, OBJECT_TERMS, Samples
+from vlmo_jax.pipeline.feature import Feature, Row, in_order
+from vlmo_jax.pipeline.features import Pictures
+from vlmo_jax.pipeline.object_features import AnchorAsClip, TagsInCaption
+from vlmo_jax.pipeline.objects import ObjectOptions
+from vlmo_jax.pipeline.record import Detection
+from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.scene_text import encode_words
-from vlmo_jax.pipeline.tokenizer import Tokenizer
-
-Row = dict[str, np.ndarray]
+from vlmo_jax.pipeline.tokenizer import Encoded, Tokenizer
 
 
 @dataclass(frozen=True)
-class RowMaker:
+class Context:
+    """What all of a run's samples share."""
+
     model: ModelConfig
     tokenizer: Tokenizer | None
-    augmentation: Augmentation | None
+    augmentation: Augmentation | None = None
     frames: int = CLIP_FRAMES
     objects: ObjectOptions = field(default_factory=ObjectOptions)
 
     @cached_property
-    def _classes(self) -> dict[str, int]:
+    def answer_classes(self) -> dict[str, int]:
         return {normalise(answer): index for index, answer in enumerate(self.model.answers)}
 
     @cached_property
-    def _ocr_tokenizer(self) -> Tokenizer:
+    def scene_text_tokenizer(self) -> Tokenizer:
         assert self.tokenizer and self.model.scene_text
         return self.tokenizer.with_length(self.model.scene_text.encoder.length)
 
-    def __call__(self, samples: Samples, index: int, rng: np.random.Generator) -> Row:
-        record, item = samples[index]
-        row, tags = self._visual(samples, record, rng) if samples.frames == 1 else ({}, [])
-        if samples.frames == 2:
-            row = self._pair(record, rng)
-        if samples.field:
-            questions = samples.field == "questions"
-            text = record.questions[item].text if questions else record.captions[item]
-            if "tag" in samples.terms:
-                row |= self._tags(text, tags)
-            if self.objects.tags == "in_caption":
-                text = " ".join([text, *tags])
-            row |= self._text(text, "mlm" in samples.terms, rng)
-        if self.model.scene_text and DUAL_TERMS.intersection(samples.terms):
-            inputs = encode_words(record.scene_text, self._ocr_tokenizer)
-            row |= {f"ocr_{name}": x for name, x in zip(SceneText._fields, inputs, strict=True)}
-        if "mim" in samples.terms:
-            row["masked_patches"] = mask_patches(self.model.vision_side.grid, rng)
-        if "vqa" in samples.terms:
-            row["answer_scores"] = np.zeros(len(self.model.answers), np.float32)
-            for answer, score in answer_scores(record.questions[item].answers).items():
-                if answer in self._classes:
-                    row["answer_scores"][self._classes[answer]] = score
-        if "nlvr2" in samples.terms:
-            if record.label == NO_LABEL:
-                raise UserError(f"{samples.split.name}: {record.id!r} has no label to train on.")
-            row["label"] = np.array(record.label, np.int32)
-        return row
 
-    def _pair(self, record: Record, rng: np.random.Generator) -> Row:
-        images = [open_picture(frame) for frame in record.frames[:2]]
-        pixels = [self._view(image, rng).show(image, self.model.vision_side) for image in images]
-        return {"frames": np.stack(pixels)}
+class Sample:
+    """A record with one of its texts, on its way through the features.
 
-    def _visual(
-        self, samples: Samples, record: Record, rng: np.random.Generator
-    ) -> tuple[Row, list[str]]:
-        """A picture or a clip, all in one view; its anchor if that is needed; and the tags."""
-        vision, options, total = self.model.vision_side, self.objects, len(record.frames)
-        count = self.frames if samples.clips else 1
-        sampled = sample_indices(total, count, rng) if total > 1 else [0]
-        images = [open_picture(record.frames[index]) for index in sampled]
-        view = self._view(images[0], rng)
-        row = {
-            "frames": np.stack([view.show(image, vision) for image in images]),
-            "picture_id": _content_id(b"".join(record.frames)),
-        }
-        if not (OBJECT_TERMS.intersection(samples.terms) or options.change_main_streams):
-            return row, []
+    A feature reads `record`, `text`, `text_number` and `tokenizer`, and draws from `rng`. `row`
+    holds the arrays of the features before it.
+    """
 
-        anchor = choose_anchor(record.objects, sampled, options.shift, rng)
-        objects = choose_objects(
-            (o for o in record.objects if o.frame == anchor), view, options, rng
-        )
-        row["objects_found"] = np.array(bool(objects))
-        if "mask" in samples.terms or options.visual == "anchor":
-            keep = touched_patches([each.box for each in objects], vision.grid)
-            keep |= not keep.any()  # with no object nothing is masked
-            # RandAugment's turns and shears would move pixels out from under their boxes.
-            pixels = replace(view, operations=()).show(open_picture(record.frames[anchor]), vision)
-            masked = blanked(pixels, keep)[None]
-            if "mask" in samples.terms:
-                row |= {"anchor": masked, "anchor_patches": keep.ravel()}
-            if options.visual == "anchor":
-                row["frames"] = masked
-        return row, [each.tag for each in objects]
+    view: View  # the crop and flip that Pictures chose
+    anchor: int  # the frame that Objects chose
+    objects: list[Detection]  # and its objects, as the view shows them
 
-    def _view(self, image: Image.Image, rng: np.random.Generator) -> View:
-        if self.augmentation:
-            return random_view(image.size, self.augmentation, rng)
-        return evaluation_view(image.size, self.model.vision_side)
+    def __init__(
+        self, samples: Samples, context: Context, index: int, rng: np.random.Generator
+    ) -> None:
+        self.record, self.text_number = samples[index]
+        self.text = samples.text_of(self.record, self.text_number)
+        self.context = context
+        self.rng = copy.deepcopy(rng)  # Grain gives its generator to the next sample
+        self.row: Row = {}
+        self.clip_length = context.frames if samples.clips else 1
+        self.frame_numbers = [0]
+        self._origin = samples.name
 
-    def _tags(self, caption: str, tags: list[str]) -> Row:
-        assert self.tokenizer
-        before = [caption] if self.objects.tags == "after_caption" else []
-        encoded = self.tokenizer(" ".join(before + tags))
-        return {
-            "tag_tokens": encoded.tokens,
-            "tag_lengths": np.array(encoded.length),
-            "tag_words": np.array([word is not None for word in encoded.words]),
-            "tag_id": _content_id(" ".join(before + sorted(tags)).encode()),
-        }
+    def __str__(self) -> str:
+        return f"{self._origin}: {self.record.id!r}"
 
-    def _text(self, text: str, mask: bool, rng: np.random.Generator) -> Row:
-        assert self.tokenizer
-        encoded = self.tokenizer(text)
-        row = {
-            "tokens": encoded.tokens,
-            "lengths": np.array(encoded.length),
-            "text_id": _content_id(encoded.tokens.tobytes()),
-        }
-        if mask:
-            assert self.tokenizer.mask_id is not None
-            row |= mask_words(encoded, self.tokenizer.mask_id, self.tokenizer.vocab_size, rng)
-        return row
+    @property
+    def vision(self) -> VisionConfig:
+        return self.context.model.vision_side
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        assert self.context.tokenizer
+        return self.context.tokenizer
+
+    @cached_property
+    def encoded_text(self) -> Encoded:
+        return self.tokenizer(self.text)
+
+    def picture(self, frame: int) -> Image.Image:
+        return open_picture(self.record.frames[frame])
+
+    def choose_view(self, image: Image.Image) -> View:
+        if self.context.augmentation:
+            return random_view(image.size, self.context.augmentation, self.rng)
+        return evaluation_view(image.size, self.vision)
 
 
-def _content_id(content: bytes) -> np.ndarray:
-    """Equal for equal content, even across datasets."""
-    return np.array(zlib.crc32(content), np.uint32)
+@dataclass(frozen=True)
+class SceneTextWords(Feature):
+    """The words in the picture and their boxes, as the arrays `ocr_*`."""
+
+    def read(self, sample: Sample) -> Row:
+        arrays = encode_words(sample.record.scene_text, sample.context.scene_text_tokenizer)
+        return {f"ocr_{name}": x for name, x in zip(SceneText._fields, arrays, strict=True)}
+
+
+@dataclass(frozen=True)
+class AddFeature(grain.transforms.Map):
+    """The Grain transform of one feature."""
+
+    feature: Feature
+
+    def map(self, sample: Sample) -> Sample:
+        arrays = self.feature.read(sample)
+        if not isinstance(arrays, dict):
+            raise UserError(f"{type(self.feature).__name__}.read must return a dict of arrays.")
+        sample.row |= {name: np.asarray(array) for name, array in arrays.items()}
+        return sample
+
+
+def transforms(samples: Samples, context: Context) -> list[AddFeature]:
+    """For the features that the objectives ask for, and those that the model and config add."""
+    features = list(samples.features)
+    if context.model.scene_text and samples.for_dual_encoder:
+        features.append(SceneTextWords())
+    if Pictures() in features and context.objects.visual == "anchor":
+        features.append(AnchorAsClip())
+    if Pictures() in features and context.objects.tags == "in_caption":
+        features.append(TagsInCaption())
+    return [AddFeature(feature) for feature in in_order(features)]
+
+
+def rows_of(indices: grain.MapDataset, samples: Samples, context: Context) -> grain.MapDataset:
+    """The row of each of the `indices`. One generator serves all of a row's features."""
+    dataset = indices.random_map(partial(Sample, samples, context))
+    for transform in transforms(samples, context):
+        dataset = dataset.map(transform)
+    return dataset.map(lambda sample: sample.row)
+
+
+def one_row(samples: Samples, context: Context, index: int, rng: np.random.Generator) -> Row:
+    sample = Sample(samples, context, index, rng)
+    for transform in transforms(samples, context):
+        transform.map(sample)
+    return sample.row

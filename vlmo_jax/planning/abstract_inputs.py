@@ -1,23 +1,18 @@
 """A run's model and batch from its config alone, with no dataset, download or weights."""
 
 from dataclasses import replace
-from io import BytesIO
-from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
-from PIL import Image
 
-from vlmo_jax.build import settings
+from vlmo_jax.build.examples import example_batches
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints.bundle import Bundle, weight_shapes
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
-from vlmo_jax.pipeline.record import Question, Record
-from vlmo_jax.pipeline.rows import RowMaker
-from vlmo_jax.pipeline.samples import TERM_INPUTS
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
 
 VQA_ANSWERS = 3129  # the paper's
@@ -45,42 +40,32 @@ TOWERS = {  # those that the papers' configs start from; any other checkpoint is
 }
 
 
-def planned_model(config: ConfigDict, after: ModelConfig | None = None) -> ModelConfig:
+def planned_model(settings: Settings, after: ModelConfig | None = None) -> ModelConfig:
     """`after` stands for `init_from`, which may not have been trained yet."""
 
     def read(name: str, answers: str = "") -> Bundle:
         return _of_zeros(TOWERS[name]) if name in TOWERS else read_checkpoint(name, answers)
 
-    source = _of_zeros(after) if after else read_sources(config, read)
+    source = _of_zeros(after) if after else read_sources(settings, read)
     if not source.config.answers:
         answers = tuple(map(str, range(VQA_ANSWERS)))
         source = replace(source, config=replace(source.config, answers=answers))
-    offline = ConfigDict(config.to_dict() | {"tokenizer": "learn"})
+    offline = replace(settings, tokenizer="learn")
     model = starting_point(offline, [], source)[0].config
     if model.text and not source.config.text:
-        words = config.model.learned_vocab_size if config.tokenizer == "learn" else BERT_VOCAB_SIZE
+        learned = settings.tokenizer == "learn"
+        words = settings.model.learned_vocab_size if learned else BERT_VOCAB_SIZE
         model = replace(model, text=replace(model.text, vocab_size=words))
     return model
 
 
-def planned_batch(config: ConfigDict, model: ModelConfig) -> dict[str, jax.ShapeDtypeStruct]:
+def planned_batch(settings: Settings, model: ModelConfig) -> Batch:
     """The shapes of a batch that feeds every term: of clips, if the config is one for video."""
-    frames = config.video.frames or model.vision_side.stack.frames or 1
-    make_row = RowMaker(model, _tokenizer(model), None, frames, settings.object_options(config))
-    samples: Any = _OneSample(tuple(dict(settings.loss_config(config).weights)), frames > 1)
-    row = make_row(samples, 0, np.random.default_rng(0))
-    return {k: jax.ShapeDtypeStruct((config.batch_size, *x.shape), x.dtype) for k, x in row.items()}
-
-
-class _OneSample:
-    def __init__(self, terms: tuple[str, ...], clips: bool) -> None:
-        self.terms, self.clips = terms, clips
-        self.frames, self.field = map(max, zip(*(TERM_INPUTS[t] for t in terms), strict=True))
-
-    def __getitem__(self, index: int) -> tuple[Record, int]:
-        Image.new("RGB", (8, 8)).save(picture := BytesIO(), "PNG")
-        frames = (picture.getvalue(),) * 2
-        return Record("", frames, ("a",), (Question("", "a"),), label=0), 0
+    (example,) = example_batches(settings, [], model, _tokenizer(model))
+    return jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct((settings.batch_size, *array.shape[1:]), array.dtype),
+        example,
+    )
 
 
 def _tokenizer(model: ModelConfig) -> Tokenizer | None:

@@ -7,15 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from vlmo_jax.build import settings
+from vlmo_jax.build.freezing import optimizer_config
+from vlmo_jax.build.loss import loss_config
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.distributed.sharding import make_mesh
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
+from vlmo_jax.objectives.base import heads_of
 from vlmo_jax.planning.abstract_inputs import planned_batch
 from vlmo_jax.training.step import make_step, state_layout
 
@@ -26,13 +28,14 @@ COLLECTIVE = re.compile(
 ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 
 
-def plan(config: ConfigDict, model: ModelConfig, devices: Sequence[Any]) -> dict[str, Any]:
+def plan(config: Settings, model: ModelConfig, devices: Sequence[Any]) -> dict[str, Any]:
     """Memory, work and traffic of one device in one step."""
     shapes, batch = weight_shapes(model), planned_batch(config, model)
     mesh = make_mesh(devices, config.sharding, config.shard_group)
-    optimizer = settings.optimizer_config(config, config.batch_size, shapes)
+    optimizer = optimizer_config(config, config.batch_size, shapes)
     compute = Compute("bfloat16" if config.dtype == "auto" else config.dtype, remat=config.remat)
-    step = make_step(Model(model, compute), settings.loss_config(config), optimizer, mesh)
+    loss = loss_config(config)
+    step = make_step(Model(model, compute, heads_of(loss.objectives, model)), loss, optimizer, mesh)
     seed = jax.ShapeDtypeStruct((), np.int32)
     traced = step.trace(state_layout(model, optimizer, mesh), batch, seed)
     compiled = traced.lower().compile()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import FUSED_HEADS, ModelConfig
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.relative_bias import image_rows
 from vlmo_jax.models.sizes import SIZES, Size, vlmo
 from vlmo_jax.models.stack import LANGUAGE, VISION, VL
@@ -17,6 +17,7 @@ from vlmo_jax.pretrained.importer import Importer, attention, expert
 TABLE = "relative_position_bias_table"
 RELEASED_SPAN = 196
 EXPERTS = {VISION: "imag", LANGUAGE: "text", VL: "vl"}
+POOLED_HEADS = frozenset({"itm", "vqa", "nlvr2"})  # these read the release's pooler
 HEAD_KEYS = {
     "itc": "logit_scale",
     "vl_itc": "logit_vl_scale",
@@ -49,7 +50,7 @@ def infer_config(file: Importer, hints: Mapping[str, int]) -> ModelConfig:
             'attention heads. Put {"image_size": N, "heads": N} in a config.json beside it.'
         )
     heads = tuple(head for head, key in HEAD_KEYS.items() if key in file)
-    reads_vl = (FUSED_HEADS | {"vl_itc"}).intersection(heads)
+    reads_vl = (POOLED_HEADS | {"vl_itc"}).intersection(heads)
     size = Size(
         width,
         layers,
@@ -121,7 +122,7 @@ def _convert_heads(file: Importer, heads: tuple[str, ...]) -> None:
             file.linear(f"{vl}vision_projection", f"itc_{vl}image_proj.fc")
             file.linear(f"{vl}text_projection", f"itc_{vl}text_proj.fc")
             file.weights[f"{head}_log_scale"] = file.take(HEAD_KEYS[head]).reshape(())
-    if FUSED_HEADS.intersection(heads):
+    if POOLED_HEADS.intersection(heads):
         file.linear("pooler", "pooler.dense")
     file.drop(r"^pooler\.")
     if "itm" in heads:

@@ -72,7 +72,7 @@ class BestStep:
 
     def out_of_patience(self) -> bool:
         """Whether `patience` validations in a row have failed to beat the best."""
-        patience = self._run.config.get("patience", 0)
+        patience = self._run.config.patience
         if not patience or self.step is None:
             return False
         since_best = sum(step > self.step for step in self._scored_steps)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.models.embeddings import patchify
 from vlmo_jax.models.heads import nearest_code
-from vlmo_jax.pipeline.rows import Row
+from vlmo_jax.pipeline.batch import Batch
 
 PATCHES_PER_CODE = 32
 ROUNDS = 10
@@ -22,12 +22,12 @@ Patches = Float[Array, "patches pixels"]
 
 
 def fit_codebook(
-    batches: Iterable[Row], vision: VisionConfig, size: int, seed: int
+    batches: Iterable[Batch], vision: VisionConfig, size: int, seed: int
 ) -> Float[np.ndarray, "codes pixels"]:
     rng, wanted = np.random.default_rng(seed), PATCHES_PER_CODE * size
     sample: list[np.ndarray] = []
     for batch in (each for each in batches if "masked_patches" in each):
-        images = jnp.asarray(batch["frames"][:, 0])
+        images = jnp.asarray(batch.frames[:, 0])
         sample.extend(np.concatenate(np.asarray(patchify(images, vision))))
         if len(sample) >= wanted:
             break

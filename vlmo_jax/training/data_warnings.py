@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.pipeline.datasets import read_ahead
 from vlmo_jax.pipeline.samples import Samples
@@ -14,10 +14,7 @@ from vlmo_jax.training.logs import say
 TEXTS_TRIED = 500  # of a dataset, since each is stored with its pictures
 
 
-def warn_about_data(config: ConfigDict, samples: Sequence[Samples], model: Bundle) -> None:
-    bare = ", ".join(each.split.name for each in samples if not each.split.has_objects)
-    if bare and (config.loss.tag or config.loss.mask):
-        say(f"No objects in {bare}. `vlmo annotate NAME --objects` adds them.")
+def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle) -> None:
     wordless = ", ".join(each.split.name for each in samples if not each.split.has_scene_text)
     if wordless and model.config.scene_text:
         say(

@@ -14,11 +14,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from vlmo_jax.build.optimizer import make_schedule
+from vlmo_jax.build.optimizer import Factory, make_schedule
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
+from vlmo_jax.objectives.base import Objective
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import as_path
 from vlmo_jax.storage.workdir_lock import lock_workdir
@@ -49,11 +50,15 @@ def train(
     workdir: str | os.PathLike,
     *,
     profile: str = "",
+    objectives: Iterable[tuple[float, Objective]] = (),
+    optimizer: Factory | None = None,
     evaluators: Iterable[Evaluator] = (),
     callbacks: Iterable[Callback] = (),
 ) -> TrainResult:
     """Trains to the config's last step, resuming from `workdir` if it holds a checkpoint.
 
+    `objectives` are pairs of a weight and an objective, beside those that `config.loss` names.
+    `optimizer(schedule)` returns an optax optimizer, in place of `config.optimizer.name`.
     `evaluator(model, records)` returns scores of the current weights on a val split.
     `callback(step, metrics)` sees each logged step, and stops the run by returning True.
     `profile` names steps to trace, as in "10:15".
@@ -64,7 +69,6 @@ def train(
         raise UserError(
             'Data workers import your script. Call train under `if __name__ == "__main__":`.'
         )
-    evaluators, callbacks = _functions("evaluators", evaluators), _functions("callbacks", callbacks)
     use_compile_cache(all_hosts=True)
     folder = as_path(workdir)
     with ExitStack() as stack:
@@ -74,8 +78,15 @@ def train(
             if hosts.is_leader():
                 check_free(folder)
                 stack.enter_context(lock_workdir(folder))
-        run = Run(config, folder)
-        validation = Validation(run, evaluators)
+        run = Run(
+            config,
+            folder,
+            objectives=objectives,
+            optimizer=optimizer,
+            evaluators=evaluators,
+            callbacks=callbacks,
+        )
+        validation = Validation(run, run.config.evaluators)
         best = BestStep(run, validation)
         step = run.start
         if step >= run.optimizer.steps:
@@ -83,18 +94,11 @@ def train(
         elif best.out_of_patience():
             say(f"{workdir} stopped early at step {step}. Raise patience to train on.")
         else:
-            step = _Loop(run, validation, best, callbacks, tracer).take_steps()
+            step = _Loop(run, validation, best, run.config.callbacks, tracer).take_steps()
             say(f"Step {step} is saved in {workdir}.")
         best.announce()
     hosts.wait_for_all()
     return _result(folder, step, best.step)
-
-
-def _functions(name: str, given: Any) -> list:
-    functions = list(given) if isinstance(given, Iterable) else [None]
-    if not all(map(callable, functions)):
-        raise UserError(f"{name} must be a list of functions, not {repr(given)[:200]}.")
-    return functions
 
 
 def _result(workdir: Path, step: int, best_step: int | None) -> TrainResult:
@@ -127,7 +131,7 @@ class _Loop:
         """Returns the step that it ended at."""
         run, config = self.run, self.config
         say(run.overview())
-        if config.get("patience", 0) and not self.validation.active:
+        if config.patience and not self.validation.active:
             say("patience has no effect, since nothing is scored on a val split.")
         logger = Logger(run.folder, run.start, self.last_step, config.batch_size, self.first_window)
         # Only the next step's loss shows that a checkpoint is good, so each series holds a spare.

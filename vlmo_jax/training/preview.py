@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.evaluation.sheet import draw_sheet
-from vlmo_jax.pipeline.rows import RowMaker
+from vlmo_jax.pipeline.rows import Context, one_row
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.storage import paths
 
@@ -15,11 +15,11 @@ PREVIEW = "inputs.png"
 ROWS, FRAMES = 6, 12
 
 
-def draw_inputs(sources: Sequence[Samples], make_row: RowMaker, path: Path) -> None:
+def draw_inputs(sources: Sequence[Samples], context: Context, path: Path) -> None:
     """The texts are decoded from their tokens, so they show what the length limit cut."""
-    tokenizer, rng = make_row.tokenizer, np.random.default_rng(0)
+    tokenizer, rng = context.tokenizer, np.random.default_rng(0)
     drawn = (sources[number % len(sources)] for number in range(ROWS))
-    rows = [make_row(samples, int(rng.integers(len(samples))), rng) for samples in drawn]
+    rows = [one_row(samples, context, int(rng.integers(len(samples))), rng) for samples in drawn]
     rows = [row for row in rows if "frames" in row]
     if not rows or not tokenizer:
         return

@@ -1,37 +1,39 @@
-"""Everything that a run needs, put together from its config."""
+"""Everything that a run needs, put together from its settings."""
 
 import math
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from clu import parameter_overview
-from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from vlmo_jax.build import settings
+from vlmo_jax.build.checks import check
+from vlmo_jax.build.config import read_settings
+from vlmo_jax.build.data import row_context, skipped_terms, training_data
+from vlmo_jax.build.freezing import check_frozen, optimizer_config, what_is_frozen
+from vlmo_jax.build.loss import loss_config
 from vlmo_jax.build.optimizer import CODEBOOK, trainable
-from vlmo_jax.build.start import starting_point
+from vlmo_jax.build.overridden import overridden_keys
+from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.checkpoints.bundle import Bundle, read_description, weight_shapes, write_description
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops, peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives.loss import Batch
-from vlmo_jax.pipeline.augment import Augmentation
-from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
-from vlmo_jax.pipeline.datasets import cores, open_datasets
+from vlmo_jax.objectives.base import heads_of
+from vlmo_jax.pipeline.batch import Batch
+from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
+from vlmo_jax.pipeline.datasets import cores
 from vlmo_jax.pipeline.padding import trimmed
-from vlmo_jax.pipeline.rows import RowMaker
-from vlmo_jax.pipeline.samples import Samples, describe_inputs
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
@@ -40,97 +42,106 @@ from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, make_init, make_step, state_layout
 
 ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
+MAX_WORKERS = 32
 
 
 class Run:
-    def __init__(self, config: ConfigDict, folder: Path) -> None:
-        """Raises for a user's mistake before anything is compiled or written."""
-        settings.check(config, jax.device_count())
-        self.config, self.folder = config, folder
-        self.mesh = make_mesh(None, config.sharding, config.shard_group)
-        loss, mixture = settings.loss_config(config), parse_mixture(config.dataset)
-        self.datasets = open_datasets(mixture, config.data_dir)
-        samples = [Samples(each["train"], tuple(dict(loss.weights))) for each in self.datasets]
-        sources = [
-            Source(part, weight * len(part) / len(whole) if weight else len(part))
-            for whole, weight in zip(samples, mixture.values(), strict=True)
-            for part in whole.by_shape()
-        ]
-        for term, _ in loss.weights:
-            if not any(term in each.terms for each in samples):
-                raise UserError(f"No dataset feeds loss.{term}: {describe_inputs(term)}.")
-        objects = settings.object_options(config)
-        if objects.change_main_streams and not any(each.split.has_objects for each in samples):
-            raise UserError(
-                "objects.tags and objects.visual need objects: run `vlmo annotate NAME --objects`."
-            )
+    """A run's data, model, optimizer and step, and the step that its workdir has reached."""
+
+    def __init__(self, config: ConfigDict, folder: Path, **additions: Any) -> None:
+        """Raises for a user's mistake before anything is written.
+
+        `additions` are the objectives, optimizer, evaluators and callbacks that `train` was given.
+        """
+        settings = read_settings(config, **additions)
+        check(settings, jax.device_count())
+        self.config, self.folder = settings, folder
+        self.mesh = make_mesh(None, settings.sharding, settings.shard_group)
+        self.loss = loss_config(settings)
+        self._data = training_data(settings, self.loss.objectives)
+        self.datasets = self._data.datasets
 
         self.start = runs.saved_step(folder) or 0
-        experiment = workdir.describe(config, samples)
+        experiment = workdir.describe(settings, self._data.samples)
         if self.start or runs.saved_step(folder, runs.BEST) is not None:
             workdir.check_same(folder, experiment)
-        fresh: tuple[str, ...] = ()
-        if self.start:
-            model, tokenizer = read_description(folder)
-            bundle = Bundle(model, {}, tokenizer)
-        else:
-            bundle, report = starting_point(config, [each.split for each in samples])
-            fresh = report.fresh
-            if report.loaded:
-                origins = filter(None, [config.init_from, config.init_text_from])
-                say(f"Starting from {' and '.join(origins)}\n{report}")
-        wordless = not any(each.split.has_scene_text for each in samples)
-        if bundle.config.scene_text and wordless and not config.loss.itc:
-            raise UserError(
-                f"loss.ftc needs scene text, and {samples[0].split.name} has none. "
-                "`vlmo annotate NAME --ocr` adds it."
-            )
+        bundle, fresh = self._resumed() if self.start else self._started()
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
-
-        epoch, paths = sum(map(len, samples)), weight_shapes(bundle.config)
-        self.optimizer = settings.optimizer_config(config, epoch, paths)
-        settings.check_frozen(fresh, self.optimizer)
         # A start that is already a whole model is scored too, so that the best is never worse.
         self.score_start = not self.start and all(map(ADDITION.search, fresh))
-        self.model = Model(bundle.config, replace(choose_compute(config.dtype), remat=config.remat))
-        self.step = make_step(self.model, loss, self.optimizer, self.mesh)
-        augmentation = Augmentation(**config.augmentation) if config.augment else None
-        self.frames = config.video.frames or default_frames(bundle.config.vision)
-        make_row = RowMaker(bundle.config, self.tokenizer, augmentation, self.frames, objects)
-        self._batches = partial(batches, sources, make_row, config.batch_size, config.seed)
-        self._flops: dict[tuple, float] = {}
 
-        shown = [s.samples for s in sources if s.samples.clips or s.samples.split.has_objects]
+        self.optimizer = optimizer_config(settings, self._data.epoch, weight_shapes(bundle.config))
+        check_frozen(fresh, self.optimizer)
+        compute = replace(choose_compute(settings.dtype), remat=settings.remat)
+        self.model = Model(bundle.config, compute, heads_of(self.loss.objectives, bundle.config))
+        self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
+        self._layout = state_layout(bundle.config, self.optimizer, self.mesh)
+        self._flops: dict[object, float] = {}
+
+        self._context = row_context(settings, bundle.config, self.tokenizer)
+        self.frames = self._context.frames
+        self._batches = partial(
+            batches, self._data.sources, self._context, settings.batch_size, settings.seed
+        )
+        self._open_workdir(experiment, bundle)
+
+    def _resumed(self) -> tuple[Bundle, Sequence[str]]:
+        model, tokenizer = read_description(self.folder)
+        return Bundle(model, {}, tokenizer), ()
+
+    def _started(self) -> tuple[Bundle, Sequence[str]]:
+        """The first model, and the paths of its weights that no checkpoint gives."""
+        settings, source = self.config, read_sources(self.config)
+        bundle, report = starting_point(settings, self._data.splits, source)
+        if report.loaded:
+            origins = filter(None, [settings.init_from, settings.init_text_from])
+            say(f"Starting from {' and '.join(origins)}\n{report}")
+        for notice in overridden_keys(settings, source.config, bundle.config):
+            say(notice)
+        has_words = any(split.has_scene_text for split in self._data.splits)
+        if not has_words and dict(self.loss.weights).keys() == {"ftc"}:
+            raise UserError(
+                f"loss.ftc needs scene text, and {self._data.splits[0].name} has none. "
+                "`vlmo annotate NAME --ocr` adds it."
+            )
+        return bundle, report.fresh
+
+    def _open_workdir(self, experiment: dict, bundle: Bundle) -> None:
         with hosts.together():
             if hosts.is_leader():
-                workdir.record(folder, experiment)
+                workdir.record(self.folder, experiment)
             if hosts.is_leader() and not self.start:
-                warn_about_data(config, samples, bundle)
-                write_description(folder, bundle.config, self.tokenizer)
-                (folder / "parameters.txt").write_text(self._parameter_table(), encoding="utf-8")
-                if shown:
-                    draw_inputs(shown, make_row, folder / PREVIEW)
+                self._describe_new_run(bundle)
         with hosts.together():
             same_start = hosts.leaders_value(self.start) == self.start
-            if not same_start or not (folder / runs.EXPERIMENT).exists():
-                raise UserError(f"The hosts do not share {folder}. Use a shared disk, or gs://.")
-            workdir.check_same(folder, experiment)
+            if not same_start or not (self.folder / runs.EXPERIMENT).exists():
+                raise UserError(
+                    f"The hosts do not share {self.folder}. Use a shared disk, or gs://."
+                )
+            workdir.check_same(self.folder, experiment)
 
-    @property
-    def _layout(self) -> State:
-        return state_layout(self.model.config, self.optimizer, self.mesh)
-
-    def _parameter_table(self) -> str:
-        params = self._layout.params
-        return parameter_overview.get_parameter_overview(params, include_stats=False) + "\n"
+    def _describe_new_run(self, bundle: Bundle) -> None:
+        frozen = what_is_frozen(self.config.optimizer, weight_shapes(bundle.config))
+        for notice in (*frozen, *skipped_terms(self._data, self.loss.objectives)):
+            say(notice)
+        warn_about_data(self.config, self._data.samples, bundle)
+        write_description(self.folder, bundle.config, self.tokenizer)
+        table = parameter_overview.get_parameter_overview(self._layout.params, include_stats=False)
+        (self.folder / "parameters.txt").write_text(table + "\n", encoding="utf-8")
+        sources = (source.samples for source in self._data.sources)
+        if shown := [each for each in sources if each.clips or each.split.has_objects]:
+            draw_inputs(shown, self._context, self.folder / PREVIEW)
 
     def first_state(self) -> tuple[State, Window]:
         """The latest checkpoint's, or a new one."""
         if self.start:
             trees = {"params": self._layout.params, "optimizer": self._layout.optimizer}
             window, trees = runs.restore(self.folder, runs.LATEST, self.start, **trees)
-            step = jax.device_put(np.int32(self.start), replicated(self.mesh))
-            return State(step, **trees), window
+            scalars = {
+                "step": np.int32(self.start),
+                "learning_rate": np.float32(self.optimizer.learning_rate),
+            }
+            return State(**trees, **jax.device_put(scalars, replicated(self.mesh))), window
 
         imported, self._imported = self._imported, {}
         model, seed = self.model.config, self.config.seed
@@ -140,11 +151,9 @@ class Run:
         return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
 
     def overview(self) -> str:
-        params = flatten_dict(self._layout.params, sep="/")
-        total, learned = (
-            sum(math.prod(leaf.shape) for leaf in tree.values())
-            for tree in (params, trainable(params, self.optimizer))
-        )
+        shapes = weight_shapes(self.model.config)
+        total = sum(map(math.prod, shapes.values()))
+        learned = sum(map(math.prod, trainable(shapes, self.optimizer).values()))
         return (
             f"{total:,} parameters ({learned:,} trainable), steps {self.start + 1} to "
             f"{self.optimizer.steps} of {self.config.batch_size} samples, on {self.mesh.size} x "
@@ -155,16 +164,20 @@ class Run:
         """The remaining steps' batches, on the devices."""
         workers = self.config.workers
         if workers is None:  # on a CPU the step itself needs the cores
-            workers = 0 if jax.default_backend() == "cpu" else min(cores() - 1, 32)
+            workers = 0 if jax.default_backend() == "cpu" else min(cores() - 1, MAX_WORKERS)
         sharding = batch_sharding(self.mesh)
-        own = self._batches(hosts.rows_of_host(sharding, self.config.batch_size).tolist())
-        remaining = own[self.start : self.optimizer.steps]
-        text = self.model.config.text
-        return stream(remaining, workers, lambda b: hosts.to_devices(sharding, trimmed(b, text)))
+        own_rows = hosts.rows_of_host(sharding, self.config.batch_size).tolist()
+        remaining = self._batches(own_rows)[self.start : self.optimizer.steps]
+        batch_bytes = len(own_rows) * largest_row_bytes(self._data.sources, self._context)
+
+        def to_devices(batch: Batch) -> Batch:
+            return hosts.to_devices(sharding, trimmed(batch, self.model.config.text))
+
+        return stream(remaining, workers, to_devices, batch_bytes)
 
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""
-        kind = tuple((name, array.shape) for name, array in batch.items())
+        kind = batch.skipped, tuple((name, array.shape) for name, array in batch.items())
         if kind not in self._flops:
             self._flops[kind] = matrix_flops(self.step.trace(state, batch, self.config.seed))
         return self._flops[kind] / (self.mesh.size * peak_flops(self.model.compute.dtype))

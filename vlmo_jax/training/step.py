@@ -1,6 +1,7 @@
 """The training state and the one jitted step."""
 
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,43 +9,56 @@ import jax.numpy as jnp
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from vlmo_jax.build.optimizer import FlatParams, OptimizerConfig, make_optimizer, trainable
 from vlmo_jax.distributed.sharding import batch_sharding, fsdp_shardings, replicated
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
-from vlmo_jax.models.model import Model, initial_params
-from vlmo_jax.objectives.loss import Batch, LossConfig, Terms, total_loss
+from vlmo_jax.models.model import Model, initial_params, param_shapes
+from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.objectives.phases import Terms
+from vlmo_jax.pipeline.batch import Batch
 
 INITIALISATION, NOISE = range(2)  # what the seed's key is folded with
 
 
 class State(NamedTuple):
+    """What a step takes and gives."""
+
     step: Int[Array, ""]
     params: Params
     optimizer: optax.OptState  # of the trainable parameters only
+    # The peak. As an argument and not a constant, it lets a sweep reuse one compiled step.
+    learning_rate: Float[Array, ""]
 
 
-def _init(model: ModelConfig, optimizer: OptimizerConfig, seed: int, imported: FlatParams) -> State:
-    key = jax.random.fold_in(jax.random.key(seed), INITIALISATION)
-    params = flatten_dict(initial_params(model, key), sep="/") | imported
-    moments = make_optimizer(optimizer).init(trainable(params, optimizer))
-    return State(jnp.zeros((), jnp.int32), unflatten_dict(params, sep="/"), moments)
+def _first_state(params: FlatParams, optimizer: OptimizerConfig, learning_rate: float) -> State:
+    moments = make_optimizer(optimizer, learning_rate).init(trainable(params, optimizer))
+    step, peak = jnp.zeros((), jnp.int32), jnp.asarray(learning_rate, jnp.float32)
+    return State(step, unflatten_dict(params, sep="/"), moments, peak)
 
 
-@cache
 def state_layout(model: ModelConfig, optimizer: OptimizerConfig, mesh: Mesh) -> State:
     """The shape and the sharding of each of the state's arrays."""
-    shapes = jax.eval_shape(partial(_init, model, optimizer, 0, {}))
+    params = flatten_dict(param_shapes(model), sep="/")
+    shapes = jax.eval_shape(lambda params: _first_state(params, optimizer, 0.0), params)
     return jax.tree.map(lambda a, s: a.update(sharding=s), shapes, fsdp_shardings(shapes, mesh))
 
 
-def make_init(model: Model, optimizer: OptimizerConfig, mesh: Mesh) -> jax.stages.Wrapped:
+def make_init(
+    model: Model, optimizer: OptimizerConfig, mesh: Mesh
+) -> Callable[[int, Mapping[str, ArrayLike]], State]:
     """`init(seed, imported)` gives a state. What is not imported is created in its shards."""
+
+    def init(learning_rate: float, seed: int, imported: FlatParams) -> State:
+        key = jax.random.fold_in(jax.random.key(seed), INITIALISATION)
+        params = flatten_dict(initial_params(model.config, key), sep="/") | imported
+        return _first_state(params, optimizer, learning_rate)
+
     shardings = fsdp_shardings(state_layout(model.config, optimizer, mesh), mesh)
-    return jax.jit(partial(_init, model.config, optimizer), out_shardings=shardings)
+    return partial(jax.jit(init, out_shardings=shardings), float(optimizer.learning_rate))
 
 
 def make_step(
@@ -64,10 +78,11 @@ def make_step(
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # which `shard_batch` reads
             (value, terms), gradients = jax.value_and_grad(objective, has_aux=True)(learned)
         gradients = jax.lax.with_sharding_constraint(gradients, fsdp_shardings(gradients, mesh))
-        updates, moments = make_optimizer(optimizer).update(gradients, state.optimizer, learned)
+        update = make_optimizer(optimizer, state.learning_rate).update
+        updates, moments = update(gradients, state.optimizer, learned)
         params = unflatten_dict(params | optax.apply_updates(learned, updates), sep="/")
         metrics = {"loss": value, **terms, "gradient_norm": optax.tree.norm(gradients)}
-        return State(state.step + 1, params, moments), metrics
+        return State(state.step + 1, params, moments, state.learning_rate), metrics
 
     shardings = fsdp_shardings(state_layout(model.config, optimizer, mesh), mesh)
     return jax.jit(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from vlmo_jax.build.config import flat
+from vlmo_jax.build.identity import identity
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
 from vlmo_jax.checkpoints.runs import BEST, EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
@@ -36,19 +36,20 @@ MAY_CHANGE = {
     "shard_group",
     "remat",
     "accumulation",
+    "deterministic",
 }
 CHECKED_RECORDS = 32
 # What a run replaces or deletes. It only ever adds to tensorboard/.
 WRITTEN = {EXPERIMENT, CONFIG, TOKENIZER, METRICS, LATEST, BEST, PREVIEW, "parameters.txt"}
 
 
-def describe(config: ConfigDict, samples: Sequence[Samples]) -> dict[str, Any]:
+def describe(settings: Settings, samples: Sequence[Samples]) -> dict[str, Any]:
     """What makes a run this run, as JSON gives it back."""
     data = {
         "dataset.samples": list(map(len, samples)),
         "dataset.checksums": [_checksum(each.split) for each in samples],
     }
-    return json.loads(json.dumps(flat(config) | data))
+    return json.loads(json.dumps(identity(settings) | data))
 
 
 def _checksum(split: Split) -> int:
@@ -56,7 +57,8 @@ def _checksum(split: Split) -> int:
     checksum = 0
     for index in np.linspace(0, len(split) - 1, CHECKED_RECORDS, dtype=int).tolist():
         record = split[index]
-        texts = record.captions, record.questions, record.scene_text, record.objects
+        texts: tuple = record.captions, record.questions, record.scene_text, record.objects
+        texts += tuple(sorted(record.columns.items()))
         checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
     return checksum
 
@@ -97,6 +99,7 @@ def check_same(workdir: Path, experiment: dict[str, Any]) -> None:
         saved = dict(json.loads((workdir / EXPERIMENT).read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"Cannot resume without {workdir / EXPERIMENT}: {error}") from error
+    saved = identity(Settings()) | saved  # a key that an earlier release lacked had its default
     changes = [
         f"\n  {key}: {was!r} -> {experiment.get(key)!r}"
         for key, was in saved.items()

@@ -59,8 +59,6 @@ def sum_in_parts(
 
     A sum's gradient waits for no other part, so it is taken at once and nothing runs twice.
     """
-    if parts == 1:
-        return work(params, rows)
 
     @jax.custom_gradient
     def summed(params: Params) -> Any:

@@ -1,0 +1,74 @@
+"""Gives a run's model the heads and experts that its objectives train, and no others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vlmo_jax.build.settings import ModelOptions
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.objectives.base import Objective, features_of
+from vlmo_jax.pipeline.feature import pictures_read
+
+
+def with_heads(
+    source: ModelConfig, objectives: Sequence[Objective], options: ModelOptions
+) -> ModelConfig:
+    dual = any(each.uses_dual_encoder for each in objectives)
+    fused = any(each.uses_fusion_encoder for each in objectives)
+    fused = fused and pictures_read(features_of(objectives)) > 0  # a text alone fuses with nothing
+    model = _with_vl_experts(source, fused, options)
+    model = _regularised(model, options)
+    model = _with_projections(model, dual, options)
+
+    # As stored, "itc" names the projections and the temperature, and "vl_itc" their second set.
+    heads = {head for each in objectives for head in each.standard_heads}
+    if dual:
+        heads.add("itc")
+    if not options.second_itc or not model.vision_side.stack.vl_layers:
+        heads.discard("vl_itc")
+    codebook_size = options.codebook_size if "mim" in heads else 0
+    return replace(model, heads=tuple(sorted(heads)), codebook_size=codebook_size)
+
+
+def _with_vl_experts(model: ModelConfig, fused: bool, options: ModelOptions) -> ModelConfig:
+    if fused and not model.is_mome:
+        raise UserError(
+            "Two towers cannot fuse a picture with a text, so they train with loss.itc alone. "
+            "For the other losses start from a VLMo, or from a vision model without init_text_from."
+        )
+    stack = model.vision_side.stack
+    vl_layers = stack.vl_layers if options.vl_layers is None else options.vl_layers
+    if vl_layers > stack.layers:
+        raise UserError(f"model.vl_layers must be at most the {stack.layers} layers.")
+    stack = replace(stack, vl_layers=vl_layers if fused and stack.experts else 0)
+    return replace(model, vision=replace(model.vision_side, stack=stack))
+
+
+def _regularised(model: ModelConfig, options: ModelOptions) -> ModelConfig:
+    vision, text, rate = model.vision_side, model.text, options.drop_path
+    vision = replace(vision, stack=replace(vision.stack, drop_path=rate))
+    if text and text.stack:
+        text = replace(text, stack=replace(text.stack, drop_path=rate), dropout=0.0)
+    elif text:  # as in VLMo's release
+        text = replace(text, dropout=rate)
+    return replace(model, vision=vision, text=text)
+
+
+def _with_projections(model: ModelConfig, dual: bool, options: ModelOptions) -> ModelConfig:
+    """The checkpoint's own, new ones, or none."""
+    vision, text = model.vision_side, model.text
+    if text and options.text_pooling:
+        text = replace(text, pooling=options.text_pooling)
+    if dual and "itc" in model.heads:
+        if options.embedding_width not in (None, model.embedding_width):
+            raise UserError(
+                f"model.embedding_width must be the checkpoint's {model.embedding_width}."
+            )
+        return replace(model, text=text)
+
+    width = (options.embedding_width or vision.stack.width) if dual else 0
+    biased = options.projections == "frozen_in_time"
+    vision = replace(vision, projection=width, projection_bias=biased)
+    if text:
+        text = replace(text, projection=width, projection_bias=biased, projection_relu=biased)
+    return replace(model, vision=vision, text=text)

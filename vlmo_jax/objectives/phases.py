@@ -1,0 +1,148 @@
+"""A weighted sum of objectives, in three phases. This file knows none of them by name.
+
+All is written on global arrays, with one random key per row, so value and gradient do not depend
+on how the rows are split over devices or into parts.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Key
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.layers import Params, fold, shard_batch
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.scene_text import SceneText
+from vlmo_jax.objectives.base import Embedded, Keys, Losses, Noise, Objective, Scalar
+from vlmo_jax.objectives.parts import map_in_parts, sum_in_parts
+from vlmo_jax.pipeline.batch import Batch
+
+Weighted = Sequence[tuple[float, Objective]]
+Terms = dict[str, Scalar]  # by the objective's name, before its weight
+
+
+def weighted_loss(
+    params: Params,
+    model: Model,
+    weighted: Weighted,
+    batch: Batch,
+    key: Key[Array, ""],
+    parts: int = 1,
+) -> tuple[Scalar, Terms]:
+    """The loss and its terms. The row-by-row phases take the batch in that many `parts`."""
+    objectives = [each for _, each in weighted if each.name not in batch.skipped]
+    weights = {each.name: weight for weight, each in weighted}
+    keys = row_keys(key, batch.size)
+
+    def total(terms: Terms) -> Scalar:
+        return sum((weights[name] * term for name, term in terms.items()), jnp.zeros(()))
+
+    def embed_part(part: tuple[Batch, Keys]) -> Embedded:
+        return embed(model.bind({"params": params}), objectives, *part)
+
+    embedded = map_in_parts(embed_part, (batch, keys), parts)
+    contrasts, batch = contrast(model.bind({"params": params}), objectives, embedded, batch, keys)
+
+    whole = row_losses(model.bind({"params": params}), objectives, batch, keys)
+    weight_sums = {name: row_weights.sum() for name, (_, row_weights) in whole.items()}
+
+    def shares(losses: dict[str, tuple[Losses, Losses]]) -> Terms:
+        """What these rows add to each weighted mean over the whole batch."""
+        return {name: _share_of_mean(*losses[name], weight_sums[name]) for name in losses}
+
+    def sum_part(params: Params, part: tuple[Batch, Keys]) -> tuple[Scalar, Terms]:
+        terms = shares(row_losses(model.bind({"params": params}), objectives, *part))
+        return total(terms), terms
+
+    if parts == 1:
+        row_terms = shares(whole)
+        row_total = total(row_terms)
+    else:  # XLA drops the whole batch's losses, of which only the weights are used
+        row_total, row_terms = sum_in_parts(sum_part, params, (batch, keys), parts)
+
+    terms = {}
+    for name in (each.name for each in objectives):
+        if name not in contrasts and name not in row_terms:
+            raise UserError(f"The objective {name!r} gives no loss in `contrast` or `row_losses`.")
+        terms[name] = jnp.add(contrasts.get(name, 0), row_terms.get(name, 0))
+    return total(contrasts) + row_total, terms
+
+
+def row_keys(key: Key[Array, ""], rows: int) -> Keys:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, shard_batch(jnp.arange(rows)))
+
+
+def embed(model: Model, objectives: Sequence[Objective], batch: Batch, keys: Keys) -> Embedded:
+    """Phase 1."""
+    embedded: dict[str, Array] = {}
+    if any(each.uses_dual_encoder for each in objectives):
+        embedded |= embed_pairs(model, batch, keys)
+    for objective in objectives:
+        own = objective.embed(model, batch, keys)
+        if taken := embedded.keys() & own.keys():
+            raise UserError(f"{objective.name!r} embeds {taken.pop()!r}, a name that is taken.")
+        embedded |= own
+    return embedded
+
+
+def embed_pairs(model: Model, batch: Batch, keys: Keys) -> Embedded:
+    """The dual encoder's vectors: "image" and "text", and those that this model has besides."""
+    second_pair = "vl_itc" in model.config.heads
+    scene_text = None
+    if model.config.scene_text:
+        scene_text = SceneText(
+            batch.ocr_tokens, batch.ocr_lengths, batch.ocr_boxes, batch.ocr_found
+        )
+    visual = model.encode_visual(batch.frames, scene_text, fold(keys, Noise.IMAGE), second_pair)
+    text = model.encode_text(batch.tokens, batch.lengths, fold(keys, Noise.TEXT), second_pair)
+
+    embedded = {"image": visual["itc"], "text": text["itc"]}
+    if second_pair:  # through VLMo's vision-language experts
+        embedded |= {"vl_image": visual["vl_itc"], "vl_text": text["vl_itc"]}
+    if "ftc" in visual:  # ViSTA's [FUS] token
+        embedded["fusion"] = visual["ftc"]
+    return embedded
+
+
+def contrast(
+    model: Model, objectives: Sequence[Objective], embedded: Embedded, batch: Batch, keys: Keys
+) -> tuple[Terms, Batch]:
+    """Phase 2: the terms that compare rows, and the batch with what was mined."""
+    terms = {}
+    for objective in objectives:
+        term = objective.contrast(model, embedded, batch)
+        if term is not None:
+            if jnp.ndim(term):
+                raise UserError(
+                    f"`contrast` of {objective.name!r} must give one number, not an array of "
+                    f"shape {jnp.shape(term)}."
+                )
+            terms[objective.name] = term
+        batch |= jax.lax.stop_gradient(objective.mine(model, embedded, batch, keys))
+    return terms, batch
+
+
+def row_losses(
+    model: Model, objectives: Sequence[Objective], batch: Batch, keys: Keys
+) -> dict[str, tuple[Losses, Losses]]:
+    """Phase 3: the losses and their weights, for each objective that has some."""
+    found = {}
+    for objective in objectives:
+        result = objective.row_losses(model, batch, keys)
+        if result is None:
+            continue
+        losses, weights = result if isinstance(result, tuple) else (result, jnp.ones_like(result))
+        if losses.shape[:1] != (batch.size,) or weights.shape != losses.shape:
+            raise UserError(
+                f"`row_losses` of {objective.name!r} must give losses and weights of one shape, "
+                f"with {batch.size} rows, not {losses.shape} and {weights.shape}. Take no mean."
+            )
+        found[objective.name] = losses, jax.lax.stop_gradient(weights.astype(jnp.float32))
+    return found
+
+
+def _share_of_mean(losses: Losses, weights: Losses, weight_sum: Scalar) -> Scalar:
+    """Zero where nothing in the batch has any weight."""
+    shares = weights / jnp.where(weight_sum > 0, weight_sum, 1)
+    return jnp.sum(shares * losses)

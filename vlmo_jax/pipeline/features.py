@@ -1,0 +1,165 @@
+"""The features that any objective may ask for: pictures, texts and targets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.pipeline.answers import answer_scores
+from vlmo_jax.pipeline.feature import Feature, Row, Stage, content_id
+from vlmo_jax.pipeline.masking import mask_patches, mask_words
+
+if TYPE_CHECKING:
+    from vlmo_jax.pipeline.datasets import Split
+    from vlmo_jax.pipeline.record import Record
+    from vlmo_jax.pipeline.rows import Sample
+
+SHOWN_CHARACTERS = 80  # of a cell, in a message
+
+
+@dataclass(frozen=True)
+class Pictures(Feature):
+    """`frames` and `picture_id`: a picture, or a clip's frames, all cropped and flipped alike."""
+
+    stage = Stage.PICTURES
+    pictures = 1
+
+    def read(self, sample: Sample) -> Row:
+        stored = sample.record.frames
+        if len(stored) > 1:
+            sample.frame_numbers = sample_indices(len(stored), sample.clip_length, sample.rng)
+        images = [sample.picture(number) for number in sample.frame_numbers]
+        sample.view = sample.choose_view(images[0])
+        return {
+            "frames": np.stack([sample.view.show(image, sample.vision) for image in images]),
+            "picture_id": content_id(b"".join(stored)),
+        }
+
+
+@dataclass(frozen=True)
+class PicturePair(Feature):
+    """`frames`: a record's first two pictures, each cropped and flipped by itself."""
+
+    stage = Stage.PICTURES
+    pictures = 2
+
+    def read(self, sample: Sample) -> Row:
+        images = [sample.picture(0), sample.picture(1)]
+        pixels = [sample.choose_view(image).show(image, sample.vision) for image in images]
+        return {"frames": np.stack(pixels)}
+
+
+@dataclass(frozen=True)
+class Captions(Feature):
+    """`tokens`, `lengths` and `text_id`. Each caption of a record is a sample."""
+
+    stage = Stage.TEXT
+    texts = "captions"
+
+    def read(self, sample: Sample) -> Row:
+        encoded = sample.encoded_text
+        return {
+            "tokens": encoded.tokens,
+            "lengths": np.array(encoded.length),
+            "text_id": content_id(encoded.tokens.tobytes()),
+        }
+
+
+@dataclass(frozen=True)
+class Questions(Captions):
+    """The same arrays. Each question of a record is a sample."""
+
+    texts = "questions"
+
+
+@dataclass(frozen=True)
+class MaskedWords(Feature):
+    """`masked_tokens`, with the `masked_positions` to predict and their `masked_labels`."""
+
+    requires = (Captions(),)
+
+    def read(self, sample: Sample) -> Row:
+        tokenizer = sample.tokenizer
+        assert tokenizer.mask_id is not None
+        return mask_words(sample.encoded_text, tokenizer.mask_id, tokenizer.vocab_size, sample.rng)
+
+
+@dataclass(frozen=True)
+class MaskedPatches(Feature):
+    """`masked_patches`: blocks of patches to hide."""
+
+    requires = (Pictures(),)
+
+    def read(self, sample: Sample) -> Row:
+        return {"masked_patches": mask_patches(sample.vision.grid, sample.rng)}
+
+
+@dataclass(frozen=True)
+class AnswerScores(Feature):
+    """`answer_scores`: how right each of the model's answers is, from 0 to 1."""
+
+    requires = (Questions(),)
+
+    def read(self, sample: Sample) -> Row:
+        classes = sample.context.answer_classes
+        scores = np.zeros(len(sample.context.model.answers), np.float32)
+        given = sample.record.questions[sample.text_number].answers
+        for answer, score in answer_scores(given).items():
+            if answer in classes:
+                scores[classes[answer]] = score
+        return {"answer_scores": scores}
+
+
+@dataclass(frozen=True)
+class Label(Feature):
+    """`label`: whether an NLVR2 sentence is true."""
+
+    def read(self, sample: Sample) -> Row:
+        if sample.record.label < 0:
+            raise UserError(f"{sample} has no label to train on.")
+        return {"label": np.array(sample.record.label, np.int32)}
+
+
+@dataclass(frozen=True)
+class Column(Feature):
+    """A column that `vlmo prepare table --columns` kept, as `batch[name]`.
+
+    With `classes` it is the int32 index of the cell's text among them, and -1 for an empty cell.
+    Without, it is the cell as a float32 number.
+    """
+
+    name: str
+    classes: Sequence[str] = ()
+
+    def read(self, sample: Sample) -> Row:
+        cell = sample.record.columns[self.name][sample.text_number].strip()
+        try:
+            return {self.name: self._parse(cell)}
+        except ValueError:
+            wanted = f"one of the {len(self.classes)} classes" if self.classes else "a number"
+            raise UserError(
+                f"{sample} has {cell[:SHOWN_CHARACTERS]!r} in the column {self.name!r}, which is "
+                f"not {wanted}."
+            ) from None
+
+    def _parse(self, cell: str) -> np.ndarray:
+        if self.classes:
+            return np.array(self.classes.index(cell) if cell else -1, np.int32)
+        if not math.isfinite(number := float(cell)):
+            raise ValueError(cell)
+        return np.array(number, np.float32)
+
+    def lacking(self, split: Split) -> str:
+        if self.name in split.columns:
+            return ""
+        return f"column {self.name!r}, which `vlmo prepare table --columns={self.name}` keeps"
+
+    def example(self, record: Record) -> Record:
+        cell = self.classes[0] if self.classes else "0"
+        return replace(record, columns={**record.columns, self.name: (cell,)})
