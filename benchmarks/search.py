@@ -10,14 +10,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
 
-from vlmo_jax.search.index import Finder
+from vlmo_jax.search.finder import Finder
 from vlmo_jax.search.nearest import APPROXIMATE_FROM, cells_file, refresh_cells
 from vlmo_jax.search.store import BLOCK, DATABASE, Header, Segment, Stamp, Store, Vectors
 
@@ -72,9 +71,12 @@ def main() -> None:
             print(f"{file.name}: {file.stat().st_size / flags.vectors:.0f} bytes a vector")
 
         def flat_search(query: np.ndarray) -> list[int]:
-            return (flat.search(query[None], TOP)[1][0] + 1).tolist()  # the store counts from 1
+            return flat.search(query[None], TOP)[1][0].tolist()
 
-        exact, approximate = (partial(Finder(store, each), count=TOP) for each in (True, False))
+        def rows_found_by(find: Finder) -> Callable[[np.ndarray], list[int]]:
+            return lambda query: [int(match.segment.name[:9]) for match in find(query, TOP)]
+
+        exact, approximate = (rows_found_by(Finder(store, each)) for each in (True, False))
         print("\n| queries | FAISS flat, ms | exact, ms | approximate, ms | faster | recall@10 |")
         print("|---|---|---|---|---|---|")
         # A text's vector lies far from every picture's, which the second kind imitates.

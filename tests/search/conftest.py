@@ -1,15 +1,21 @@
+import socket
+from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import vlmo_jax
 from tests.helpers import MICRO, noise_picture, random_weights, write_video
 from vlmo_jax.checkpoints import bundle
 from vlmo_jax.checkpoints.exports import write_export
+from vlmo_jax.media.ocr import Word
 from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
+from vlmo_jax.search.searcher import Follower
 
+LOGIT_SCALE = 4000  # a random model's texts lie so close that only then are some hits not weak
 AWKWARD_NAMES = [
     "say \"hi\" & 'bye'.png",
     '<img src=x onerror="document.title=1"><b>bold.png',
@@ -20,9 +26,10 @@ AWKWARD_NAMES = [
 
 
 def export_random_model(folder, seed=0, heads=("itc", "itm")):
-    tokenizer = learn_tokenizer(["a red dog", "a blue cat"], 30, 7)
+    tokenizer = learn_tokenizer(["a red dog", "a blue cat", '<i>"$(x)'] * 2, 80, 7)
     config = vlmo(MICRO, 16, tokenizer.vocab_size, 7, heads)
-    write_export(bundle.Bundle(config, random_weights(config, seed), tokenizer), folder)
+    weights = random_weights(config, seed) | {"itc_log_scale": np.array(np.log(LOGIT_SCALE), "f4")}
+    write_export(bundle.Bundle(config, weights, tokenizer), folder)
     return folder
 
 
@@ -50,3 +57,42 @@ def album(tmp_path_factory, checkpoint):
         noise_picture(seed).save(path)
     vlmo_jax.build_index(folder, out, checkpoint)
     return SimpleNamespace(folder=folder, out=out, pictures=pictures, video=video)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for seed in range(5):
+        noise_picture(seed).save(folder / f"{seed}.png")
+    return folder
+
+
+@pytest.fixture
+def out(tmp_path, photos, checkpoint):
+    vlmo_jax.build_index(photos, tmp_path / "index", checkpoint)
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def signs(monkeypatch):
+    """Stands in for OCR, which is slow. A picture as wide as a key reads as that key's text."""
+    texts = {}
+
+    def recognise(picture):
+        return [Word(text, (0, 0, 1, 1)) for text in texts.get(picture.width, "").split()]
+
+    monkeypatch.setattr("vlmo_jax.media.ocr.recognise", recognise)
+    monkeypatch.setattr("vlmo_jax.search.indexing.ocr_engine", lambda: None)
+    return texts
+
+
+@contextmanager
+def serving(index):
+    """The address of a server of this index, which runs in this process."""
+    from vlmo_jax.search.server import LOOPBACK_NAMES, running
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        running(Follower(index, "", exact=False), listener, LOOPBACK_NAMES),
+    ):
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -17,26 +17,12 @@ from tests.helpers import ROOT, frame_numbers, noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.search import indexing, nearest
-from vlmo_jax.search.index import Finder
+from vlmo_jax.search import indexing, nearest, writer
+from vlmo_jax.search.finder import Finder
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
 from vlmo_jax.search.wording import span
 
 QUERY = "a red dog"
-
-
-@pytest.fixture
-def photos(tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    for seed in range(5):
-        noise_picture(seed).save(folder / f"{seed}.png")
-    return folder
-
-
-@pytest.fixture
-def out(tmp_path, photos, checkpoint):
-    build_index(photos, tmp_path / "index", checkpoint)
-    return tmp_path / "index"
 
 
 def scores(index):
@@ -116,7 +102,7 @@ sys.exit(main(["index", {str(photos)!r}, "--out", {str(out)!r}]) or "jax" in sys
 
 
 def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint, monkeypatch):
-    read, spans = indexing.read_segment, []
+    read, spans = writer.read_segment, []
 
     def stop_at_the_third_segment(file, start, end, frames):
         spans.append(start)
@@ -124,8 +110,8 @@ def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint
             raise KeyboardInterrupt
         return read(file, start, end, frames)
 
-    monkeypatch.setattr(indexing, "BATCH_FRAMES", 1)
-    monkeypatch.setattr(indexing, "read_segment", stop_at_the_third_segment)
+    monkeypatch.setattr(writer, "BATCH_FRAMES", 1)
+    monkeypatch.setattr(writer, "read_segment", stop_at_the_third_segment)
     with pytest.raises(KeyboardInterrupt):
         build_index(album.folder, tmp_path, checkpoint)
     assert len(scores(tmp_path)) == 7
@@ -215,7 +201,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "newer vlmo-jax"),
+        ("PRAGMA user_version = 3", "newer vlmo-jax"),
         ("UPDATE header SET json = '{}'", "is damaged"),
         ("UPDATE segments SET vector = x'00' WHERE id = 2", "is damaged"),
         (
@@ -236,7 +222,7 @@ def test_a_newer_or_damaged_index_is_refused(tmp_path, album, statement, message
 
 
 def test_names_stay_text_in_the_terminal_and_in_json(album, vlmo):
-    query = '"<b>犬</b>\n$(x)'
+    query = '"\n$(x)'
     hits = json.loads(vlmo("search", album.out, query, "--json")[1])
     assert {Path(hit["file"]).name for hit in hits} == {*AWKWARD_NAMES, "long.avi"}
     assert list(hits[0]) == ["file", "score", "start", "end"]
@@ -260,7 +246,7 @@ def test_a_model_that_reads_scene_text_gets_ocr(tmp_path, monkeypatch):
     (tmp_path / "signs").mkdir()
     sign.save(tmp_path / "signs" / "sign.png")
     words = (Word("cafe", (0.1, 0.1, 0.5, 0.5)),)
-    monkeypatch.setattr("vlmo_jax.search.embedder.ocr_engine", lambda: None)
+    monkeypatch.setattr("vlmo_jax.search.indexing.ocr_engine", lambda: None)
     monkeypatch.setattr("vlmo_jax.inference.runner.recognise", lambda image: words)
     build_index(tmp_path / "signs", tmp_path / "index", export)
     model = vlmo_jax.load(export)
@@ -284,17 +270,21 @@ def test_a_large_index_is_approximate_and_never_stale(tmp_path, monkeypatch):
     find, found = Finder(Store(tmp_path)), 0
     assert isinstance(find.nearest, nearest.Approximate)
     for query in queries:
-        truth = {f"photos/{n}.png": stored[n] @ query for n in np.argsort(stored @ -query)[:10]}
-        hits = find(query, 10).values()
-        found += sum(hit.score == pytest.approx(truth.get(hit.file), abs=1e-6) for hit in hits)
+        truth = {f"{n}.png": stored[n] @ query for n in np.argsort(stored @ -query)[:10]}
+        for match in find(query, 10):
+            found += match.score == pytest.approx(truth.get(match.segment.name), abs=1e-6)
     assert found >= 0.95 * 200
     assert len(find(queries[0], 2000)) == 2000  # more than the probed cells hold
 
     store.add([Segment("late.png", Stamp(0, 0), 1)], late)  # as a stopped run leaves it
-    assert next(iter(find(late[0], 1).values())).file == "photos/late.png"
+    assert find.is_stale()
+    find = Finder(find.store)
+    assert find(late[0], 1)[0].segment.name == "late.png" and not find.is_stale()
     nearest.refresh_cells(store)
     (cells,) = tmp_path.glob("*.faiss")
-    assert next(iter(find(late[0], 1).values())).file == "photos/late.png"
+    assert find.is_stale()
+    find = Finder(find.store)
+    assert find(late[0], 1)[0].segment.name == "late.png"
     assert isinstance(find.nearest, nearest.Approximate)
     os.truncate(cells, 1000)
     with pytest.raises(UserError, match="is damaged"):

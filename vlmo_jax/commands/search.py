@@ -1,14 +1,22 @@
 """usage: vlmo search INDEX "some words" [--top=10] [--rerank=N] [--json]
        vlmo search INDEX --like=photo.jpg
 
-Prints the best hits, best first: the score, the file, and for a video the time.
+Prints the best hits, best first: the score, the file, for a video the time, and in brackets the
+words that were read in it and how many other files it stands for.
 """
 
 import json
+import sys
+import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
+from vlmo_jax.search.wording import printable, span
+
+if TYPE_CHECKING:
+    from vlmo_jax.search.hit import Hit
 
 
 def main(arguments: list[str]) -> None:
@@ -26,17 +34,34 @@ def main(arguments: list[str]) -> None:
         raise UserError("--rerank compares words with pictures. Leave it out with --like.")
     if options.like and not Path(options.like).expanduser().is_file():
         raise UserError(f"--like must name a picture or a video, and {options.like!r} is no file.")
-    from vlmo_jax.search.index import open_index
-    from vlmo_jax.search.wording import printable, span
+    from vlmo_jax.search.index import QueryWarning, open_index
 
     index = open_index(positional[0], options.checkpoint, options.exact)
     top = options.top if options["top"].present else 10
     if options.like:
         hits = index.search_like(Path(options.like).expanduser(), top)
     else:
-        hits = index.search(positional[1], top, options.rerank)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", QueryWarning)
+            hits = index.search(positional[1], top, options.rerank)
+        for warning in caught:
+            print(f"warning: {warning.message}", file=sys.stderr)
     if options.json:
-        print(json.dumps([hit._asdict() for hit in hits], indent=2))
+        print(json.dumps([_as_json(hit) for hit in hits], indent=2))
         return
     for hit in hits:
-        print(f"{hit.score:6.3f}  {printable(hit.file)}  {span(hit.start, hit.end)}".rstrip())
+        print(_as_line(hit))
+
+
+def _as_json(hit: "Hit") -> dict[str, Any]:
+    extras = {"words": hit.words, "copies": hit.copies}
+    return hit._asdict() | {key: value for key, value in extras.items() if value}
+
+
+def _as_line(hit: "Hit") -> str:
+    parts = [f"{hit.score:6.3f}", hit.file, span(hit.start, hit.end)]
+    if hit.words:
+        parts.append(f"[reads: {', '.join(hit.words)}]")
+    if hit.copies:
+        parts.append(f"[+{len(hit.copies)} of the same moment]")
+    return printable("  ".join(filter(None, parts)))

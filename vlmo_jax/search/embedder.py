@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,18 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.pipeline.scene_text import ocr_engine
-from vlmo_jax.search.store import Store, Vectors
+from vlmo_jax.pipeline.record import encodable
+from vlmo_jax.search.store import Header, Vectors
+
+NONSENSE = (
+    *("qzx vbnk", "jfkdls", "wug blick dax", "kxq zzt"),
+    *("ptlm", "img_0042", "untitled", "xkcdq rwpl mnb"),
+)
 
 
 class Embedder:
+    """Turns pictures, clips and words into unit vectors of the index's space."""
+
     def __init__(self, checkpoint: str) -> None:
         self.run, _ = open_runner(checkpoint)
         self.run.require("itc", "Search")
@@ -27,31 +35,36 @@ class Embedder:
         self.fingerprint = self._fingerprint()
 
     @classmethod
-    def of(cls, store: Store, checkpoint: str = "") -> "Embedder":
+    def of(cls, index: Path, header: Header, checkpoint: str = "") -> "Embedder":
         """The model that made the index, from where it was then or from `checkpoint`."""
-        own = store.header.checkpoint
+        own = header.checkpoint
         try:
             embedder = cls(checkpoint or own)
         except UserError as error:
             if checkpoint:
                 raise
             raise UserError(
-                f"Cannot open the model of {store.folder}. If it has moved, give its new place "
+                f"Cannot open the model of {index}. If it has moved, give its new place "
                 f"with --checkpoint. {error}"
             ) from error
-        if embedder.fingerprint != store.header.fingerprint:
+        if embedder.fingerprint != header.fingerprint:
             changed = embedder.checkpoint == own
             cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
             raise UserError(
-                f"{store.folder} was made with {own!r}, {cause}. Give the same model with "
+                f"{index} was made with {own!r}, {cause}. Give the same model with "
                 "--checkpoint, or make a new index with another --out."
             )
         return embedder
 
-    def check_ocr(self) -> None:
-        """Without this, a missing OCR package would pass for one unreadable file after another."""
-        if self.run.config.scene_text:
-            ocr_engine()
+    @cached_property
+    def temperature(self) -> float:
+        """The difference of cosines that is one logit to this model, as it learnt in training."""
+        return float(np.exp(-np.asarray(self.run.params["itc_log_scale"], np.float32)))
+
+    @cached_property
+    def nonsense(self) -> Float[np.ndarray, "width"]:
+        """The mean vector of texts that describe nothing."""
+        return np.mean([self.text(text) for text in NONSENSE], axis=0)
 
     def row(self, frames: Sequence[Picture]) -> tuple:
         return self.run.visual(frames)
@@ -61,7 +74,27 @@ class Embedder:
         return _unit(self.run("visual_vector", rows, len(rows)))
 
     def text(self, text: str) -> Float[np.ndarray, "width"]:
-        return _unit(self.run("encode_text", [self.run.text(text)], 1))[0]
+        return self.texts([text])[0]
+
+    def texts(self, texts: Sequence[str]) -> Vectors:
+        return _unit(self.run("encode_text", map(self.run.text, texts), len(texts)))
+
+    def notices(self, text: str) -> list[str]:
+        """What the model cannot read of a query."""
+        tokenizer, text = self.run.tokenizer, encodable(text)
+        assert tokenizer
+        notices = []
+        if tokenizer.unreadable(text):
+            notices.append(
+                "The model cannot read most of this query, so its hits may have nothing to do with "
+                "it. Use the model's language, or index with a multilingual model."
+            )
+        if tokenizer.share_cut([text]):
+            notices.append(
+                f"The model reads only the first {self.run.config.text_side.length} tokens (words "
+                "or parts of words) of a query. The end of this one was left out."
+            )
+        return notices
 
     def matched(
         self, pictures: Iterable[Picture], count: int, text: str

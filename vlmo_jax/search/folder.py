@@ -1,6 +1,10 @@
 """The pictures and videos under a folder, and their segments."""
 
+import mimetypes
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from PIL import Image
@@ -11,35 +15,92 @@ from vlmo_jax.media.video import VIDEO_SUFFIXES, duration, is_video, read_clip
 from vlmo_jax.search.store import Segment, Stamp
 
 MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES
-UNREAD_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw")  # photos, so listed
 MAX_FILES = 10_000_000
 MAX_HOURS = 100  # of one video
 
+# Photos and videos that are not read, and so are listed. `mimetypes` knows more, but not these
+# on every system.
+UNREAD_SUFFIXES = frozenset(
+    """
+    .3fr .ari .arw .bay .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .k25 .kdc .mef .mos .mrw .nef
+    .nrw .orf .ori .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f
+    .avifs .dib .exr .hdr .heics .hif .insp .j2k .jp2 .jpe .jpf .jps .jpx .jxl .jxr .mpo .pcd .pcx
+    .pgm .ppm .psb .psd .qoi .tga .xcf
+    .360 .3g2 .asf .braw .divx .dv .f4v .insv .m2t .m2v .mxf .r3d .rm .rmvb .tod .vob
+    """.split()  # noqa: SIM905
+)
+# Thumbnails, recycle bins and snapshots of Synology, QNAP, Windows and others, in lower case.
+# Those whose names start with a dot are hidden anyway.
+SYSTEM_FOLDERS = frozenset(
+    {
+        *("@eadir", "#recycle", "#snapshot", "@sharebin", "@tmp"),
+        *("@__thumb", "@recycle", "@recently-snapshot", "@transcode"),
+        *("$recycle.bin", "recycler", "system volume information"),
+        *("__macosx", "network trash folder", "lost+found"),
+    }
+)
 
-def scan(folder: Path) -> tuple[dict[str, Stamp], dict[str, str]]:
-    """The media files, and why some files and folders cannot be opened. Hidden ones are left."""
-    stamps: dict[str, Stamp] = {}
-    problems: dict[str, str] = {}
+
+@dataclass
+class Listing:
+    """What a folder holds now. Names are relative to it, with "/" between their parts."""
+
+    stamps: dict[str, Stamp] = field(default_factory=dict)  # of the pictures and videos
+    unsupported: dict[str, str] = field(default_factory=dict)  # the cause, by name
+    unreachable: dict[str, str] = field(default_factory=dict)  # files and folders, likewise
+    excluded: set[str] = field(default_factory=set)  # files and folders that a pattern matched
+    mounts: list[str] = field(default_factory=list)  # subfolders that are other drives
+
+
+def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
+    """Leaves out what is hidden, system folders, links to folders, and what `exclude` matches."""
+    listing = Listing()
 
     def note(error: OSError) -> None:
-        problems[Path(error.filename).relative_to(folder).as_posix()] = f"{error.strerror}."
+        name = Path(error.filename).relative_to(folder).as_posix()
+        listing.unreachable[name] = f"{error.strerror}."
+
+    def is_wanted(path: Path) -> bool:
+        if path.name.startswith(".") or path.name.lower() in SYSTEM_FOLDERS:
+            return False
+        name = path.relative_to(folder).as_posix()
+        if any(_matches(name, pattern) for pattern in exclude):
+            listing.excluded.add(name)
+        return name not in listing.excluded
 
     for parent, folders, files in os.walk(folder, onerror=note):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
+        folders[:] = sorted(name for name in folders if is_wanted(Path(parent, name)))
+        if Path(parent) != folder and os.path.ismount(parent):
+            listing.mounts.append(Path(parent).relative_to(folder).as_posix())
+        for path in filter(is_wanted, (Path(parent, name) for name in sorted(files))):
             name, suffix = path.relative_to(folder).as_posix(), path.suffix.lower()
             try:
-                if suffix in UNREAD_SUFFIXES:
-                    problems[name] = "This format is not read. Convert it to JPEG."
-                elif suffix in MEDIA_SUFFIXES:
+                if suffix in MEDIA_SUFFIXES:
                     stamp = Stamp.of(path)
                     if path.is_file():  # reading a pipe would wait for ever
-                        stamps[name] = stamp
+                        listing.stamps[name] = stamp
+                elif _is_other_media(suffix):
+                    listing.unsupported[name] = (
+                        "This format is not read. Convert it to JPEG or MP4."
+                    )
             except OSError as error:
                 note(error)
-        if len(stamps) > MAX_FILES:
+        if len(listing.stamps) > MAX_FILES:
             raise UserError(f"{folder} has over {MAX_FILES:,} files. Index its parts separately.")
-    return stamps, problems
+    return listing
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Whether the name's last parts, or all of it, match. Case does not count."""
+    pattern = pattern.lower().removeprefix("**/").rstrip("/")
+    if pattern.startswith(("./", "/")):  # from the top of the folder only
+        return fnmatchcase(name.lower(), pattern.partition("/")[2])
+    return fnmatchcase(f"/{name.lower()}", f"*/{pattern}")
+
+
+def _is_other_media(suffix: str) -> bool:
+    kind = mimetypes.guess_type(f"file{suffix}")[0] or ""
+    return suffix in UNREAD_SUFFIXES or kind.startswith(("image/", "video/"))
 
 
 def split(folder: Path, name: str, stamp: Stamp, seconds: int) -> list[Segment]:

@@ -6,6 +6,7 @@ the name no longer fits, so search is exact until the next run ends.
 
 import importlib.util
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,13 @@ from jaxtyping import Float
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.store import Ids, Store
+from vlmo_jax.search.store import Ids, Store, draft_of
 
 APPROXIMATE_FROM = 100_000  # vectors
 SAMPLES_PER_CELL = 40  # FAISS warns below 39
 PROBED_SHARE, LEAST_PROBES = 1 / 50, 16  # of the cells
 SPARE = 10  # candidates beyond those asked for, since FAISS scores them at 8 bits
+CELLS_NAME = re.compile(r"cells-\d+-\d+\.faiss")
 
 Query = Float[np.ndarray, "width"]
 
@@ -28,6 +30,8 @@ def has_faiss() -> bool:
 
 
 class Exact:
+    """Compares a query with every vector, all of which it holds in memory."""
+
     def __init__(self, store: Store) -> None:
         self.blocks = list(store.blocks())
 
@@ -79,8 +83,9 @@ def is_approximate(store: Store) -> bool:
 def refresh_cells(store: Store) -> None:
     """Writes the FAISS file if the store is large and has changed, and removes older ones."""
     file, (count, _) = cells_file(store), store.state()
-    for old in set(store.folder.glob("cells-*")) - {file}:
-        old.unlink()
+    for old in store.folder.iterdir():
+        if old != file and CELLS_NAME.fullmatch(old.name):
+            old.unlink()
     if file.exists() or count < APPROXIMATE_FROM or not has_faiss():
         return
     import faiss
@@ -95,7 +100,6 @@ def refresh_cells(store: Store) -> None:
         for ids, vectors in store.blocks():
             cells.add_with_ids(vectors, ids)
             bar.update(len(ids))
-    draft = file.with_suffix(".new")
-    with draft.open("wb") as stream:  # FAISS's own file calls take only UTF-8 names
+    # FAISS's own file calls take only UTF-8 names.
+    with draft_of(file) as draft, draft.open("wb") as stream:
         faiss.write_index(cells, faiss.PyCallbackIOWriter(stream.write))
-    draft.replace(file)

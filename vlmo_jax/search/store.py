@@ -4,9 +4,10 @@ import json
 import os
 import sqlite3
 import threading
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage.full_disk import full_disk_sign
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE = "index.sqlite"
+DRAFT_PREFIX = ".vlmo-draft-"  # of a file that is renamed once it is whole
 BLOCK = 16_384  # vectors read at a time
 # Names are blobs, because a file's name need not be UTF-8. An id is never used twice.
-SCHEMA = f"""
+FORMAT_1 = """
     CREATE TABLE header (json TEXT NOT NULL);
     CREATE TABLE files (
         name BLOB PRIMARY KEY, size INTEGER NOT NULL, modified INTEGER NOT NULL,
@@ -31,8 +34,17 @@ SCHEMA = f"""
         start REAL, end REAL, vector BLOB NOT NULL
     );
     CREATE INDEX segments_by_name ON segments (name, start);
-    PRAGMA user_version = {FORMAT_VERSION};
 """
+# A row of `words` has its segment's id. It is there, even if empty, once OCR has read the segment.
+FORMAT_1_TO_2 = """
+    BEGIN;
+    CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2');
+    CREATE VIRTUAL TABLE vocabulary USING fts5vocab (words, row);
+    PRAGMA user_version = 2;
+    COMMIT;
+"""
+SEGMENT_COLUMNS = "id, name, size, modified, files.segments, start, end"
+SEGMENT_TABLES = "segments JOIN files USING (name)"
 
 Vectors = Float[np.ndarray, "segments width"]
 Ids = Int[np.ndarray, "segments"]
@@ -40,12 +52,17 @@ Ids = Int[np.ndarray, "segments"]
 
 @dataclass(frozen=True)
 class Header:
+    """How an index was made. Format 1 lacks the fields that have defaults."""
+
     folder: str
     checkpoint: str
     fingerprint: str  # of the model, wherever it lies
     width: int
     frames: int  # that the model reads of a segment
     segment_seconds: int
+    ocr: bool = False
+    exclude: list = field(default_factory=list)  # glob patterns
+    mounts: list = field(default_factory=list)  # names of the subfolders that are other drives
 
 
 class Stamp(NamedTuple):
@@ -71,41 +88,73 @@ class Segment(NamedTuple):
 
 
 class Known(NamedTuple):
+    """What the index holds of one file."""
+
     stamp: Stamp
     segments: int
     saved: int  # fewer than `segments` where a run stopped inside a video
 
 
 class Store:
+    """An open `index.sqlite`, which threads may share. Only `upgrade` changes its format."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self._lock = folder, threading.RLock()
         if not (folder / DATABASE).is_file():
             raise UserError(f"{folder} is no index. Make one with `vlmo index FOLDER --out=INDEX`.")
+        self._opened = (folder / DATABASE).stat()
         self._connection = sqlite3.connect(folder / DATABASE, 60, check_same_thread=False)
         with self._transaction() as database:
             database.executescript("PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF;")
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+            self._version = database.execute("PRAGMA user_version").fetchone()[0]
+            if self._version > FORMAT_VERSION:
                 raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
-            fields = json.loads(database.execute("SELECT json FROM header").fetchone()[0])
-            self.header = Header(**fields)
-            for name, kind in Header.__annotations__.items():
-                if not isinstance(fields[name], kind):
-                    raise ValueError(f"its {name} is {fields[name]!r}")
+            if not self._version:
+                raise UserError(f"{folder / DATABASE} is no index of ours. Name another folder.")
+        self.read_header()
 
     @classmethod
     def create(cls, folder: Path, header: Header) -> "Store":
-        draft = folder / f"{DATABASE}.new"
-        draft.unlink(missing_ok=True)
-        database = sqlite3.connect(draft)
-        database.executescript(SCHEMA)
-        database.execute("INSERT INTO header VALUES (?)", [json.dumps(asdict(header))])
-        database.commit()
-        database.close()
-        draft.replace(folder / DATABASE)
+        with (
+            _explained(folder),
+            draft_of(folder / DATABASE) as draft,
+            closing(sqlite3.connect(draft)) as database,
+        ):
+            database.executescript(FORMAT_1 + FORMAT_1_TO_2)
+            database.execute("INSERT INTO header VALUES (?)", [json.dumps(asdict(header))])
+            database.commit()
         return cls(folder)
+
+    def upgrade(self) -> None:
+        """Brings an older format up to today's, in one transaction."""
+        if self._version == 1:
+            with self._transaction() as database:
+                database.executescript(FORMAT_1_TO_2)
+            self._version = 2
 
     def close(self) -> None:
         self._connection.close()
+
+    def is_replaced(self) -> bool:
+        """Whether the file that was opened has been removed, or another put in its place."""
+        try:
+            return not os.path.samestat(self._opened, (self.folder / DATABASE).stat())
+        except OSError:
+            return True
+
+    def revision(self) -> int:
+        """Changes whenever another writer has saved something."""
+        with self._transaction() as database:
+            return database.execute("PRAGMA data_version").fetchone()[0]
+
+    def read_header(self) -> None:
+        with self._transaction() as database:
+            fields = json.loads(database.execute("SELECT json FROM header").fetchone()[0])
+            header = Header(**fields)
+            for name, value in fields.items():
+                if not isinstance(value, Header.__annotations__[name]):
+                    raise ValueError(f"its {name} is {value!r}")
+        self.header = header
 
     def set_header(self, header: Header) -> None:
         with self._transaction() as database:
@@ -122,8 +171,11 @@ class Store:
                 database.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row)
 
     def forget(self, names: Iterable[str]) -> None:
+        rows = [[os.fsencode(name)] for name in names]
         with self._transaction() as database:
-            rows = ([os.fsencode(name)] for name in names)
+            database.executemany(
+                "DELETE FROM words WHERE rowid IN (SELECT id FROM segments WHERE name = ?)", rows
+            )
             database.executemany("DELETE FROM files WHERE name = ?", rows)
 
     def files(self) -> dict[str, Known]:
@@ -132,7 +184,18 @@ class Store:
                 "SELECT name, size, modified, files.segments, count(*) "
                 "FROM files JOIN segments USING (name) GROUP BY name"
             )
-            return {os.fsdecode(name): Known(Stamp(s, m), *counts) for name, s, m, *counts in rows}
+            return {
+                os.fsdecode(name): Known(Stamp(size, modified), segments, saved)
+                for name, size, modified, segments, saved in rows
+            }
+
+    def counts(self) -> tuple[int, int]:
+        """How many pictures there are, and how many videos."""
+        with self._transaction() as database:
+            return database.execute(
+                "SELECT count(*) - count(start), count(CASE WHEN start = 0 THEN 1 END) "
+                "FROM segments"
+            ).fetchone()
 
     def state(self) -> tuple[int, int]:
         """How many vectors there are, and the last id. Any change to them changes one of these."""
@@ -140,25 +203,23 @@ class Store:
             count = database.execute("SELECT count(*) FROM segments").fetchone()[0]
             return count, database.execute("SELECT max(id) FROM segments").fetchone()[0] or 0
 
-    def revision(self) -> int:
-        """Changes whenever another writer has saved something."""
-        with self._transaction() as database:
-            return database.execute("PRAGMA data_version").fetchone()[0]
-
     def segments(self, ids: Sequence[int]) -> tuple[dict[int, Segment], Vectors]:
         """Those of the ids that are still there, and their vectors in the same order."""
         with self._transaction() as database:
             rows = database.execute(
-                "SELECT vector, id, name, size, modified, files.segments, start, end "
-                "FROM segments JOIN files USING (name) "
+                f"SELECT vector, {SEGMENT_COLUMNS} FROM {SEGMENT_TABLES} "
                 "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
                 [json.dumps(ids)],
             ).fetchall()
-            found = {
-                id: Segment(_inside(os.fsdecode(name)), Stamp(size, modified), *rest)
-                for _, id, name, size, modified, *rest in rows
-            }
-            return found, self._stack([row[0] for row in rows])
+            return _by_id(row[1:] for row in rows), self._stack([row[0] for row in rows])
+
+    def segments_of(self, name: str) -> dict[int, Segment]:
+        return self._select("name = ?", os.fsencode(name))
+
+    def namesakes(self, stem: str) -> dict[int, Segment]:
+        """The segments of the files called `stem`, a dot, and anything."""
+        first, beyond = os.fsencode(f"{stem}."), os.fsencode(f"{stem}/")  # "/" follows "." in ASCII
+        return self._select("name >= ? AND name < ?", first, beyond)
 
     def blocks(self) -> Iterator[tuple[Ids, Vectors]]:
         """Every vector, in the order of the ids."""
@@ -171,6 +232,35 @@ class Store:
                 vectors, last = self._stack(blobs), ids[-1]
             yield np.array(ids), vectors
 
+    def without_words(self) -> dict[int, Segment]:
+        """The segments that OCR has not read yet."""
+        return self._select("id NOT IN (SELECT rowid FROM words)")
+
+    def add_words(self, id: int, text: str) -> None:
+        with self._transaction() as database:
+            database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", [id, text])
+
+    def with_phrase(self, phrase: str) -> list[int]:
+        """The segments in which these words stand in a row, whatever their case and accents."""
+        quoted = '"' + phrase.replace('"', " ") + '"'  # so that nothing in it is an operator
+        with self._transaction() as database:
+            rows = database.execute("SELECT rowid FROM words WHERE words MATCH ?", [quoted])
+            return [id for (id,) in rows]
+
+    def stored_words(self, words: Iterable[str]) -> list[str]:
+        """Those of the lower-case words that some segment has."""
+        with self._transaction() as database:
+            rows = database.execute(
+                "SELECT term FROM json_each(?) CROSS JOIN vocabulary ON term = value",
+                [json.dumps(sorted(words))],
+            )
+            return [term for (term,) in rows]
+
+    def _select(self, condition: str, *values: bytes) -> dict[int, Segment]:
+        query = f"SELECT {SEGMENT_COLUMNS} FROM {SEGMENT_TABLES} WHERE {condition}"
+        with self._transaction() as database:
+            return _by_id(database.execute(query, values))
+
     def _stack(self, blobs: Sequence[bytes]) -> Vectors:
         vectors = np.frombuffer(b"".join(blobs), "<f4").reshape(len(blobs), self.header.width)
         if not np.isfinite(vectors).all():
@@ -179,19 +269,55 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._connection:
-                yield self._connection
-        except UserError:
+        with _explained(self.folder), self._lock, self._connection:
+            yield self._connection
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    """Turns SQLite's errors, and stored values that make no sense, into messages."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (sqlite3.Error, ValueError, TypeError) as error:
+        kind = getattr(error, "sqlite_errorname", "")
+        if full_disk_sign(error):  # the writer explains this
             raise
-        except (sqlite3.Error, ValueError, TypeError) as error:
-            kind = getattr(error, "sqlite_errorname", "")
-            if kind.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_READONLY")):
-                raise UserError(f"Cannot use {self.folder}: {error}. Try again.") from error
+        if kind.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")):  # as a quota also gives
             raise UserError(
-                f"The index {self.folder} is damaged: {error}. Copy it again, or remove it and run "
-                "`vlmo index`."
+                f"Cannot use {folder}: {error}. What was saved is kept. See that the disk "
+                "is there and has room, and try again."
             ) from error
+        if kind.startswith(("SQLITE_BUSY", "SQLITE_READONLY")):
+            raise UserError(f"Cannot use {folder}: {error}. Try again.") from error
+        if kind == "SQLITE_NOTADB":
+            raise UserError(
+                f"{folder / DATABASE} is damaged, or is no index of ours. Copy it again, "
+                "or name another folder."
+            ) from error
+        raise UserError(
+            f"The index {folder} is damaged: {error}. Copy it again, or remove it and run "
+            "`vlmo index`."
+        ) from error
+
+
+@contextmanager
+def draft_of(file: Path) -> Iterator[Path]:
+    """A new name to write to. It becomes `file` if the block ends well, and else is removed."""
+    draft = file.with_name(DRAFT_PREFIX + uuid.uuid4().hex)
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _by_id(rows: Iterable[tuple]) -> dict[int, Segment]:
+    return {
+        id: Segment(_inside(os.fsdecode(name)), Stamp(size, modified), siblings, start, end)
+        for id, name, size, modified, siblings, start, end in rows
+    }
 
 
 def _inside(name: str) -> str:

@@ -1,0 +1,197 @@
+"""The server's routes, as another program calls them."""
+
+import asyncio
+import http.client
+import io
+import json
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlencode, urlsplit
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import vlmo_jax
+from tests.helpers import frame_numbers, noise_picture
+from tests.search.conftest import LOGIT_SCALE, export_random_model, serving
+from vlmo_jax.search.embedder import NONSENSE
+from vlmo_jax.search.results import id_of
+from vlmo_jax.search.store import Segment, Stamp
+
+routes = pytest.importorskip("vlmo_jax.search.routes", reason="needs the `web` extra")
+QUERY = "a red dog"
+
+
+@pytest.fixture(scope="module")
+def address(album):
+    with serving(album.out) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def model(checkpoint):
+    return vlmo_jax.load(checkpoint)
+
+
+def ask(address, path, body=None, **headers):
+    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=120)
+    connection.request("GET" if body is None else "POST", path, body, headers)
+    response = connection.getresponse()
+    response.body = response.read()
+    connection.close()
+    return response
+
+
+def search(address, **query):
+    return json.loads(ask(address, f"/api/search?{urlencode(query)}").body)
+
+
+def hit_path(name, form, start=None):
+    return f"/hits/{id_of(Segment(name, Stamp(0, 0), 1, start))}/{form}"
+
+
+def test_pages_of_hits_are_pythons_hits(address, album):
+    index = vlmo_jax.open_index(album.out)
+    for rerank in (0, 8):
+        pages = [search(address, q=QUERY, top=3, offset=n, rerank=rerank) for n in (0, 3, 6)]
+        hits = [hit for page in pages for hit in page["hits"]]
+        fields = [tuple(hit[key] for key in vlmo_jax.Hit._fields) for hit in hits]
+        assert fields == index.search(QUERY, 8, rerank)
+        assert [page["more"] for page in pages] == [True, True, False]
+    about = json.loads(ask(address, "/api/index").body)
+    assert (about["folder"], about["pictures"], about["videos"]) == (str(album.folder), 5, 1)
+
+
+def test_a_hit_is_weak_unless_it_fits_better_than_nonsense(address, album, model):
+    pictures, seen = model.embed_images(album.pictures), set()
+    nonsense = (pictures @ model.embed_texts(NONSENSE).T).mean(axis=1)
+    for query in (QUERY, "a blue cat", "dog", "blue", NONSENSE[0]):
+        expected = LOGIT_SCALE * (pictures @ model.embed_texts(query)[0] - nonsense) < 5
+        weak = {hit["file"]: hit["weak"] for hit in search(address, q=query)["hits"]}
+        assert [weak[str(path)] for path in album.pictures] == expected.tolist()
+        seen |= set(expected)
+    assert seen == {True, False}
+
+
+def test_embeddings_are_the_models_own(address, album, model):
+    texts = [QUERY, "犬"]
+    answer = json.loads(ask(address, "/api/embed/texts", json.dumps({"texts": texts})).body)
+    np.testing.assert_allclose(answer["vectors"], model.embed_texts(texts), atol=1e-5)
+    assert [len(each) for each in answer["notices"]] == [0, 1]
+    upload = album.pictures[2].read_bytes()
+    vector = json.loads(ask(address, "/api/embed/picture", upload).body)["vector"]
+    np.testing.assert_allclose(vector, model.embed_images(upload)[0], atol=1e-5)
+    found = json.loads(ask(address, "/api/search", upload).body)
+    assert found["hits"][0]["file"] == str(album.pictures[2])
+    assert search(address, example=found["example"]) == found
+
+
+def test_mistakes_get_a_sentence(address, monkeypatch):
+    monkeypatch.setattr(routes, "MAX_UPLOAD", 1000)
+    for path, body, status, message in [
+        ("/api/search", None, 400, "Give one of"),
+        ("/api/search?q=+", None, 400, "is empty"),
+        (f"/api/search?q={'%F0%9F%90%95' * 10_001}", None, 400, "10,000 characters"),
+        ("/api/search?q=a&top=0", None, 400, "top:"),
+        ("/api/search?like=x", None, 404, "not in the index"),
+        ("/api/search?example=x", None, 404, "Choose it again"),
+        ("/api/search", b"%PDF-1.7", 400, "no known picture format"),
+        ("/api/search", bytes(1001), 413, "at most"),
+        ("/api/embed/picture", iter([bytes(600)] * 2), 413, "at most"),
+        ("/api/embed/texts", b'["a dog"]', 400, "must be JSON such as"),
+        ("/api/embed/texts", b'{"texts": []}', 400, "Give 1 to"),
+    ]:
+        response = ask(address, path, body)
+        assert response.status == status and message in json.loads(response.body)["error"], path
+
+
+@pytest.mark.parametrize("form", ["clip.mp4", "clip.webm", "file"])
+def test_videos_are_served_in_ranges(address, form):
+    path = hit_path("trips/long.avi", form, start=10)
+    whole, part = ask(address, path).body, ask(address, path, Range="bytes=10-99")
+    assert (part.status, part.body) == (206, whole[10:100])
+    assert part.headers["Content-Range"] == f"bytes 10-99/{len(whole)}"
+    assert ask(address, path, Range=f"bytes={len(whole)}-").status == 416
+    if form != "file":
+        frames = [frame.to_image() for frame in av.open(io.BytesIO(whole)).decode(video=0)]
+        assert frame_numbers([frames[0], frames[-1]]) == pytest.approx([10, 20], abs=1)
+
+
+def test_maps_share_one_scale(address, album, model):
+    """A map's brightness follows the word's fit, and is not stretched to the map's own range."""
+    words, picture = ["red", "dog", "blue", "cat", "a", *NONSENSE], album.pictures[0]
+    cosines = model.attention_maps(picture, words)[:, 0]
+    heat = np.clip((LOGIT_SCALE * (cosines - cosines[-len(NONSENSE) :].mean(0)) - 4) / 8, 0, 1)
+    shown = []
+    for word in words:
+        body = ask(address, hit_path(picture.name, f"map?{urlencode({'word': word})}")).body
+        shown.append(np.mean(Image.open(io.BytesIO(body)).convert("L")))
+    assert np.corrcoef(shown, heat.mean(axis=(1, 2)))[0, 1] > 0.95
+    assert min(shown) < 0.5 * np.mean(Image.open(picture).convert("L")) + 10  # nearly no colour
+
+
+def test_only_indexed_files_are_served_and_only_to_this_site(tmp_path, photos, out):
+    noise_picture(9).save(private := tmp_path / "private.png")
+    shutil.copy(private, photos / "added.png")
+    with serving(out) as address:
+        path = hit_path("0.png", "file")
+        assert ask(address, path).body == (photos / "0.png").read_bytes()
+        for other in [
+            *(hit_path(name, "file") for name in ("added.png", "../private.png", str(private))),
+            f"/hits/MC5wbmc.{'9' * 400}/file",
+            "/hits/%C3%A9.0/file",
+            f"/{'../' * 20}{private}",
+            "/../routes.py",
+        ]:
+            assert ask(address, other).status == 404, other
+        assert ask(address, path, Host="photos.example").status == 403
+        for place, status in [(path, 403), ("/api/search?q=a", 403), ("/?q=a", 200)]:
+            assert ask(address, place, **{"Sec-Fetch-Site": "cross-site"}).status == status
+        (photos / "0.png").unlink()
+        (photos / "0.png").symlink_to(private)
+        for form in ("file", "thumbnail", "large", "map?word=a"):
+            response = ask(address, hit_path("0.png", form))
+            assert response.status == 404 and response.body.startswith(b"This file was edited")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_an_index_is_followed_when_another_model_rebuilds_it(tmp_path, photos, out):
+    with serving(out) as address:
+        shutil.rmtree(out)
+        assert "is no index" in search(address, q=QUERY)["error"]
+        (photos / "0.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
+        vlmo_jax.build_index(photos, out, export_random_model(tmp_path / "other", seed=1))
+        hits, expected = search(address, q=QUERY)["hits"], vlmo_jax.open_index(out).search(QUERY)
+        assert [(hit["file"], hit["score"]) for hit in hits] == [hit[:2] for hit in expected]
+        for hit in hits:
+            assert ask(address, f"/hits/{hit['id']}/file").body == Path(hit["file"]).read_bytes()
+
+
+def test_serve_runs_inside_a_notebooks_event_loop_and_shows_in_colab(album, monkeypatch):
+    answers, before = [], set(threading.enumerate())
+
+    def show(port, height):  # Colab's function, and then the user's click on "stop"
+        answers.append(ask(f"http://127.0.0.1:{port}", "/", Host="7860-proxy.example").status)
+        raise KeyboardInterrupt
+
+    colab = SimpleNamespace(output=SimpleNamespace(serve_kernel_port_as_iframe=show))
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+
+    async def cell():
+        with pytest.raises(KeyboardInterrupt):
+            vlmo_jax.open_index(album.out).serve(port=0)
+
+    asyncio.run(cell())
+    assert answers == [200]
+    assert not [each for each in set(threading.enumerate()) - before if "run" in each.name]
+
+
+def test_a_busy_port_is_named(address, album, vlmo):
+    code, printed = vlmo("serve", album.out, f"--port={urlsplit(address).port}")
+    assert code == 1 and "Choose another --port" in printed

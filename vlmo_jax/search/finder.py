@@ -1,0 +1,97 @@
+"""From a query's vector, and the words that matched, to the best segments. It needs no model."""
+
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+
+from vlmo_jax.search import twins
+from vlmo_jax.search.nearest import Approximate, Exact, Query, cells_file, is_approximate
+from vlmo_jax.search.store import Segment, Store
+from vlmo_jax.search.words import WordMatch
+
+MAX_WORD_MATCHES = 10_000  # that are scored beside the nearest vectors
+
+
+@dataclass
+class Match:
+    """A segment that was found, with its twins folded into it."""
+
+    segment: Segment
+    vector: Float[np.ndarray, "width"]  # of the twin that matched best, as are the scores
+    cosine: float
+    score: float  # the cosine, and what words and re-ranking add to it
+    words: tuple[str, ...] = ()
+    copies: list[str] = field(default_factory=list)  # file names, the clip's among them
+    clip: Segment | None = None  # of a Live Photo
+
+
+class Finder:
+    """Searches the store as it was when this was made."""
+
+    def __init__(self, store: Store, exact: bool = False) -> None:
+        self.store = store
+        self._revision, self._cells = store.revision(), cells_file(store)
+        self._had_cells = self._cells.exists()
+        self.size = store.state()[0]
+        kind = Approximate if is_approximate(store) and not exact else Exact
+        self.nearest: Approximate | Exact = kind(store)
+
+    def is_stale(self) -> bool:
+        """Whether `vlmo index` has saved something since."""
+        return self._revision != self.store.revision() or self._had_cells != self._cells.exists()
+
+    def __call__(
+        self, query: Query, count: int, words: Mapping[int, WordMatch] = {}, bonus: float = 0
+    ) -> list[Match]:
+        """Best first. A score is the exact cosine, plus `bonus` times the words' weight."""
+        with_words = heapq.nlargest(MAX_WORD_MATCHES, words, key=lambda id: words[id].weight)
+        asked = count + 1
+        while True:
+            nearest = self.nearest.candidates(query, asked).tolist()
+            matches = self._fold(self._score(query, nearest + with_words, words, bonus))
+            # Twins take up places, so look further until the nearest alone make one hit too many.
+            # That one also shows that the last hit has all its copies.
+            is_enough = len(matches) - len(set(with_words) - set(nearest)) > count
+            if is_enough or len(nearest) < asked:
+                return [self._with_clips(match) for match in matches[:count]]
+            asked *= 4
+
+    def _score(
+        self, query: Query, ids: list[int], words: Mapping[int, WordMatch], bonus: float
+    ) -> list[Match]:
+        segments, vectors = self.store.segments(ids)
+        cosines = (vectors * query).sum(axis=1).tolist()  # `@` would round by the number of rows
+        matches = []
+        for (id, segment), vector, cosine in zip(segments.items(), vectors, cosines, strict=True):
+            found = words.get(id, WordMatch())
+            matches.append(
+                Match(segment, vector, cosine, cosine + bonus * found.weight, found.words)
+            )
+        return sorted(matches, key=lambda match: -match.score)
+
+    def _fold(self, matches: list[Match]) -> list[Match]:
+        """A Live Photo's clip gives way to its still, and then copies to the best of them."""
+        if not matches:
+            return []
+        vectors = np.stack([match.vector for match in matches])
+        for place, match in enumerate(matches):
+            if still := twins.still_of(self.store, match.segment):
+                segments, stored = self.store.segments([still])
+                if segments:  # unless it has just been forgotten
+                    match.segment, vectors[place] = segments[still], stored[0]
+        places = twins.originals([match.segment for match in matches], vectors)
+        for match, place in zip(matches, places, strict=True):
+            original, name = matches[place], match.segment.name
+            if name != original.segment.name and name not in original.copies:
+                original.copies.append(name)
+        return [matches[place] for place in sorted(set(places))]
+
+    def _with_clips(self, match: Match) -> Match:
+        own = twins.clips_of(self.store, match.segment.name)
+        others = [clip for name in match.copies for clip in twins.clips_of(self.store, name)]
+        match.clip = next(iter(own + others), None)
+        match.copies += [clip.name for clip in own + others]
+        return match

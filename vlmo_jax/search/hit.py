@@ -1,0 +1,25 @@
+"""One result of a search, as users hold it."""
+
+from typing import NamedTuple
+
+from PIL import Image
+
+from vlmo_jax.search.folder import read_segment
+
+
+class _Fields(NamedTuple):
+    file: str
+    score: float
+    start: float | None = None  # of a video's segment, in seconds
+    end: float | None = None
+
+
+class Hit(_Fields):
+    """A picture, or a segment of a video. It unpacks as `file, score, start, end`."""
+
+    words: tuple[str, ...] = ()  # those of the query that OCR read in it
+    copies: tuple[str, ...] = ()  # the files that it stands for too: copies, a Live Photo's clip
+
+    def picture(self) -> Image.Image:
+        """The picture, upright, or the middle frame of the video's segment."""
+        return read_segment(self.file, self.start, self.end, 1)[0]

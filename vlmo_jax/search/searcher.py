@@ -1,0 +1,99 @@
+"""Answers queries for the Python API, the command and the page alike."""
+
+import os
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.video import is_video, read_clip
+from vlmo_jax.search.embedder import Embedder
+from vlmo_jax.search.finder import Finder, Match
+from vlmo_jax.search.hit import Hit
+from vlmo_jax.search.nearest import Query
+from vlmo_jax.search.store import Segment, Store
+from vlmo_jax.search.words import match_words
+
+MAX_HITS, MAX_QUERY = 10_000, 10_000  # the second in characters
+# What a rare word adds to a score. `benchmarks/search_quality.py --choose` tries others.
+WORD_LOGITS = 12.0
+
+
+class Searcher(NamedTuple):
+    """An index at one moment, with its model."""
+
+    store: Store
+    find: Finder
+    embedder: Embedder
+
+    def by_words(self, text: str, top: int) -> list[Match]:
+        if not isinstance(text, str) or not text.strip():
+            raise UserError("A query must be some words, and this one is empty.")
+        if len(text) > MAX_QUERY:
+            raise UserError(f"A query can have {MAX_QUERY:,} characters, not {len(text):,}.")
+        words = match_words(self.store, text, self.find.size) if self.store.header.ocr else {}
+        bonus = WORD_LOGITS * self.embedder.temperature
+        return self.find(self.embedder.text(text), top, words, bonus)
+
+    def example_vector(self, example: Picture) -> Query:
+        """Of a picture, or of a video file as a whole."""
+        frames: list[Picture] = [example]
+        if isinstance(example, str | os.PathLike) and is_video(example):
+            frames = [*read_clip(example, self.store.header.frames)]
+        return self.embedder.visuals([self.embedder.row(frames)])[0]
+
+    def rerank(self, matches: list[Match], text: str) -> list[Match]:
+        """Adds the ITM head's logit to each score, and sorts again."""
+        self.embedder.run.require("itm", "Re-ranking")
+        if not matches:
+            return []
+        pictures = (self.hit(match).picture() for match in matches)
+        try:
+            logits = self.embedder.matched(pictures, len(matches), text).tolist()
+        except UserError as error:
+            advice = "Re-ranking reads the files: run `vlmo index` again."
+            raise UserError(f"{error} {advice}") from error
+        for match, logit in zip(matches, logits, strict=True):
+            match.score += logit
+        return sorted(matches, key=lambda match: -match.score)
+
+    def hit(self, match: Match) -> Hit:
+        segment, folder = match.segment, self.store.header.folder
+        hit = Hit(os.path.join(folder, segment.name), match.score, segment.start, segment.end)
+        hit.words = match.words
+        hit.copies = tuple(os.path.join(folder, name) for name in match.copies)
+        return hit
+
+    def path(self, segment: Segment) -> Path:
+        return Path(self.store.header.folder, segment.name)
+
+
+class Follower:
+    """Keeps a Searcher up to date while its index is changed, moved to new files or rebuilt."""
+
+    def __init__(self, index: Path, checkpoint: str, exact: bool) -> None:
+        self._exact, self._lock = exact, threading.Lock()
+        self._index = index.absolute()  # the program may change its working folder
+        store = Store(self._index)
+        embedder = Embedder.of(index, store.header, checkpoint)
+        self._searcher = Searcher(store, Finder(store, exact), embedder)
+
+    def current(self) -> Searcher:
+        with self._lock:
+            store, find, embedder = self._searcher
+            if store.is_replaced():
+                store = Store(self._index)
+                if store.header.fingerprint != embedder.fingerprint:
+                    embedder = Embedder.of(self._index, store.header)
+            elif not find.is_stale():
+                return self._searcher
+            find = Finder(store, self._exact)
+            store.read_header()  # after the finder has noted the revision, so no change is missed
+            self._searcher = Searcher(store, find, embedder)
+            return self._searcher
+
+
+def check_count(name: str, count: int, least: int) -> None:
+    if not isinstance(count, int) or not least <= count <= MAX_HITS:
+        raise UserError(f"{name} must be from {least} to {MAX_HITS:,}, not {count!r}.")

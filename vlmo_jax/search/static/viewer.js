@@ -1,0 +1,99 @@
+// One hit, large. The server turns HEIC, TIFF and every video into what browsers can show.
+
+import { Latest, byId, element, facts, requestImage } from "./common.js";
+
+export class Viewer {
+  hit = null;
+  #loading = new Latest();
+
+  constructor({ onStep, onClose, onLike }) {
+    byId("previous").onclick = () => onStep(-1);
+    byId("next").onclick = () => onStep(1);
+    byId("close").onclick = onClose;
+    byId("viewer-like").onclick = () => onLike(this.hit);
+    byId("live").onclick = () => this.#play(this.hit.clip);
+    byId("viewer").oncancel = (event) => { // Escape
+      event.preventDefault();
+      onClose();
+    };
+    // On the document, since the focus leaves the dialog when its button is disabled.
+    document.addEventListener("keydown", (event) => {
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      const isSeeking = event.target instanceof HTMLVideoElement;
+      if (step && this.hit && !isSeeking && !event.altKey && !event.metaKey) onStep(step);
+    });
+  }
+
+  show(hits, place, hasMore) {
+    const hit = hits[place];
+    byId("place").textContent = `${place + 1} of ${hits.length}${hasMore ? "+" : ""}`;
+    byId("previous").disabled = place === 0;
+    byId("next").disabled = place === hits.length - 1 && !hasMore;
+    if (!byId("viewer").open) byId("viewer").showModal();
+    if (hit === this.hit) return;
+    this.hit = hit;
+    this.#describe(hit);
+    if (hit.problem) this.#say(hit.problem);
+    else if (hit.start === null) this.#showPicture(hit);
+    else this.#play(hit.id);
+  }
+
+  close() {
+    this.hit = null;
+    this.#clear();
+    byId("viewer").close();
+  }
+
+  #describe(hit) {
+    const quiet = (...parts) => element("span", { className: "facts" }, ...parts);
+    byId("about").replaceChildren(
+      element("bdi", {}, hit.name),
+      quiet(hit.time && `${hit.time} · `, ...facts(hit), hit.weak ? " · Weak match" : ""),
+      ...hit.copies.map((name) => quiet("Also: ", element("bdi", {}, name))),
+    );
+    byId("live").hidden = !hit.clip;
+    byId("original").hidden = Boolean(hit.problem);
+    byId("original").href = `hits/${hit.id}/file${hit.start ? `#t=${hit.start.toFixed(1)}` : ""}`;
+  }
+
+  async #showPicture(hit) {
+    const signal = this.#clear();
+    byId("stage").classList.add("working");
+    try {
+      const image = await requestImage(`hits/${hit.id}/large`, { signal, priority: "high" });
+      image.alt = hit.name;
+      byId("stage").replaceChildren(image);
+      byId("stage").classList.remove("working");
+    } catch (error) {
+      if (!signal.aborted) this.#say(error.message);
+    }
+  }
+
+  #play(id) {
+    const signal = this.#clear();
+    const sources = ["mp4", "webm"].map((container) =>
+      element("source", { src: `hits/${id}/clip.${container}`, type: `video/${container}` }));
+    const options = { controls: true, autoplay: true, muted: true, loop: true, playsInline: true };
+    const video = element("video", options, ...sources);
+    const failed = "This clip cannot be played. Its file may have changed since it was indexed.";
+    sources.at(-1).addEventListener("error", () => this.#say(failed), { signal });
+    video.addEventListener("loadeddata", () => byId("stage").classList.remove("working"), { signal });
+    byId("stage").classList.add("working");
+    byId("stage").append(video);
+  }
+
+  #say(message) {
+    this.#clear();
+    byId("stage").append(element("p", { className: "problem" }, message));
+  }
+
+  #clear() {
+    const signal = this.#loading.restart();
+    const video = byId("stage").querySelector("video");
+    video?.replaceChildren();
+    video?.load(); // with no sources, this gives its connection back
+    byId("stage").replaceChildren();
+    byId("stage").classList.remove("working");
+    return signal;
+  }
+}
