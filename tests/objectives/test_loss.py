@@ -1,6 +1,7 @@
 from dataclasses import replace
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import log_softmax, logsumexp
 from tests.helpers import micro_model, random_batch, random_params, run
 from vlmo_jax import UserError
 from vlmo_jax.models.model import Model
+from vlmo_jax.models.stack import Stack
 from vlmo_jax.objectives.contrastive import contrastive_loss
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.vlmo import ImageTextMatching, NegativeOptions
@@ -72,6 +74,22 @@ def test_one_negative_a_row_is_a_wrong_picture_or_a_wrong_text():
     pairs = batch["frames"][images], batch["tokens"][texts], batch["lengths"][texts]
     scores = log_softmax(run(Model(CONFIG), PARAMS, "itm", *pairs), axis=1)
     assert terms["itm"] == pytest.approx(-np.mean([scores[:16, 1], scores[16:, 0]]), abs=1e-5)
+
+
+def test_patch_dropout_shortens_every_pass_of_a_training_step():
+    config = replace(CONFIG, vision=replace(CONFIG.vision, patch_dropout=0.5))
+    lengths = set()
+
+    def note_length(call, args, kwargs, context):
+        if isinstance(context.module, Stack) and context.method_name == "__call__":
+            lengths.add(args[0].shape[1])
+        return call(*args, **kwargs)
+
+    loss = partial(total_loss, PARAMS, Model(config), LossConfig(WEIGHTS))
+    with nn.intercept_methods(note_length):
+        jax.eval_shape(loss, random_batch(CONFIG, 4), jax.random.key(0))
+    image, text = 1 + 2, 7  # the class token, and two of four patches
+    assert lengths == {image, text, image + text}
 
 
 def test_a_missing_input_is_an_error_and_not_a_dropped_term():

@@ -37,10 +37,10 @@ def streams():
 
     def vision(model, frames):
         x, clip = model._patches(frames)
-        return model._encode_unimodal(x, "vision", None, None, clip=clip)["itc"]
+        return model._encode_unimodal(x, "vision", None, None, clip=clip).tokens
 
     def text(model, tokens, lengths):
-        return model._encode_unimodal(model._words(tokens, None), "language", lengths, None)["itc"]
+        return model._encode_unimodal(model._words(tokens, None), "language", lengths, None).tokens
 
     def tokens(method, *names):
         apply = jax.jit(lambda *x: MODEL.apply({"params": PARAMS}, *x, method=method))

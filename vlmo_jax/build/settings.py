@@ -41,6 +41,7 @@ class ModelOptions:
     experts: bool = True
     second_itc: bool = True
     drop_path: float = option(0.0, high=0.99)
+    patch_dropout: float = option(0.0, high=0.99)
     learned_vocab_size: int = 4096
     codebook_size: int = option(8192, low=2)
     min_answer_count: int = 9

@@ -47,6 +47,7 @@ def _with_vl_experts(model: ModelConfig, fused: bool, options: ModelOptions) -> 
 def _regularised(model: ModelConfig, options: ModelOptions) -> ModelConfig:
     vision, text, rate = model.vision_side, model.text, options.drop_path
     vision = replace(vision, stack=replace(vision.stack, drop_path=rate))
+    vision = replace(vision, patch_dropout=options.patch_dropout)
     if text and text.stack:
         text = replace(text, stack=replace(text.stack, drop_path=rate), dropout=0.0)
     elif text:  # as in VLMo's release

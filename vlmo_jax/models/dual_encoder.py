@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -35,13 +36,21 @@ from vlmo_jax.models.stack import (
 Frames = UInt8[Array, "batch frames height width 3"]  # an image is a clip of one frame
 Lengths = Int[Array, "batch"]
 Vectors = Float[Array, "batch width"]
-# Unit vectors, by head: "itc", "vl_itc" (VLMo's second) or "ftc" (ViSTA's [FUS]).
+# Unit vectors, by the stored name of the projection head that made them: "itc" for retrieval,
+# "vl_itc" for VLMo's second pair, and "ftc" for ViSTA's [FUS] token.
 Embeddings = dict[str, Vectors]
 
 # What a row's key is folded with.
 DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE, SCENE_TEXT = range(5)
 PATCH_DROPOUT = "patch_dropout"  # the Flax random stream that turns it on, with one key a step
 MIN_TEMPERATURE = 0.01  # ViSTA's; VLMo has no bound
+
+
+class Unimodal(NamedTuple):
+    """The last layer's tokens for one modality by itself."""
+
+    tokens: Hidden  # through its own experts
+    vl_tokens: Hidden | None = None  # through the vision-language experts in the top layers
 
 
 class DualEncoder(nn.Module):
@@ -80,10 +89,11 @@ class DualEncoder(nn.Module):
             self.text_projection = dense(text.projection, compute, bias=text.projection_bias)
             self.vl_text_projection = dense(text.projection, compute, bias=False)
         # Only a shared stack has to be told what a token is.
-        types = [LANGUAGE, VISION, "second_image"][: 2 + ("nlvr2" in config.heads)]
+        types = [LANGUAGE, VISION] if config.is_mome else []
+        if "nlvr2" in config.heads:
+            types.append("second_image")
         self.types = {
-            name: self.param(f"{name}_type", nn.initializers.zeros, (width,))
-            for name in (types if config.is_mome else [])
+            name: self.param(f"{name}_type", nn.initializers.zeros, (width,)) for name in types
         }
         self.log_scales: dict[str, Array] = {
             head: self.param(f"{head}_log_scale", nn.initializers.constant(-math.log(0.07)), ())
@@ -103,22 +113,24 @@ class DualEncoder(nn.Module):
 
         `keep_patches` are those that OA-Trans pools of its one-frame anchor.
         """
-        count, first = frames.shape[1], self.config.vision_side.pooling == "first"
+        count = frames.shape[1]
         keys, scene_text = jax.tree.map(lambda a: jnp.repeat(a, count, 0), (keys, scene_text))
         x, clip = self._patches(frames)
         x = self._drop_patches(x) if keep_patches is None else x
         vectors = {}
         if scene_text is None:
-            outputs = FIRST_TOKEN if first and keep_patches is None else EVERY_TOKEN
-            passes = self._encode_unimodal(x, VISION, None, keys, outputs, vl, clip)
+            reads_first = self.config.vision_side.pooling == "first" and keep_patches is None
+            outputs = FIRST_TOKEN if reads_first else EVERY_TOKEN
+            encoded = self._encode_unimodal(x, VISION, None, keys, outputs, vl, clip)
         else:
             bias, noise = self._bias(True, 0), (fold(keys, DROP_PATH), fold(keys, SCENE_TEXT))
             aggregated = self.aggregation(self.stack, x, bias, clip, scene_text, *noise)
-            passes = {"itc": aggregated.vision_tokens}
+            encoded = Unimodal(aggregated.vision_tokens)
             if "ftc" in self.config.heads:
                 vectors["ftc"] = self.fusion_projection(aggregated.fusion_token)
-        for head, tokens in passes.items():
-            vectors[head] = self._project(self.vision_pool(tokens, keep_patches), head)
+        vectors["itc"] = self._project(self.vision_pool(encoded.tokens, keep_patches))
+        if encoded.vl_tokens is not None:
+            vectors["vl_itc"] = self.vl_vision_projection(self.vision_pool(encoded.vl_tokens))
         return {
             head: unit(rearrange(unit(each), "(b t) d -> b t d", t=count).mean(axis=1))
             for head, each in vectors.items()
@@ -132,7 +144,7 @@ class DualEncoder(nn.Module):
         x = x if layers == vision.stack.layers else self.stack.finish(x)
         alone = rearrange(x[:, int(vision.class_token) :], "b n d -> (b n) 1 d")
         alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # pooling skips a class token
-        vectors = unit(self._project(self.vision_pool(alone), "itc"))
+        vectors = unit(self._project(self.vision_pool(alone)))
         return vectors.reshape(*frames.shape[:2], vision.grid**2, -1)
 
     def visual_vector(self, frames: Frames, *scene_text: Array) -> Vectors:
@@ -168,17 +180,21 @@ class DualEncoder(nn.Module):
             outputs, weights = LAST_TOKEN, jnp.ones_like(count)
         if words is not None and text.pooling != "last":
             outputs, weights = EVERY_TOKEN, words / jnp.maximum(words.sum(1, keepdims=True), 1)
-        x = self._words(tokens, keys)
-        projections = {"itc": self.text_projection, "vl_itc": self.vl_text_projection}
-        embeddings = {}
-        for head, hidden in self._encode_unimodal(x, LANGUAGE, lengths, keys, outputs, vl).items():
+
+        def vector(hidden: Hidden, projection: nn.Module) -> Vectors:
             pooled = jnp.sum(hidden * weights[..., None], axis=1)
             pooled = nn.relu(pooled) if text.projection_relu else pooled
-            embeddings[head] = unit(projections[head](pooled) if text.projection else pooled)
-        return embeddings
+            return unit(projection(pooled) if text.projection else pooled)
 
-    def inverse_temperature(self, head: str) -> Float[Array, ""]:
-        """The learned factor on a contrastive head's similarities."""
+        x = self._words(tokens, keys)
+        encoded = self._encode_unimodal(x, LANGUAGE, lengths, keys, outputs, vl)
+        vectors = {"itc": vector(encoded.tokens, self.text_projection)}
+        if encoded.vl_tokens is not None:
+            vectors["vl_itc"] = vector(encoded.vl_tokens, self.vl_text_projection)
+        return vectors
+
+    def inverse_temperature(self, head: str = "itc") -> Float[Array, ""]:
+        """1 / τ, the learned factor on similarities. VLMo's second pair has its own, "vl_itc"."""
         log_scale = self.log_scales[head]
         if self.config.scene_text:  # the gradient passes the bound, where SigLIP and CLIP start
             log_scale -= jax.lax.stop_gradient(nn.relu(log_scale + math.log(MIN_TEMPERATURE)))
@@ -195,9 +211,8 @@ class DualEncoder(nn.Module):
             return x
         return x.at[:, self.kept].get(indices_are_sorted=True, unique_indices=True)
 
-    def _project(self, pooled: Vectors, head: str) -> Vectors:
-        projection = self.vision_projection if head == "itc" else self.vl_vision_projection
-        return projection(pooled) if self.config.vision_side.projection else pooled
+    def _project(self, pooled: Vectors) -> Vectors:
+        return self.vision_projection(pooled) if self.config.vision_side.projection else pooled
 
     def _words(self, tokens: TokenIds, keys: RowKeys) -> Hidden:
         return self._typed(self.word_embedding(tokens, fold(keys, DROPOUT)), LANGUAGE)
@@ -221,7 +236,7 @@ class DualEncoder(nn.Module):
         outputs: slice = EVERY_TOKEN,
         vl: bool = False,
         clip: Clip | None = None,
-    ) -> dict[str, Hidden]:
+    ) -> Unimodal:
         """The pass over one modality. With `vl` it forks where the VL experts begin."""
         image, tokens = modality == VISION, x.shape[1]
         stack = self.stack if image else self.text_stack
@@ -236,10 +251,9 @@ class DualEncoder(nn.Module):
             clip=clip,
         )
         if not vl:
-            return {"itc": run(x)}
+            return Unimodal(run(x))
         fork = stack.config.layers - stack.config.vl_layers
         x, top = run(x, layers=slice(fork)), slice(fork, None)
-        return {
-            "itc": run(x, layers=top),
-            "vl_itc": run(x, layers=top, joint=True, keys=fold(keys, VL_DROP_PATH)),
-        }
+        return Unimodal(
+            run(x, layers=top), run(x, layers=top, joint=True, keys=fold(keys, VL_DROP_PATH))
+        )

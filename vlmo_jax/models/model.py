@@ -79,17 +79,18 @@ class Model(DualEncoder):
     ) -> Hidden:
         """The last layer's tokens for a picture by itself, or for a clip's middle frame."""
         x = self._typed(self.patch_embedding(middle_frame(frames), masked), VISION)
-        return self._encode_unimodal(x, VISION, None, keys)["itc"]
+        return self._encode_unimodal(x, VISION, None, keys).tokens
 
     def text_tokens(self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None) -> Hidden:
         """The last layer's tokens for a text by itself."""
-        return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys)["itc"]
+        return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys).tokens
 
     # The fusion encoder.
 
     def patches(self, frames: Frames, image_type: str = VISION) -> Hidden:
         """What a picture brings to a fused pass. Several passes may share it."""
-        return self._typed(self.patch_embedding(middle_frame(frames)), image_type)
+        x = self._typed(self.patch_embedding(middle_frame(frames)), image_type)
+        return self._drop_patches(x)
 
     def fuse(
         self,
@@ -159,7 +160,7 @@ class Model(DualEncoder):
         if frames is None:
             hidden = self.text_tokens(tokens, lengths, keys)
         else:
-            text = slice(self.config.vision_side.tokens, None)
+            text = slice(-tokens.shape[1], None)
             hidden = self.fuse(frames, tokens, lengths, keys, text)
         return self.mlm_head(jnp.take_along_axis(hidden, positions[..., None], axis=1))
 

@@ -47,7 +47,7 @@ class ObjectContrast(Objective):
             raise UserError(f"loss.{self.name} adds to the matching loss. Set loss.itc above 0.")
 
     def nce(self, model: Model, queries: Vectors, candidates: Vectors, negatives: Pairs) -> Scalar:
-        logits = similarities(queries, candidates, model.inverse_temperature("itc"))
+        logits = similarities(queries, candidates, model.inverse_temperature())
         loss = contrastive_loss if self.objects.symmetric else info_nce
         return loss(logits, negatives)
 

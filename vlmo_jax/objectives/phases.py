@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Key
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.dual_encoder import PATCH_DROPOUT
 from vlmo_jax.models.layers import Params, fold, shard_batch
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.scene_text import SceneText
@@ -20,6 +21,7 @@ from vlmo_jax.pipeline.batch import Batch
 
 Weighted = Sequence[tuple[float, Objective]]
 Terms = dict[str, Scalar]  # by the objective's name, before its weight
+NO_ROW = 2**31 - 1  # folded into the step's key for noise that all rows share
 
 
 def weighted_loss(
@@ -35,16 +37,19 @@ def weighted_loss(
     weights = {each.name: weight for weight, each in weighted}
     keys = row_keys(key, batch.size)
 
+    def bound(params: Params) -> Model:
+        return model.bind({"params": params}, rngs={PATCH_DROPOUT: jax.random.fold_in(key, NO_ROW)})
+
     def total(terms: Terms) -> Scalar:
         return sum((weights[name] * term for name, term in terms.items()), jnp.zeros(()))
 
     def embed_part(part: tuple[Batch, Keys]) -> Embedded:
-        return embed(model.bind({"params": params}), objectives, *part)
+        return embed(bound(params), objectives, *part)
 
     embedded = map_in_parts(embed_part, (batch, keys), parts)
-    contrasts, batch = contrast(model.bind({"params": params}), objectives, embedded, batch, keys)
+    contrasts, batch = contrast(bound(params), objectives, embedded, batch, keys)
 
-    whole = row_losses(model.bind({"params": params}), objectives, batch, keys)
+    whole = row_losses(bound(params), objectives, batch, keys)
     weight_sums = {name: row_weights.sum() for name, (_, row_weights) in whole.items()}
 
     def shares(losses: dict[str, tuple[Losses, Losses]]) -> Terms:
@@ -52,7 +57,7 @@ def weighted_loss(
         return {name: _share_of_mean(*losses[name], weight_sums[name]) for name in losses}
 
     def sum_part(params: Params, part: tuple[Batch, Keys]) -> tuple[Scalar, Terms]:
-        terms = shares(row_losses(model.bind({"params": params}), objectives, *part))
+        terms = shares(row_losses(bound(params), objectives, *part))
         return total(terms), terms
 
     if parts == 1:

@@ -21,6 +21,6 @@ class FusionTextContrast(ContrastiveObjective):
     standard_heads = ("ftc",)
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
-        scale = model.inverse_temperature("itc")
+        scale = model.inverse_temperature()
         logits = similarities(embedded["fusion"], embedded["text"], scale)
         return contrastive_loss(logits, batch.negative_pairs() & both(batch.ocr_found))

@@ -54,7 +54,7 @@ class ImageTextContrast(ContrastiveObjective):
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
         negatives = batch.negative_pairs()
-        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature("itc"))
+        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature())
         loss = contrastive_loss(logits, negatives)
         if "vl_image" not in embedded:
             return loss
@@ -118,7 +118,7 @@ class ImageTextMatching(Objective):
         rows, allowed = jnp.arange(batch.size), batch.negative_pairs()
         if self.negatives.group:
             allowed &= ~differ(rows // self.negatives.group)
-        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature("itc"))
+        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature())
         if not self.negatives.hard:
             logits = jnp.zeros_like(logits)
         image = draw_negatives(fold(keys, Noise.IMAGE_DRAW), logits.T, allowed)

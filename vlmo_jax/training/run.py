@@ -72,7 +72,11 @@ class Run:
 
         self.optimizer = optimizer_config(settings, self._data.epoch, weight_shapes(bundle.config))
         check_frozen(fresh, self.optimizer)
-        compute = replace(choose_compute(settings.dtype), remat=settings.remat)
+        compute = replace(
+            choose_compute(settings.dtype),
+            remat=settings.remat,
+            deterministic=settings.deterministic,
+        )
         self.model = Model(bundle.config, compute, heads_of(self.loss.objectives, bundle.config))
         self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
         self._layout = state_layout(bundle.config, self.optimizer, self.mesh)
