@@ -38,8 +38,10 @@ class Bench:
         vlmo_jax.train(config, self.folder / name)
         return str(self.folder / name)
 
-    def evaluator(self, checkpoint: str, dataset: str, part: str = "") -> Evaluator:
-        run, _ = open_runner(checkpoint)
+    def evaluator(
+        self, checkpoint: str, dataset: str, part: str = "", dtype: str = "auto"
+    ) -> Evaluator:
+        run, _ = open_runner(checkpoint, dtype=dtype)
         return Evaluator(run, Dataset(dataset, self.data_dir)[self.split + part], "retrieval")
 
 
@@ -61,6 +63,12 @@ def vlmo(bench: Bench, changes: dict[str, Any]) -> Scores:
         "R@1": evaluator.retrieval(gallery).scores["t2v_r1"],
         "ITM, 1 of 5": 100 * float(np.mean((own > others).all(axis=1))),
     }
+
+
+def scenes(bench: Bench, dtype: str) -> Scores:
+    """The demo, trained and scored in one type."""
+    checkpoint = bench.train(demo.get_config(), "pairs", {"dtype": dtype})
+    return {"R@1": bench.evaluator(checkpoint, "scenes", dtype=dtype)().scores["t2v_r1"]}
 
 
 def staged(bench: Bench) -> Scores:
@@ -106,6 +114,10 @@ ARMS: dict[str, Callable[[Bench], Scores]] = {
     "local_negatives": lambda bench: vlmo(bench, {"negatives.group": 4}),
     "random_negatives": lambda bench: vlmo(bench, {"negatives.hard": False}),
     "staged": staged,
+    "patch_dropout": lambda bench: vlmo(bench, {"model.patch_dropout": 0.25}),
+    "one_negative": lambda bench: vlmo(bench, {"negatives.per_row": 1}),
+    "demo_float32": lambda bench: scenes(bench, "float32"),
+    "demo_bfloat16": lambda bench: scenes(bench, "bfloat16"),
     "vista": lambda bench: signs(bench, {}),
     "no_ocr": lambda bench: signs(bench, NO_OCR),
     "ftc_alone": lambda bench: signs(bench, FTC_ALONE),
@@ -119,6 +131,8 @@ ARMS: dict[str, Callable[[Bench], Scores]] = {
 CLAIMS = {
     "experts": ["vlmo", "shared_feed_forward"],
     "negatives": ["vlmo", "local_negatives", "random_negatives"],
+    "less_work": ["vlmo", "patch_dropout", "one_negative"],
+    "precision": ["demo_float32", "demo_bfloat16"],
     "stages": ["vlmo", "staged"],
     "scene_text": ["vista", "no_ocr", "ftc_alone", "one_layer"],
     "motion": ["no_object_term", "frame_averaging"],

@@ -44,7 +44,10 @@ def serve(side: str, row: str, sizes: list[int], *compiled: bool) -> None:
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
     if not loader and module.GPU != GPU:
         sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
-    work = getattr(module, side if loader else row)(shape, *compiled)
+    if side == "ours" and not loader:
+        work = module.work(row, shape)
+    else:
+        work = getattr(module, side if loader else row)(shape, *compiled)
 
     def timed(steps: int) -> float:
         start = time.perf_counter()
@@ -70,6 +73,8 @@ def serve(side: str, row: str, sizes: list[int], *compiled: bool) -> None:
 
 
 class Side(subprocess.Popen):
+    """One side of a row, in a process of its own."""
+
     def __init__(self, python: str, side: str, row: str, shape: Shape, *compiled: bool) -> None:
         """Only a peer is told whether to use torch.compile."""
         arguments = [side, row, astuple(shape), *compiled]
@@ -93,7 +98,8 @@ def compare(row: str, shape: Shape, flags: argparse.Namespace) -> dict[str, Any]
     results: list[dict[str, Any]] = []
     with Side(sys.executable, "ours", row, shape) as ours:
         ours.ask()
-        for compiled in (False, True) if GPU and row != "input" else (False,):
+        on_a_gpu = (True,) if flags.compiled_peer_only else (False, True)
+        for compiled in on_a_gpu if GPU and row != "input" else (False,):
             try:
                 with Side(flags.peer_python, "peer", row, shape, compiled) as peer:
                     peer.ask()
@@ -130,6 +136,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="turns of each side")
     parser.add_argument("--seconds", type=float, default=10, help="of a turn; at least one step")
     parser.add_argument("--peer_python", default=sys.executable, help="one that has torch")
+    parser.add_argument("--compiled_peer_only", action="store_true", help="on a GPU, to save time")
     parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
     for name in ("width", "layers", "pixels"):
         parser.add_argument(f"--{name}", type=int, default=getattr(Shape, name))

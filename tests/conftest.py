@@ -4,10 +4,18 @@ from importlib.metadata import version
 
 import pytest
 
-# Compiling takes far longer than running at these sizes. Child processes inherit these settings.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Child processes inherit all these settings.
+if os.environ.get("VLMO_TEST_ON_GPU"):  # for the tests marked `gpu`
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+else:
+    # All other tests hold float32 numbers and count CPU devices. On a machine with a GPU, they
+    # would get bfloat16, and each worker would ask for three quarters of the card.
+    os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    # Compiling takes far longer than running at these sizes.
+    xla_flags = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+    if version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
+        xla_flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = xla_flags
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name

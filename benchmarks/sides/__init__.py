@@ -30,6 +30,8 @@ class Shape:
 
 
 class Work(NamedTuple):
+    """One step of a row, and what is known of it before it is timed."""
+
     step: Callable[[], object]  # it may only start the work
     wait: Callable[[object], object] = lambda _: None
     facts: Mapping[str, float] = {}

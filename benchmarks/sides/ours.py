@@ -3,23 +3,28 @@
 import math
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh
 
 from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
 from vlmo_jax.distributed.cost import matrix_flops, measured_flops
-from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
+from vlmo_jax.distributed.sharding import make_mesh, replicated
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
+from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model, initial_params
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.objectives.loss import LossConfig
+from vlmo_jax.objectives.vlmo import ImageTextMatching, NegativeOptions
 from vlmo_jax.training.step import make_init, make_step
 
 from . import (
@@ -35,7 +40,6 @@ from . import (
 )
 
 GPU = jax.default_backend() == "gpu"
-OPTIONS = compiler_options(jax.default_backend())
 OPTIMIZER = OptimizerConfig(learning_rate=1e-5, steps=10**6)
 PRETRAINING = LossConfig((("itc", 1.0), ("itm", 1.0), ("mlm", 0.25)))
 
@@ -45,42 +49,101 @@ def vlmo_config(shape: Shape, drop_path: float = 0.1) -> ModelConfig:
     return vlmo(size, shape.pixels, drop_path=drop_path)
 
 
-def vlmo_step(shape: Shape) -> Work:
-    return _training(vlmo_config(shape), PRETRAINING, pairs(shape, VOCABULARY, TEXT_LENGTH))
+class Job(NamedTuple):
+    """A row before anything is compiled or allocated, so that it can be planned as well as run."""
+
+    function: jax.stages.Wrapped
+    inputs: Callable[[], tuple]
+    trains: bool = True  # it takes a state first, and gives the next one first
+    placed: bool = False  # the function itself says where its arguments are
 
 
-def siglip_step(shape: Shape) -> Work:
+def vlmo_step(
+    shape: Shape, compute: Compute, mesh: Mesh, patch_dropout: float = 0, negatives: int = 2
+) -> Job:
+    config = vlmo_config(shape)
+    config = replace(config, vision=replace(config.vision_side, patch_dropout=patch_dropout))
+    loss = replace(PRETRAINING, given=(ImageTextMatching(NegativeOptions(per_row=negatives)),))
+    return _training(Model(config, compute), loss, mesh, pairs(shape, VOCABULARY, TEXT_LENGTH))
+
+
+def siglip_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     batch = pairs(shape, SIGLIP_VOCABULARY, SIGLIP_LENGTH)
-    return _training(_siglip(shape), LossConfig((("itc", 1.0),)), batch)
+    return _training(Model(_siglip(shape), compute), LossConfig((("itc", 1.0),)), mesh, batch)
 
 
-def siglip_embed(shape: Shape) -> Work:
-    model = Model(ModelConfig(_siglip(shape).vision, None), choose_compute())
-    embed = jax.jit(partial(model.apply, method="visual_vector"), compiler_options=OPTIONS)
-    inputs = {"params": _params(model)}, jax.device_put(pictures(shape))
-    compiled, facts = _compiled(embed, *inputs)
-    return Work(lambda: compiled(*inputs), jax.block_until_ready, facts)
+def siglip_embed(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
+    model = Model(ModelConfig(_siglip(shape).vision, None), compute)
+    embed = jax.jit(partial(model.apply, method="visual_vector"), compiler_options=_options(mesh))
+    return Job(embed, lambda: ({"params": _params(model)}, pictures(shape)), trains=False)
 
 
-def video_step(shape: Shape) -> Work:
+def video_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     stack = replace(_stack(shape), time_layers=shape.layers, frames=FRAMES)
-    model = Model(ModelConfig(VisionConfig(stack, shape.pixels, 16), None), choose_compute())
+    model = Model(ModelConfig(VisionConfig(stack, shape.pixels, 16), None), compute)
     optimizer = make_optimizer(OPTIMIZER)
 
-    @partial(jax.jit, donate_argnums=0, compiler_options=OPTIONS)
+    @partial(jax.jit, donate_argnums=0, compiler_options=_options(mesh))
     def step(state: Any, clips: jax.Array) -> Any:
         def loss(params: dict[str, jax.Array]) -> jax.Array:
             variables = {"params": unflatten_dict(params, sep="/")}
             vectors: Any = model.apply(variables, clips, method="visual_vector")
             return vectors[:, 0].mean()
 
-        value, gradients = jax.value_and_grad(loss)(state[0])
-        updates, moments = optimizer.update(gradients, state[1], state[0])
-        return (optax.apply_updates(state[0], updates), moments), value
+        params, moments = state
+        value, gradients = jax.value_and_grad(loss)(params)
+        updates, moments = optimizer.update(gradients, moments, params)
+        return (optax.apply_updates(params, updates), moments), value
 
-    params = flatten_dict(_params(model), sep="/")
-    state = params, jax.jit(optimizer.init)(params)
-    return _stepping(step, state, jax.device_put(pictures(shape, FRAMES)))
+    def inputs() -> tuple:
+        params = flatten_dict(_params(model), sep="/")
+        return (params, jax.jit(optimizer.init)(params)), pictures(shape, FRAMES)
+
+    return Job(step, inputs)
+
+
+ROWS: dict[str, Callable[..., Job]] = {
+    row.__name__: row for row in (vlmo_step, siglip_step, siglip_embed, video_step)
+}
+
+
+def compile_job(job: Job, mesh: Mesh) -> tuple[jax.stages.Traced, jax.stages.Compiled]:
+    """For the mesh's one device, which need not exist."""
+    sharding = None if job.placed else replicated(mesh)
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        jax.eval_shape(job.inputs),
+    )
+    traced = job.function.trace(*shapes)
+    return traced, traced.lower().compile()
+
+
+def runner(job: Job, compiled: jax.stages.Compiled) -> Callable[[], object]:
+    """A function that starts one more step each time that it is called."""
+    state, *others = jax.device_put(job.inputs(), compiled.input_shardings[0])
+
+    def step() -> object:
+        nonlocal state
+        if not job.trains:
+            return compiled(state, *others)
+        state, metrics = compiled(state, *others)
+        return metrics
+
+    return step
+
+
+def work(row: str, shape: Shape) -> Work:
+    """A row on this machine's first device."""
+    compute, mesh = choose_compute(), make_mesh(jax.devices()[:1])
+    job, start = ROWS[row](shape, compute, mesh), time.perf_counter()
+    traced, compiled = compile_job(job, mesh)
+    facts = {
+        "compile_seconds": time.perf_counter() - start,
+        # A GPU's program hides its products in library calls.
+        "flops": matrix_flops(traced) if GPU else _flops_of_dots(compiled.as_text() or ""),
+        "machine_flops": measured_flops(compute.dtype, 0 if GPU else 2048),
+    }
+    return Work(runner(job, compiled), jax.block_until_ready, facts)
 
 
 def peak_bytes() -> int | None:
@@ -104,35 +167,15 @@ def _params(model: Model) -> Any:
     return jax.jit(partial(initial_params, model.config))(jax.random.key(0))
 
 
-def _training(config: ModelConfig, loss: LossConfig, batch: Any) -> Work:
-    model, mesh = Model(config, choose_compute()), make_mesh(jax.devices()[:1])
-    state = make_init(model, OPTIMIZER, mesh)(0, {})
-    step = make_step(model, loss, OPTIMIZER, mesh)
-    return _stepping(step, state, jax.device_put(batch, batch_sharding(mesh)), 0)
+def _options(mesh: Mesh) -> dict[str, Any]:
+    return compiler_options(mesh.devices.flat[0].platform)
 
 
-def _stepping(function: Any, state: Any, *inputs: Any) -> Work:
-    compiled, facts = _compiled(function, state, *inputs)
+def _training(model: Model, loss: LossConfig, mesh: Mesh, batch: Any) -> Job:
+    def inputs() -> tuple:
+        return make_init(model, OPTIMIZER, make_mesh(jax.devices()[:1]))(0, {}), batch, np.int32(0)
 
-    def step() -> object:
-        nonlocal state
-        state, metrics = compiled(state, *inputs)
-        return metrics
-
-    return Work(step, jax.block_until_ready, facts)
-
-
-def _compiled(function: Any, *inputs: Any) -> tuple[Any, dict[str, float]]:
-    start = time.perf_counter()
-    traced = function.trace(*inputs)
-    compiled = traced.lower().compile()
-    seconds, on_cpu = time.perf_counter() - start, jax.default_backend() == "cpu"
-    return compiled, {
-        "compile_seconds": seconds,
-        # A GPU's program hides its products in library calls.
-        "flops": _flops_of_dots(compiled.as_text()) if on_cpu else matrix_flops(traced),
-        "machine_flops": measured_flops(choose_compute().dtype, 2048 if on_cpu else 0),
-    }
+    return Job(make_step(model, loss, OPTIMIZER, mesh), inputs, placed=True)
 
 
 def _flops_of_dots(program: str) -> float:

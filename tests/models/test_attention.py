@@ -26,18 +26,23 @@ def test_against_numpy(causal):
         )
 
 
-def odd_model():
+def odd_model(frames=1):
     """5 tokens in an image, 13 when fused, and heads of depth 10."""
     config = vlmo(replace(MICRO, width=20), image_size=16, vocab_size=30, text_length=8)
+    if frames > 1:
+        stack = replace(config.vision.stack, time_layers=2, frames=frames)
+        config = replace(config, vision=replace(config.vision, stack=stack))
     batch = random_batch(config, 4)
-    return config, random_params(config), (batch["frames"], batch["tokens"], batch["lengths"])
+    clips = np.concatenate([np.roll(batch["frames"], n, axis=0) for n in range(frames)], axis=1)
+    return config, random_params(config), (clips, batch["tokens"], batch["lengths"])
 
 
 def passes(model, frames, tokens, lengths):
     return model.fuse(frames, tokens, lengths), model.encode_visual(frames, vl=True)
 
 
-def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch):
+@pytest.mark.parametrize(("frames", "attentions"), [(1, 5), (3, 11)])
+def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch, frames, attentions):
     original, calls = jax.nn.dot_product_attention, []
 
     def stand_in(q, k, v, bias, implementation, **options):
@@ -46,12 +51,12 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch):
         return original(q, k, v, bias, **options)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    config, params, inputs = odd_model()
+    config, params, inputs = odd_model(frames)
     padded, plain = (
         run(Model(config, Compute(cudnn=c)), params, passes, *inputs) for c in (True, False)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), padded, plain)
-    assert calls == [("cudnn", (0, 0, 0), 1, False)] * 5  # the last layers' single queries too
+    assert calls == [("cudnn", (0, 0, 0), 1, False)] * attentions
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without cuDNN")
@@ -62,9 +67,10 @@ def test_a_failed_probe_falls_back_with_a_warning():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_cudnn_in_bfloat16_matches_float32_in_values_and_gradients():
-    config, params, inputs = odd_model()
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU, and VLMO_TEST_ON_GPU=1")
+@pytest.mark.parametrize("frames", [1, 3])
+def test_cudnn_in_bfloat16_matches_float32_in_values_and_gradients(frames):
+    config, params, inputs = odd_model(frames)
     assert choose_compute() == Compute("bfloat16", cudnn=True)
 
     def measure(compute):

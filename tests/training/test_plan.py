@@ -12,8 +12,10 @@ from vlmo_jax.build.config import read_settings
 from vlmo_jax.checkpoints.bundle import read_description
 from vlmo_jax.commands.configs import read_config
 from vlmo_jax.distributed.cost import matrix_flops
+from vlmo_jax.errors import UserError
 from vlmo_jax.planning.abstract_inputs import planned_batch, planned_model
-from vlmo_jax.planning.plan import traffic
+from vlmo_jax.planning.devices import Topology
+from vlmo_jax.planning.hlo import Program
 
 PROGRAM = """
 %test (p: (s32[], f32[2,3])) -> pred[] {
@@ -32,7 +34,8 @@ ENTRY %main (p: f32[2,3]) -> f32[2,3] {
 
 
 def test_traffic_counts_each_trip_of_a_loop():
-    assert traffic(PROGRAM) == 2 * 3 * 4 + 4 * 2 + (5 + 2) * 7
+    expected = {"all-reduce": 2 * 3 * 4 + 4 * 2, "collective-permute": (5 + 2) * 7}
+    assert Program(PROGRAM).traffic() == expected
 
 
 def test_flops_count_loops_and_no_dead_work():
@@ -81,3 +84,22 @@ def test_the_tpu_compiler_fits_base_and_its_memory_stays_level(tmp_path):
     small = planned(tmp_path, *flags, "--topology=v5e:4x4", "--config.batch_size=256")
     large = planned(tmp_path, *flags, "--topology=v5e:16x16", "--config.batch_size=4096")
     assert small["fits"] and large["memory_bytes"] <= 1.1 * small["memory_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [("h100:12", "whole nodes"), ("h100:0", "Cannot read"), ("h100:2x4", "Cannot read")],
+)
+def test_a_topology_that_does_not_exist_is_refused(text, reason):
+    with pytest.raises(UserError, match=reason):
+        Topology.parse(text)
+
+
+@pytest.mark.slow
+def test_the_flags_that_are_advised_do_fit(tmp_path, monkeypatch):
+    flags = "--config=demo", "--topology=H100:1", "--compiler=cpu", "--config.batch_size=256"
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.0006")  # 49 MiB
+    too_large = planned(tmp_path, *flags, f"--hlo={tmp_path}/step.txt")
+    assert not too_large["fits"] and "--config.remat" in too_large["fits_with"]
+    assert "ENTRY" in (tmp_path / "step.txt").read_text()
+    assert planned(tmp_path, *flags, *too_large["fits_with"].split())["fits"]

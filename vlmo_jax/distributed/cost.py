@@ -19,6 +19,10 @@ class Chip(NamedTuple):
     gibibytes: float
     bandwidth: float = 0.0  # bytes a second to its memory; only a GPU's estimate needs it
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind.startswith("NVIDIA")
+
 
 CHIPS = {
     "v4": Chip("TPU v4", 275e12, 32),

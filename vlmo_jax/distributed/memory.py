@@ -1,5 +1,6 @@
 """What to change when a step does not fit in a device's memory."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +21,11 @@ class Footprint(NamedTuple):
     remat: bool
     accumulation: int
     sharding: str
+    shard_group: int = 0
 
     @classmethod
     def of(cls, config: Any) -> "Footprint":
-        return cls(config.remat, config.accumulation, config.sharding)
+        return cls(config.remat, config.accumulation, config.sharding, config.shard_group)
 
     def smaller(
         self, rows: int, devices: int, state_share: float, scratch_excess: float = 2.0
@@ -35,7 +37,7 @@ class Footprint(NamedTuple):
         """
         can_shard = devices > 1 and self.sharding != "full"
         if can_shard and state_share > STATE_SHARE:
-            return self._replace(sharding="full")
+            return self._replace(sharding="full", shard_group=0)
         if state_share >= 1:
             return None
         if not self.remat:
@@ -44,7 +46,7 @@ class Footprint(NamedTuple):
         if more_parts:
             enough = (n for n in more_parts if n >= self.accumulation * scratch_excess)
             return self._replace(accumulation=next(enough, rows))
-        return self._replace(sharding="full") if can_shard else None
+        return self._replace(sharding="full", shard_group=0) if can_shard else None
 
     def flags(self, given: "Footprint") -> str:
         """The command-line flags that turn `given` into this."""
@@ -66,8 +68,7 @@ def gpu_memory_fraction() -> float:
 def bytes_on_a_device(tree: Any) -> int:
     """Of arrays, or of shapes that have a sharding."""
     return sum(
-        jax.ShapeDtypeStruct(leaf.sharding.shard_shape(leaf.shape), leaf.dtype).size
-        * leaf.dtype.itemsize
+        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
         for leaf in jax.tree.leaves(tree)
     )
 

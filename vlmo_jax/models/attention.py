@@ -15,6 +15,7 @@ from vlmo_jax.models.layers import Compute, Hidden, dense
 
 DTYPES = ("auto", "float32", "bfloat16")
 MASK_VALUE = -1e30  # added to the score of a key that may not be seen
+CUDNN_MASK_VALUE = -(2.0**41)  # JAX's own, as cuDNN goes wrong with larger ones
 CUDNN_MAX_DEPTH = 128  # of a head, on an A100
 
 Heads = Float[Array, "batch tokens heads depth"]
@@ -49,6 +50,13 @@ def attend(
     return mixed.astype(v.dtype).swapaxes(1, 2)
 
 
+def attend_to_few(q: Heads, k: Heads, v: Heads) -> Heads:
+    """`attend` for a handful of keys on a GPU, whose matrix units would mostly multiply padding."""
+    q, k, values = (x.astype(jnp.float32) for x in (q[:, :, None], k[:, None], v[:, None]))
+    scores = jnp.sum(q * k, axis=-1, keepdims=True) * q.shape[-1] ** -0.5  # [batch q k heads 1]
+    return jnp.sum(jax.nn.softmax(scores, axis=2) * values, axis=2).astype(v.dtype)
+
+
 def _suits_cudnn(q: Heads, bias: Bias) -> bool:
     """cuDNN gives the gradient only of a bias that all rows share."""
     return q.shape[-1] <= CUDNN_MAX_DEPTH and (bias is None or bias.ndim == 3)
@@ -62,6 +70,7 @@ def _cudnn_attend(
     if lengths is None and keys % 2:
         lengths = jnp.full(batch, keys)
     if bias is not None:
+        bias = jnp.maximum(bias, CUDNN_MASK_VALUE)
         bias = jnp.pad(bias, ((0, 0), (0, queries % 2), (0, keys % 2)))[None].astype(q.dtype)
     q, k, v = (
         jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, -depth % 8))) for x in (q, k, v)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from einops import rearrange, repeat
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import MASK_VALUE, Bias, Lengths, attend
+from vlmo_jax.models.attention import MASK_VALUE, Bias, Lengths, attend, attend_to_few
 from vlmo_jax.models.layers import Hidden
 
 Heads = Float[Array, "clips*frames _ heads depth"]
@@ -36,41 +36,48 @@ class Clip:
         return rearrange(timed, "b f t d -> (b f) t d")
 
     def across_time(
-        self, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, *_: bool
+        self, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, causal: bool, cudnn: bool
     ) -> Heads:
         """A patch sees the class token, and its own place in every frame."""
         tokens = k.shape[1]
 
-        def by_place(x: Heads, with_class_token: bool = False) -> Array:
-            places = rearrange(x, "(b f) t h d -> (b t) f h d", f=self.frames)
+        def over_frames(x: Heads, with_class_token: bool = False) -> Array:
+            """Each place's heads count as heads of their own, so that nothing is transposed."""
+            frames = rearrange(x, "(b f) t h d -> b f (t h) d", f=self.frames)
             if not with_class_token:
-                return places
-            first = repeat(x[:: self.frames, :1], "b 1 h d -> (b t) 1 h d", t=tokens)
-            return jnp.concatenate([first, places], axis=1)
+                return frames
+            first = repeat(x[:: self.frames, :1], "b 1 h d -> b 1 (t h) d", t=tokens)
+            return jnp.concatenate([first, frames], axis=1)
 
-        mixed = attend(by_place(q), by_place(k, self.class_token), by_place(v, self.class_token))
-        mixed = rearrange(mixed, "(b t) f h d -> (b f) t h d", t=tokens)
-        return self._with_class_token(mixed, q, k, v, bias, lengths)
+        keys, values = over_frames(k, self.class_token), over_frames(v, self.class_token)
+        mixed = (attend_to_few if cudnn else attend)(over_frames(q), keys, values)
+        mixed = rearrange(mixed, "b f (t h) d -> (b f) t h d", t=tokens)
+        return self._with_class_token(mixed, q, k, v, bias, lengths, cudnn)
 
     def across_space(
-        self, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, *options: bool
+        self, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, causal: bool, cudnn: bool
     ) -> Heads:
         """A patch sees the class token, and every patch of its own frame."""
-        mixed = attend(q, k, v, bias, lengths, *options)
-        return mixed if self.frames == 1 else self._with_class_token(mixed, q, k, v, bias, lengths)
+        mixed = attend(q, k, v, bias, lengths, causal, cudnn)
+        if self.frames == 1:
+            return mixed
+        return self._with_class_token(mixed, q, k, v, bias, lengths, cudnn)
 
     def _with_class_token(
-        self, mixed: Heads, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths
+        self, mixed: Heads, q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, cudnn: bool
     ) -> Heads:
         """The class token sees itself once, and all other tokens of all frames."""
         if not self.class_token:
             return mixed
-        frames, place = self.frames, jnp.arange(k.shape[1])
-        hidden = (place == 0) & (jnp.arange(frames)[:, None] > 0)
-        if lengths is not None:
-            hidden |= place >= lengths[::frames, None, None]
-        scores = jnp.where(hidden, MASK_VALUE, 0).reshape(-1, 1, 1, frames * len(place))
+        frames, (_, tokens, heads, _) = self.frames, k.shape
+        frame, place = jnp.divmod(jnp.arange(frames * tokens), tokens)
+        hidden = (place == 0) & (frame > 0)
+        if lengths is not None:  # which is the same for all pictures
+            hidden |= place >= lengths[0]
+        scores = jnp.broadcast_to(jnp.where(hidden, MASK_VALUE, 0), (heads, 1, frames * tokens))
         if bias is not None:
             scores += jnp.tile(bias[:, :1], frames)
         k, v = (rearrange(x, "(b f) t h d -> b (f t) h d", f=frames) for x in (k, v))
-        return mixed.at[:, :1].set(jnp.repeat(attend(q[::frames, :1], k, v, scores), frames, 0))
+        class_token = attend(q[::frames, :1], k, v, scores, cudnn=cudnn)
+        first_place = jnp.arange(mixed.shape[1])[:, None, None] == 0
+        return jnp.where(first_place, jnp.repeat(class_token, frames, axis=0), mixed)

@@ -14,6 +14,8 @@ from vlmo_jax.training.logs import say
 
 
 class Profile:
+    """Starts and stops the trace as the loop passes the chosen steps, on the first host."""
+
     def __init__(self, window: str, workdir: Path) -> None:
         """`window` is "FIRST:LAST", or empty for no trace."""
         match = re.fullmatch(r"(\d+):(\d+)", window)

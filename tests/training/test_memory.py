@@ -1,0 +1,37 @@
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from vlmo_jax.distributed.memory import Footprint, explain_out_of_memory
+from vlmo_jax.errors import UserError
+
+PLAIN, REMAT = Footprint(False, 1, "data"), Footprint(True, 1, "data")
+
+
+@pytest.mark.parametrize(
+    ("given", "devices", "state_share", "flags"),
+    [
+        (PLAIN, 8, 0.1, "--config.remat=True"),
+        (PLAIN, 8, 0.6, "--config.sharding=full"),
+        (PLAIN, 1, 0.6, "--config.remat=True"),
+        (REMAT, 8, 0.1, "--config.accumulation=6"),  # 5 would do, but does not divide 12 rows
+        (Footprint(True, 4, "data"), 8, 0.1, "--config.accumulation=12"),
+        (Footprint(True, 12, "hybrid", 4), 8, 0.1, "--config.sharding=full --config.shard_group=0"),
+        (Footprint(True, 12, "full"), 8, 0.1, None),
+        (PLAIN, 1, 1.5, None),
+    ],
+)
+def test_what_to_try_next(given, devices, state_share, flags):
+    smaller = given.smaller(12, devices, state_share, scratch_excess=5)
+    assert (smaller and smaller.flags(given)) == flags
+
+
+def test_out_of_memory_is_explained_in_a_few_lines_and_other_errors_pass():
+    config, state = SimpleNamespace(batch_size=8, **PLAIN._asdict()), jnp.ones(3)
+    with pytest.raises(UserError) as caught, explain_out_of_memory(config, state):
+        jax.block_until_ready(jnp.zeros((2**30, 2**28), "uint8"))  # more than can be addressed
+    assert "--config.remat" in str(caught.value) and len(str(caught.value).splitlines()) <= 4
+    with pytest.raises(ValueError, match="another"), explain_out_of_memory(config, state):
+        raise ValueError("another")
