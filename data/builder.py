@@ -15,7 +15,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.media.video import STORED_FRAMES
 from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
-from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.record import Record, example_proto
 
 from .beam import write_on_beam
 from .example import Example, digest
@@ -143,6 +143,8 @@ def _write(
     skip_broken: bool,
     examples: Iterable[Example],
 ) -> Written:
+    # Loading TFDS swaps `__import__` for the whole process, which breaks imports on other threads.
+    example_proto()
     done = Written()
 
     def records() -> Iterator[tuple[str, Record]]:

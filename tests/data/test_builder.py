@@ -125,6 +125,18 @@ print({"jax", "grain", "tensorflow_datasets", "pyarrow"}.intersection(sys.module
     assert b"no column" in done.stderr and done.stdout == b"set()\n"
 
 
+def test_tfds_is_loaded_before_any_thread_decodes(tmp_path):
+    loaded = []
+
+    def picture():
+        loaded.append(example_proto.cache_info().currsize)
+        return PICTURE
+
+    example_proto.cache_clear()
+    build(lambda: [Example("0", "train", [picture])], "a", str(tmp_path))
+    assert loaded == [1]
+
+
 def test_max_side_shrinks_and_is_recorded(tmp_path):
     build(lambda: [example(0)], "a", str(tmp_path), max_side=12)
     dataset = Dataset("a", str(tmp_path))
