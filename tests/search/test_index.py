@@ -16,6 +16,7 @@ import vlmo_jax
 from tests.helpers import ROOT, frame_numbers, noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
+from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search import indexing, nearest, writer
 from vlmo_jax.search.finder import Finder
@@ -289,3 +290,21 @@ def test_a_large_index_is_approximate_and_never_stale(tmp_path, monkeypatch):
     os.truncate(cells, 1000)
     with pytest.raises(UserError, match="is damaged"):
         Finder(store)
+
+
+def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint, data_dir, vlmo):
+    plain, example = scores(out), open_index(out).search_like(photos / "0.png")
+    assert vlmo("index", photos, "--out", out, "--query_bank=toy", "--data_dir", data_dir)[0] == 0
+    assert open_index(out).search_like(photos / "0.png") == example
+    noise_picture(5).save(photos / "5.png")
+    build_index(photos, out)  # which needs the dataset no more
+    model, files = vlmo_jax.load(checkpoint), sorted(photos.iterdir())
+    captions = {text for each in Dataset("toy", data_dir)["train"] for text in each.captions}
+    pictures = model.embed_images(files)
+    nearest_16 = np.sort(pictures @ model.embed_texts(captions).T)[:, -16:]
+    expected = pictures @ model.embed_texts(QUERY)[0] - 0.75 * nearest_16.mean(axis=1)
+    hits = open_index(out).search(QUERY, top=2)
+    assert [hit.file for hit in hits] == [str(files[n]) for n in np.argsort(-expected)[:2]]
+    np.testing.assert_allclose([hit.score for hit in hits], np.sort(expected)[:-3:-1], atol=1e-5)
+    vlmo("index", photos, "--out", out, "--query_bank=")
+    assert plain.items() < scores(out).items()

@@ -20,6 +20,8 @@ def main(arguments: list[str]) -> None:
     flags.switch("ocr", "Also store the words in each picture, and match queries with them.")
     leave_out = "Leave out files and folders that match, such as '*.png'. It can be repeated."
     DEFINE_multi_string("exclude", None, leave_out, flag_values=flags.values)
+    flags.text("query_bank", "", "Correct hubs by this dataset's training captions.")
+    flags.data_dir()
     flags.switch("force", "Take FOLDER as it is, though it does not look like the indexed one.")
     folders, options = flags.parse(arguments, required=["out"], most=1), flags.values
     if not folders or not folders[0]:
@@ -35,6 +37,8 @@ def main(arguments: list[str]) -> None:
         options.segment_seconds,
         ocr=options.ocr,
         exclude=options.exclude,
+        query_bank=options.query_bank if options["query_bank"].present else None,
+        data_dir=options.data_dir,
         force=options.force,
     )
     for name, cause in done.unreadable.items():

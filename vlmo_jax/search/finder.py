@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.search import twins
+from vlmo_jax.search.hubs import Penalties, read_penalties
 from vlmo_jax.search.nearest import Approximate, Exact, Query, cells_file, is_approximate
 from vlmo_jax.search.store import Segment, Store
 from vlmo_jax.search.words import WordMatch
@@ -22,7 +23,7 @@ class Match:
     segment: Segment
     vector: Float[np.ndarray, "width"]  # of the twin that matched best, as are the scores
     cosine: float
-    score: float  # the cosine, and what words and re-ranking add to it
+    score: float  # the cosine, with what words, a query bank and re-ranking change
     words: tuple[str, ...] = ()
     copies: list[str] = field(default_factory=list)  # file names, the clip's among them
     clip: Segment | None = None  # of a Live Photo
@@ -35,6 +36,8 @@ class Finder:
         self.store = store
         self._revision, self._cells = store.revision(), cells_file(store)
         self._had_cells = self._cells.exists()
+        store.read_header()  # after the revision is noted, so that no change is missed
+        self.penalties = read_penalties(store)
         self.size = store.state()[0]
         kind = Approximate if is_approximate(store) and not exact else Exact
         self.nearest: Approximate | Exact = kind(store)
@@ -44,14 +47,20 @@ class Finder:
         return self._revision != self.store.revision() or self._had_cells != self._cells.exists()
 
     def __call__(
-        self, query: Query, count: int, words: Mapping[int, WordMatch] = {}, bonus: float = 0
+        self,
+        query: Query,
+        count: int,
+        words: Mapping[int, WordMatch] = {},
+        bonus: float = 0,
+        penalties: Penalties | None = None,
     ) -> list[Match]:
-        """Best first. A score is the exact cosine, plus `bonus` times the words' weight."""
+        """Best first. A score is the exact cosine + `bonus` * the words' weight - the penalty."""
         with_words = heapq.nlargest(MAX_WORD_MATCHES, words, key=lambda id: words[id].weight)
         asked = count + 1
         while True:
-            nearest = self.nearest.candidates(query, asked).tolist()
-            matches = self._fold(self._score(query, nearest + with_words, words, bonus))
+            nearest = self.nearest.candidates(query, asked, penalties).tolist()
+            scored = self._score(query, nearest + with_words, words, bonus, penalties)
+            matches = self._fold(scored)
             # Twins take up places, so look further until the nearest alone make one hit too many.
             # That one also shows that the last hit has all its copies.
             is_enough = len(matches) - len(set(with_words) - set(nearest)) > count
@@ -60,16 +69,21 @@ class Finder:
             asked *= 4
 
     def _score(
-        self, query: Query, ids: list[int], words: Mapping[int, WordMatch], bonus: float
+        self,
+        query: Query,
+        ids: list[int],
+        words: Mapping[int, WordMatch],
+        bonus: float,
+        penalties: Penalties | None,
     ) -> list[Match]:
         segments, vectors = self.store.segments(ids)
         cosines = (vectors * query).sum(axis=1).tolist()  # `@` would round by the number of rows
         matches = []
         for (id, segment), vector, cosine in zip(segments.items(), vectors, cosines, strict=True):
             found = words.get(id, WordMatch())
-            matches.append(
-                Match(segment, vector, cosine, cosine + bonus * found.weight, found.words)
-            )
+            penalty = 0 if penalties is None else float(penalties.take(id, mode="clip"))
+            score = cosine + bonus * found.weight - penalty
+            matches.append(Match(segment, vector, cosine, score, found.words))
         return sorted(matches, key=lambda match: -match.score)
 
     def _fold(self, matches: list[Match]) -> list[Match]:

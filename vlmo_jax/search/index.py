@@ -34,7 +34,7 @@ class Index:
     def search(self, text: str, top: int = 10, rerank: int = 0) -> list[Hit]:
         """The best hits for the words, best first. It warns if the model cannot read them all.
 
-        A score is a cosine, plus a bonus for each word that matches in an index made with `ocr`.
+        A score is a cosine, but for what the index's `ocr` adds and its `query_bank` takes.
         `rerank` looks again at so many hits, and at least `top`, and adds the ITM head's logit.
         """
         check_count("top", top, 1)

@@ -12,6 +12,7 @@ import filelock
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.ocr import ocr_engine
+from vlmo_jax.search import hubs
 from vlmo_jax.search.changes import compare
 from vlmo_jax.search.folder import scan
 from vlmo_jax.search.nearest import is_approximate, refresh_cells
@@ -51,13 +52,16 @@ def build_index(
     *,
     ocr: bool = False,
     exclude: str | Sequence[str] | None = None,
+    query_bank: str | None = None,
+    data_dir: str = "",
     force: bool = False,
 ) -> Summary:
     """Embeds what is new or changed under `folder` into the index `out`, and forgets what is gone.
 
     A new index uses SigLIP and segments of 10 seconds, unless told otherwise. With `ocr` it also
-    stores the words in each picture. `exclude` has glob patterns of what to leave out. An index
-    remembers all of these. `force` accepts a folder that does not look like the indexed one.
+    stores the words in each picture. `exclude` has glob patterns of what to leave out. The training
+    captions of the dataset `query_bank`, in `data_dir`, correct hubs. An index remembers all of
+    these. `force` accepts a folder that does not look like the indexed one.
     """
     folder, out = Path(folder).expanduser().resolve(), on_a_disk(out)
     checkpoint = os.fspath(checkpoint)
@@ -77,8 +81,9 @@ def build_index(
         raise _nothing_to_index(folder, listing.unsupported, patterns)
     if ocr:
         ocr_engine()  # refuses at once if its extra is missing
+    captions = hubs.read_captions(query_bank, data_dir) if query_bank else ()
     model = _model_loader(out, before, checkpoint)
-    if checkpoint or not before:
+    if checkpoint or captions or not before:
         model()  # a model that is refused leaves nothing behind
 
     with (
@@ -94,11 +99,14 @@ def build_index(
         if checkpoint:
             header = replace(header, checkpoint=model().checkpoint)
         store.set_header(replace(header, ocr=ocr or header.ocr))
+        if query_bank is not None:
+            store.set_bank(query_bank, list(model().texts(captions)) if captions else [])
         store.forget(changes.gone + changes.edited)
 
         writer = Writer(store, model)
         writer.embed(changes.pending, changes.saved)
         embedded = len(changes.pending) - len(writer.failed)
+        hubs.add_penalties(store)
         refresh_cells(store)
         ocr_read = writer.read_words(listing.stamps) if store.header.ocr else 0
         unreadable = listing.unsupported | listing.unreachable | writer.failed

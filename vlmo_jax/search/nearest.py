@@ -14,12 +14,14 @@ from jaxtyping import Float
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.search.hubs import Penalties
 from vlmo_jax.search.store import Ids, Store, draft_of
 
 APPROXIMATE_FROM = 100_000  # vectors
 SAMPLES_PER_CELL = 40  # FAISS warns below 39
 PROBED_SHARE, LEAST_PROBES = 1 / 50, 16  # of the cells
 SPARE = 10  # candidates beyond those asked for, since FAISS scores them at 8 bits
+HUB_MARGIN = 10  # times as many candidates with a query bank, of which the cells know nothing
 CELLS_NAME = re.compile(r"cells-\d+-\d+\.faiss")
 
 Query = Float[np.ndarray, "width"]
@@ -35,11 +37,13 @@ class Exact:
     def __init__(self, store: Store) -> None:
         self.blocks = list(store.blocks())
 
-    def candidates(self, query: Query, count: int) -> Ids:
+    def candidates(self, query: Query, count: int, penalties: Penalties | None) -> Ids:
         if not self.blocks:
             return np.empty(0, int)
         ids = np.concatenate([ids for ids, _ in self.blocks])
         scores = np.concatenate([vectors @ query for _, vectors in self.blocks])
+        if penalties is not None:
+            scores -= penalties.take(ids, mode="clip")
         return ids[np.argpartition(-scores, min(count, len(ids)) - 1)[:count]]
 
 
@@ -59,9 +63,10 @@ class Approximate:
         if not whole:
             raise UserError(f"{file} is damaged. Remove it: `vlmo index` makes it again.")
 
-    def candidates(self, query: Query, count: int) -> Ids:
+    def candidates(self, query: Query, count: int, penalties: Penalties | None) -> Ids:
         import faiss
 
+        count *= 1 if penalties is None else HUB_MARGIN
         probes = self.cells.nprobe
         while True:
             options = faiss.SearchParametersIVF(nprobe=probes)

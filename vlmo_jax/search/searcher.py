@@ -34,7 +34,7 @@ class Searcher(NamedTuple):
             raise UserError(f"A query can have {MAX_QUERY:,} characters, not {len(text):,}.")
         words = match_words(self.store, text, self.find.size) if self.store.header.ocr else {}
         bonus = WORD_LOGITS * self.embedder.temperature
-        return self.find(self.embedder.text(text), top, words, bonus)
+        return self.find(self.embedder.text(text), top, words, bonus, self.find.penalties)
 
     def example_vector(self, example: Picture) -> Query:
         """Of a picture, or of a video file as a whole."""
@@ -88,9 +88,7 @@ class Follower:
                     embedder = Embedder.of(self._index, store.header)
             elif not find.is_stale():
                 return self._searcher
-            find = Finder(store, self._exact)
-            store.read_header()  # after the finder has noted the revision, so no change is missed
-            self._searcher = Searcher(store, find, embedder)
+            self._searcher = Searcher(store, Finder(store, self._exact), embedder)
             return self._searcher
 
 

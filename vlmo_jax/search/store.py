@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,10 +36,15 @@ FORMAT_1 = """
     CREATE INDEX segments_by_name ON segments (name, start);
 """
 # A row of `words` has its segment's id. It is there, even if empty, once OCR has read the segment.
+# `bank` has the captions of a query bank, and `penalties` what they take from each segment's score.
 FORMAT_1_TO_2 = """
     BEGIN;
     CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2');
     CREATE VIRTUAL TABLE vocabulary USING fts5vocab (words, row);
+    CREATE TABLE bank (vector BLOB NOT NULL);
+    CREATE TABLE penalties (
+        id INTEGER PRIMARY KEY REFERENCES segments ON DELETE CASCADE, penalty REAL NOT NULL
+    );
     PRAGMA user_version = 2;
     COMMIT;
 """
@@ -61,6 +66,7 @@ class Header:
     frames: int  # that the model reads of a segment
     segment_seconds: int
     ocr: bool = False
+    query_bank: str = ""  # the dataset that it came from
     exclude: list = field(default_factory=list)  # glob patterns
     mounts: list = field(default_factory=list)  # names of the subfolders that are other drives
 
@@ -255,6 +261,32 @@ class Store:
                 [json.dumps(sorted(words))],
             )
             return [term for (term,) in rows]
+
+    def set_bank(self, dataset: str, vectors: Sequence[np.ndarray]) -> None:
+        """Replaces the query bank, and drops the penalties that came from the last one."""
+        with self._transaction() as database:
+            database.execute("DELETE FROM penalties")
+            database.execute("DELETE FROM bank")
+            rows = ([vector.astype("<f4").tobytes()] for vector in vectors)
+            database.executemany("INSERT INTO bank VALUES (?)", rows)
+            self.set_header(replace(self.header, query_bank=dataset))  # which commits it all
+
+    def bank(self) -> Vectors:
+        with self._transaction() as database:
+            return self._stack([blob for (blob,) in database.execute("SELECT vector FROM bank")])
+
+    def without_penalty(self) -> list[int]:
+        query = "SELECT id FROM segments WHERE id NOT IN (SELECT id FROM penalties)"
+        with self._transaction() as database:
+            return [id for (id,) in database.execute(query)]
+
+    def add_penalties(self, penalties: dict[int, float]) -> None:
+        with self._transaction() as database:
+            database.executemany("INSERT INTO penalties VALUES (?, ?)", penalties.items())
+
+    def penalties(self) -> dict[int, float]:
+        with self._transaction() as database:
+            return dict(database.execute("SELECT id, penalty FROM penalties"))
 
     def _select(self, condition: str, *values: bytes) -> dict[int, Segment]:
         query = f"SELECT {SEGMENT_COLUMNS} FROM {SEGMENT_TABLES} WHERE {condition}"

@@ -1,0 +1,50 @@
+"""An index's query bank: hubs, which lie near every query, lose some score in a search by words.
+
+The method is that of evaluation/query_bank.py. It is imported only when there is work for it,
+since it brings JAX.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.search.store import BLOCK, Store
+
+Penalties = Float[np.ndarray, "ids"]  # by a segment's id
+
+
+def read_captions(dataset: str, data_dir: str) -> Sequence[str]:
+    from vlmo_jax.evaluation.query_bank import NEIGHBOURS, bank_captions
+    from vlmo_jax.pipeline.datasets import Dataset
+
+    captions = bank_captions(Dataset(dataset, data_dir)["train"])
+    if len(captions) < NEIGHBOURS:
+        raise UserError(
+            f"{dataset}/train has {len(captions)} different captions, and a query bank needs at "
+            f"least {NEIGHBOURS}."
+        )
+    return captions
+
+
+def add_penalties(store: Store) -> None:
+    """Works out the penalty of each segment that has none yet."""
+    if not store.header.query_bank or not (ids := store.without_penalty()):
+        return
+    from vlmo_jax.evaluation.query_bank import hub_penalty
+
+    bank = store.bank()
+    for first in range(0, len(ids), BLOCK):
+        segments, vectors = store.segments(ids[first : first + BLOCK])
+        store.add_penalties(dict(zip(segments, hub_penalty(vectors, bank).tolist(), strict=True)))
+
+
+def read_penalties(store: Store) -> Penalties | None:
+    """A segment that a run has not come to yet gets the mean, or it would top every search."""
+    if not store.header.query_bank or not (known := store.penalties()):
+        return None
+    values = np.array(list(known.values()), np.float32)
+    penalties = np.full(max(known) + 2, values.mean())  # `take` clips later ids to the last
+    penalties[list(known)] = values
+    return penalties
