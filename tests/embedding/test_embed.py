@@ -75,7 +75,7 @@ def test_a_table_gives_each_pair_its_score(embed, photos, model):
     close(columns["embedding"], pictures)
     close(columns["text_embedding"][:3], texts)
     close(columns["score"][:3], np.diag(pictures[:3] @ texts.T))
-    assert columns["score"][3] is None and columns["text_embedding"][3] is None
+    assert columns["score"][3] is None and not any(columns["text_embedding"][3])
     assert "absent.png" in text and "cannot read 1 of the texts" in text
 
 

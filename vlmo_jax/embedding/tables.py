@@ -105,7 +105,8 @@ class TableMaker:
             rows = map(self._run.text, written)
             text_vectors[~bare] = _unit(self._run("encode_text", rows, len(written)))
         columns["embedding"] = _column(visuals[owners] if self.visuals else text_vectors)
-        columns["text_embedding"] = _column(text_vectors, absent=bare)
+        # Zeros stand for no text, since PyArrow 18 cannot read a null list of a fixed size.
+        columns["text_embedding"] = _column(text_vectors)
         columns["score"] = pa.array(np.sum(visuals[owners] * text_vectors, axis=1), mask=bare)
         table = pa.table({name: columns[name] for name in self.schema.names}, self.schema)
         unreadable = sum(self._run.text_tokenizer.unreadable(text) for text in written)
@@ -164,6 +165,5 @@ def _unit(vectors: Vectors) -> Vectors:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _column(vectors: Vectors, absent: np.ndarray | None = None) -> pa.Array:
-    mask = None if absent is None else pa.array(absent)
-    return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1], mask=mask)
+def _column(vectors: Vectors) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
