@@ -28,9 +28,9 @@ test-page: .venv/installed-test
 	$(INSTALL) --editable '.[test-page]'
 	$(BIN)/pytest tests/search -m browser
 
-# Trains, resumes, scores and exports on the lowest version of each dependency that we allow.
+# Trains, scores, exports and serves on the lowest version of each dependency that we allow.
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest tests/commands/test_lowest.py
+	.venv-lowest/bin/pytest tests/commands/test_lowest.py tests/search/test_routes.py
 
 # XLA's GPU compiler needs no card, but 4.5 GB of CUDA libraries, so it gets its own environment.
 test-cuda: .venv-cuda/installed
@@ -53,7 +53,7 @@ test-beam: .venv-beam/installed
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install --quiet uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution=lowest-direct \
-		--editable . 'pytest>=8'
+		--editable '.[web]' 'pytest>=8'
 	touch $@
 
 .venv-cuda/installed: EXTRA = cuda13

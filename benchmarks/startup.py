@@ -13,7 +13,7 @@ from pathlib import Path
 
 from PIL import Image
 
-RUNS = 5
+RUNS = 3
 VLMO = [sys.executable, "-c", "import sys, vlmo_jax.commands as c; sys.exit(c.main())"]
 
 

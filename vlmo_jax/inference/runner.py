@@ -64,7 +64,7 @@ class Runner:
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self.step: int | None = None  # of the run that trained the weights, where that is known
         self._rows_at_once = batch_size
-        options = compiler_options(jax.default_backend())
+        options = compiler_options(jax.default_backend(), model.compute.deterministic)
         self._apply = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=options)
 
     def on_all_hosts(self) -> "Runner":
