@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pytest
+import tokenizers
 from flax.traverse_util import unflatten_dict
 from safetensors.numpy import load_file, save_file
 
 import vlmo_jax
 from tests.helpers import noise_picture, run
+from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import fit
 from vlmo_jax.models.model import Model
@@ -118,6 +120,23 @@ def test_two_tower_models(kind, tmp_path):
     close(ours(bundle, "encode_visual", frames), output.image_embeds)
     close(ours(bundle, "encode_text", TOKENS, LENGTHS), output.text_embeds)
     close(bundle.weights["itc_log_scale"], model.logit_scale.squeeze())
+    if kind == "SiglipModel":
+        close(ours(bundle, "logit_bias"), model.logit_bias.squeeze())
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_siglip_2_reads_lower_case_also_once_exported(lowercase, tmp_path):
+    source = tmp_path / "source"
+    randomised("SiglipModel", source, vision_config=VISION, text_config=TEXT)
+    words = {"<pad>": 0, "<unk>": 1, "dog": 2, "Dog": 3}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
+    tokenizer.save(str(source / "tokenizer.json"))
+    settings = {"pad_token": "<pad>", "do_lower_case": lowercase}
+    (source / "tokenizer_config.json").write_text(json.dumps(settings))
+    write_export(read_checkpoint(source), tmp_path / "export")
+    for folder in (source, tmp_path / "export"):
+        stored = read_checkpoint(folder).tokenizer.with_length(2)
+        assert stored("Dog").tokens.tolist() == [2 if lowercase else 3, 0]
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -94,7 +94,7 @@ class ModelConfig:
 
     vision: VisionConfig | None
     text: TextConfig | None
-    heads: tuple[str, ...] = ()  # of itc, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2
+    heads: tuple[str, ...] = ()  # of itc, sigmoid, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
     scene_text: SceneTextConfig | None = None

@@ -44,6 +44,7 @@ Embeddings = dict[str, Vectors]
 DROPOUT, DROP_PATH, VL_DROP_PATH, SECOND_IMAGE, SCENE_TEXT = range(5)
 PATCH_DROPOUT = "patch_dropout"  # the Flax random stream that turns it on, with one key a step
 MIN_TEMPERATURE = 0.01  # ViSTA's; VLMo has no bound
+FIRST_LOGIT_BIAS = -10.0  # SigLIP's: nearly all pairs of a batch do not match
 
 
 class Unimodal(NamedTuple):
@@ -100,6 +101,8 @@ class DualEncoder(nn.Module):
             for head in ("itc", "vl_itc")
             if head in config.heads
         }
+        if "sigmoid" in config.heads:
+            self.itc_bias = self.param("itc_bias", nn.initializers.constant(FIRST_LOGIT_BIAS), ())
 
     def encode_visual(
         self,
@@ -199,6 +202,10 @@ class DualEncoder(nn.Module):
         if self.config.scene_text:  # the gradient passes the bound, where SigLIP and CLIP start
             log_scale -= jax.lax.stop_gradient(nn.relu(log_scale + math.log(MIN_TEMPERATURE)))
         return jnp.exp(log_scale)
+
+    def logit_bias(self) -> Float[Array, ""]:
+        """SigLIP's b, of the "sigmoid" head. A pair matches with chance sigmoid(v · t / τ + b)."""
+        return self.itc_bias
 
     def _patches(self, frames: Frames) -> tuple[Hidden, Clip | None]:
         """A row per frame."""

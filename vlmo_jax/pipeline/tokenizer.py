@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tokenizers
 from jaxtyping import Int
+from tokenizers import normalizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from vlmo_jax.errors import UserError
@@ -98,6 +99,15 @@ class Tokenizer:
 
     def with_length(self, length: int) -> "Tokenizer":
         return Tokenizer(self.to_json(), length)
+
+    def lowercasing(self) -> "Tokenizer":
+        """One that first puts a text in lower case. The step is part of its JSON."""
+        inner = tokenizers.Tokenizer.from_str(self.to_json())
+        steps = [inner.normalizer] if inner.normalizer else []
+        if steps and steps[0].normalize_str("A") == steps[0].normalize_str("a"):
+            return self
+        inner.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
+        return Tokenizer(inner.to_str())
 
 
 def _has_meaning(character: str) -> bool:

@@ -43,11 +43,11 @@ def convert_siglip(file: Importer, settings: Settings) -> ModelConfig:
     file.modules("vision_pool/", head, names | expert("expert", "layernorm", "mlp.fc1", "mlp.fc2"))
     file.vector("vision_pool/probe", f"{head}probe")
     file.linear("text_projection", "text_model.head")
-    file.drop("^logit_bias$")  # it shifts all similarities alike
+    file.weights["itc_bias"] = file.take("logit_bias").reshape(())
     return ModelConfig(
         replace(vision, class_token=False, pooling="attention", **preprocessing(settings)),
         replace(text, mask_padding=False, projection=vision.stack.width, projection_bias=True),
-        heads=("itc",),
+        heads=("itc", "sigmoid"),
     )
 
 

@@ -47,6 +47,10 @@ def import_folder(folder: Path) -> Bundle:
         if config.text
         else None
     )
+    # SigLIP 2 learned on lower case, which its tokenizer.json does not say. Other families ignore
+    # `do_lower_case` where they have that file, and some state it wrongly.
+    if tokenizer and settings.model["model_type"] == "siglip" and settings.lowercase:
+        tokenizer = tokenizer.lowercasing()
     bundle = file.finish(config, tokenizer)
     if config.vision and settings.input_size:  # DINOv2 stores positions for 518 px and reads 224
         return with_image_size(bundle, settings.input_size)
