@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -52,9 +53,9 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch, frames,
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     config, params, inputs = odd_model(frames)
-    padded, plain = (
-        run(Model(config, Compute(cudnn=c)), params, passes, *inputs) for c in (True, False)
-    )
+    with nn.intercept_methods(lambda call, args, kwargs, _: call(*args, **kwargs)):  # so no cache
+        padded = run(Model(config, Compute(cudnn=True)), params, passes, *inputs)
+    plain = run(Model(config), params, passes, *inputs)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), padded, plain)
     assert calls == [("cudnn", (0, 0, 0), 1, False)] * attentions
 

@@ -6,21 +6,28 @@ from typing import Any
 import jax
 import numpy as np
 
-FOR_SPEED: dict[str, dict[str, Any]] = {
+ON_A_CPU = {
     # Matrix products go to Eigen, which is faster at them than YNNPACK. Reductions stay.
-    "cpu": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"},
-    # They go to cuBLAS, so that a card runs the program that `vlmo plan` counts without one.
-    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # bfloat16 is rounded wherever a GPU rounds it, so that a CPU can show what that costs.
+    "xla_allow_excess_precision": False,
+}
+ON_A_GPU = {
+    # Products go to cuBLAS, so that a card runs the program that `vlmo plan` counts without one.
+    "xla_gpu_enable_triton_gemm": False,
+    # Passes that share weights stay apart: joining their products copies their tokens.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    # Else XLA keeps some of the tokens between layers in float32.
+    "xla_allow_excess_precision": False,
 }
 
 
 @cache
 def compiler_options(platform: str, deterministic: bool = False) -> dict[str, Any]:
-    """For `jax.jit`. An option for speed is left out where XLA does not know it."""
+    """For `jax.jit`. Options that XLA does not know are left out, but for determinism's."""
     platform = "gpu" if platform == "cuda" else platform
-    options = FOR_SPEED.get(platform, {})
-    if options and not _known(options):
-        options = {}
+    wanted: Any = {"cpu": ON_A_CPU, "gpu": ON_A_GPU}.get(platform, {})
+    options = {name: value for name, value in wanted.items() if _known({name: value})}
     if deterministic and platform == "gpu":
         return options | {"xla_gpu_deterministic_ops": True}
     return options

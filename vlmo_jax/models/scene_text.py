@@ -65,7 +65,7 @@ class Aggregation(nn.Module):
         first = blocks.layers - config.layers
         v = stack(v, ((VISION, tokens),), bias, keys=vision_keys, layers=slice(first), clip=clip)
         s = self._encode(ocr, fold(ocr_keys, ENCODER))
-        f = repeat(self.param("fusion_token", normal, (blocks.width,)), "d -> b 1 d", b=len(v))
+        f = repeat(self.param("fusion_token", normal, (blocks.width,)), "d -> b 1 d", b=v.shape[0])
 
         # [FUS] goes last among the patches, where a gate can shut it out, and has no bias.
         vision_layers = partial(

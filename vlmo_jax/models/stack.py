@@ -1,17 +1,16 @@
 """A stack of blocks: which expert each layer uses, and which tokens it computes."""
 
 from itertools import groupby
-from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from vlmo_jax.models.attention import Gate, Lengths
 from vlmo_jax.models.block import LANGUAGE, VISION, VL, Block, Expert, LayerInputs, Route, Segments
 from vlmo_jax.models.config import StackConfig
-from vlmo_jax.models.layers import Compute, Hidden, Params, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.repeat import is_observed, run_traced_once
 from vlmo_jax.models.space_time import Clip
 
 __all__ = ["LANGUAGE", "VISION", "VL", "Block", "Expert", "Stack"]
@@ -89,34 +88,14 @@ class Stack(nn.Module):
 
     def _run(self, x: Hidden, route: Route, inputs: dict[int, LayerInputs]) -> Hidden:
         """Consecutive layers that share a route."""
-        if self.compute.remat and len(inputs) > 1 and not self._observed():
-            return self._run_as_loop(x, route, inputs)
-        block = nn.remat(Block, static_argnums=(2,)) if self.compute.remat else Block
+        if not is_observed(self):
+            block = Block(self.config, self.compute, parent=None)
+            params = [self.get_variable("params", f"layer_{layer}") for layer in inputs]
+            return run_traced_once(block, route, x, params, list(inputs.values()))
+        block_type = nn.remat(Block, static_argnums=(2,)) if self.compute.remat else Block
         for layer, own in inputs.items():
-            x = block(self.config, self.compute, name=f"layer_{layer}")(x, route, own)
+            x = block_type(self.config, self.compute, name=f"layer_{layer}")(x, route, own)
         return x
-
-    def _run_as_loop(self, x: Hidden, route: Route, inputs: dict[int, LayerInputs]) -> Hidden:
-        """The same numbers from one block that is compiled once, on the layers' stacked weights."""
-        block = Block(self.config, self.compute, parent=None)
-
-        def used_params(layer: int) -> Params:
-            params = self.get_variable("params", f"layer_{layer}")
-            return {name: params[name] for name in params.keys() - route.idle_modules()}
-
-        def run(x: Hidden, layer: tuple[Params, LayerInputs]) -> tuple[Any, None]:
-            params, own = layer
-            return block.apply({"params": params}, x, route, own), None
-
-        layers = [(used_params(layer), own) for layer, own in inputs.items()]
-        stacked = jax.tree.map(lambda *each: jnp.stack(each), *layers)
-        return jax.lax.scan(jax.checkpoint(run, prevent_cse=False), x, stacked)[0]
-
-    def _observed(self) -> bool:
-        """Whether an interceptor or a mutable collection could tell one layer from the next."""
-        # Flax has no public name for its interceptors. Should this one go, there is never a loop.
-        interceptors = getattr(nn.module, "_global_interceptor_stack", True)
-        return bool(interceptors or (self.scope and self.scope.mutable))
 
     def _experts(self, segments: Segments, layer: int, joint: bool) -> Segments:
         """Modality and depth pick the expert. There is no learned router."""
