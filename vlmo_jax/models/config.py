@@ -55,6 +55,11 @@ class VisionConfig:
         return self.image_size // self.patch_size
 
     @property
+    def covered(self) -> int:
+        """The side of the square at the top left that whole patches cover. The rest goes unread."""
+        return self.grid * self.patch_size
+
+    @property
     def tokens(self) -> int:
         return self.grid**2 + self.class_token
 

@@ -25,6 +25,7 @@ PatchMask = Bool[Array, "batch patches"]
 
 def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patches pixels"]:
     """Normalised patches in row-major order."""
+    images = images[:, : config.covered, : config.covered]
     pixels = (images.astype(jnp.float32) / 255 - jnp.array(config.mean)) / jnp.array(config.std)
     side = config.patch_size
     return rearrange(pixels, "b (y p) (x q) c -> b (y x) (p q c)", p=side, q=side)
@@ -66,7 +67,7 @@ class PatchEmbedding(nn.Module):
             x = jnp.where(masked[..., None], self.param("mask_token", normal, (width,)), x)
         if config.class_token:
             token = self.param("class_token", normal, (width,))
-            x = jnp.concatenate([repeat(token, "d -> b 1 d", b=len(x)), x], axis=1)
+            x = jnp.concatenate([repeat(token, "d -> b 1 d", b=x.shape[0]), x], axis=1)
         if config.absolute_positions:
             # As large as the patches' own vectors: from 0.02, where things are is learned late.
             x += self.param("positions", nn.initializers.normal(0.5), (config.tokens, width))

@@ -29,7 +29,7 @@ class VisionPool(nn.Module):
             return layer_norm(stack.norm_eps, "norm")(mean) if pooling == "mean" else mean
         # SigLIP's: one learned query reads all tokens.
         probe = self.param("probe", normal, (stack.width,))
-        probes = repeat(probe, "d -> b 1 d", b=len(x))
+        probes = repeat(probe, "d -> b 1 d", b=x.shape[0])
         bias = None if keep is None else jnp.where(keep, 0, MASK_VALUE)[:, None, None]
         pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
