@@ -289,7 +289,7 @@ def test_a_large_index_is_approximate_and_never_stale(tmp_path, monkeypatch):
     assert isinstance(find.nearest, nearest.Approximate)
     os.truncate(cells, 1000)
     with pytest.raises(UserError, match="is damaged"):
-        Finder(store)
+        Finder(store)(late[0], 1)
 
 
 def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint, data_dir, vlmo):

@@ -46,7 +46,10 @@ def test_no_folder_is_taken_for_one_that_is_unplugged(tmp_path, photos, out, vlm
         code, printed = vlmo("index", other, "--out", out)
         assert code == 1 and f"has {found} of its 5 files" in printed
     fill(photos, ["stray.png"])  # as in a mount point, or on another drive that took its place
-    with pytest.raises(UserError, match="has none of the 5 files"):
+    with pytest.raises(UserError, match="has 0 of the 5 files"):
+        build_index(photos, out)
+    shutil.copy2(unplugged / "0.png", fill(photos, [f"other{n}.png" for n in range(9)]))
+    with pytest.raises(UserError, match="has 1 of the 5 files"):
         build_index(photos, out)
     assert (out / DATABASE).read_bytes() == before
     assert "2 unchanged, 3 forgotten" in vlmo("index", some_copies, "--out", out, "--force")[1]

@@ -314,8 +314,6 @@ def test_the_page_follows_the_files(page, tmp_path, photos, out, checkpoint, sig
         expect(page.locator("#library")).to_have_text(f"4 photos and 0 videos in {moved}")
 
         shutil.rmtree(out)
-        ask(page, QUERY)
-        expect(page.get_by_role("alert")).to_contain_text("is no index")
         Image.fromarray(np.zeros((16, 50, 3), "u1")).save(moved / "0.png")
         signs[30] = "Red Dog Saloon"
         vlmo_jax.build_index(moved, out, checkpoint, ocr=True)

@@ -72,7 +72,7 @@ def test_a_hit_is_weak_unless_it_fits_better_than_nonsense(address, album, model
     pictures, seen = model.embed_images(album.pictures), set()
     nonsense = (pictures @ model.embed_texts(NONSENSE).T).mean(axis=1)
     for query in (QUERY, "a blue cat", "dog", "blue", NONSENSE[0]):
-        expected = LOGIT_SCALE * (pictures @ model.embed_texts(query)[0] - nonsense) < 5
+        expected = LOGIT_SCALE * (pictures @ model.embed_texts(query)[0] - nonsense) < 5.5
         weak = {hit["file"]: hit["weak"] for hit in search(address, q=query)["hits"]}
         assert [weak[str(path)] for path in album.pictures] == expected.tolist()
         seen |= set(expected)
@@ -164,7 +164,7 @@ def test_only_indexed_files_are_served_and_only_to_this_site(tmp_path, photos, o
 def test_an_index_is_followed_when_another_model_rebuilds_it(tmp_path, photos, out):
     with serving(out) as address:
         shutil.rmtree(out)
-        assert "is no index" in search(address, q=QUERY)["error"]
+        assert len(search(address, q=QUERY)["hits"]) == 5  # from the file that is still open
         (photos / "0.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
         vlmo_jax.build_index(photos, out, export_random_model(tmp_path / "other", seed=1))
         hits, expected = search(address, q=QUERY)["hits"], vlmo_jax.open_index(out).search(QUERY)

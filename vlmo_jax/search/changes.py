@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from pathlib import Path, PurePosixPath
+from posixpath import basename
 from typing import NamedTuple
 
 from vlmo_jax.errors import UserError
@@ -74,22 +75,22 @@ def _check_moved(
 def _check_not_swapped(
     store: Store, folder: Path, known: dict[str, Known], stamps: dict[str, Stamp]
 ) -> None:
-    """Another drive at the same place, or a bare mount point, has next to none of the files.
+    """Another drive at the same place has few of the index's files, and mostly others.
 
     A file counts under any name, since folders get renamed. If no name is missing, nothing would
     be forgotten, and the files have only been edited.
     """
-    sizes = {(PurePosixPath(name).name, stamp.size) for name, stamp in stamps.items()}
+    sizes = {(basename(name), stamp.size) for name, stamp in stamps.items()}
     here = set(stamps.values())
-    found = any(
-        each.stamp in here or (PurePosixPath(name).name, each.stamp.size) in sizes
+    found = sum(
+        each.stamp in here or (basename(name), each.stamp.size) in sizes
         for name, each in known.items()
     )
-    if not found and known.keys() - stamps.keys():
+    if found <= min(len(known), len(stamps)) / 5 and known.keys() - stamps.keys():
         raise UserError(
-            f"{folder} has none of the {len(known):,} files in {store.folder}, as if another drive "
-            "were in its place. Nothing was changed. Plug in the right drive, or add --force to "
-            "forget those files."
+            f"{folder} has {found:,} of the {len(known):,} files in {store.folder}, as if another "
+            "drive were in its place. Nothing was changed. Plug in the right drive, or add --force "
+            "to forget the others."
         )
 
 

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
@@ -30,17 +31,34 @@ class Match:
 
 
 class Finder:
-    """Searches the store as it was when this was made."""
+    """Searches one revision of a store.
+
+    It loads nothing until it is needed, since a running `vlmo index` makes revision after revision,
+    and most requests to the server are only for a thumbnail.
+    """
 
     def __init__(self, store: Store, exact: bool = False) -> None:
-        self.store = store
+        self.store, self._exact = store, exact
         self._revision, self._cells = store.revision(), cells_file(store)
         self._had_cells = self._cells.exists()
         store.read_header()  # after the revision is noted, so that no change is missed
-        self.penalties = read_penalties(store)
-        self.size = store.state()[0]
-        kind = Approximate if is_approximate(store) and not exact else Exact
-        self.nearest: Approximate | Exact = kind(store)
+
+    @cached_property
+    def nearest(self) -> Approximate | Exact:
+        kind = Approximate if is_approximate(self.store) and not self._exact else Exact
+        return kind(self.store)
+
+    @cached_property
+    def penalties(self) -> Penalties | None:
+        return read_penalties(self.store)
+
+    @cached_property
+    def size(self) -> int:
+        return self.store.state()[0]
+
+    @cached_property
+    def pictures_and_videos(self) -> tuple[int, int]:
+        return self.store.counts()
 
     def is_stale(self) -> bool:
         """Whether `vlmo index` has saved something since."""

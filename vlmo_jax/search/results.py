@@ -58,7 +58,7 @@ def state_of(searcher: Searcher, segment: Segment) -> State:
 
 
 def describe_index(searcher: Searcher) -> Json:
-    header, (pictures, videos) = searcher.store.header, searcher.store.counts()
+    header, (pictures, videos) = searcher.store.header, searcher.find.pictures_and_videos
     return {
         "folder": printable(header.folder),
         "pictures": pictures,
@@ -74,7 +74,8 @@ def search_words(searcher: Searcher, text: str, offset: int, top: int, rerank: i
     """Only the first `rerank` hits are re-ranked, so that the order is the same on every page."""
     matches = searcher.by_words(text, max(offset + top + 1, rerank))
     if offset < rerank:
-        readable, stale = [], []
+        readable: list[Match] = []
+        stale: list[Match] = []
         for match in matches[:rerank]:
             (readable if state_of(searcher, match.segment) == "ok" else stale).append(match)
         matches[:rerank] = searcher.rerank(readable, text) + stale

@@ -76,8 +76,9 @@ class Follower:
         self._exact, self._lock = exact, threading.Lock()
         self._index = index.absolute()  # the program may change its working folder
         store = Store(self._index)
-        embedder = Embedder.of(index, store.header, checkpoint)
-        self._searcher = Searcher(store, Finder(store, exact), embedder)
+        find = Finder(store, exact)
+        _ = find.nearest  # so that a damaged index is refused now
+        self._searcher = Searcher(store, find, Embedder.of(index, store.header, checkpoint))
 
     def current(self) -> Searcher:
         with self._lock:

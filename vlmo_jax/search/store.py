@@ -142,11 +142,11 @@ class Store:
         self._connection.close()
 
     def is_replaced(self) -> bool:
-        """Whether the file that was opened has been removed, or another put in its place."""
+        """Whether another file has taken this one's place. One that was removed still reads."""
         try:
             return not os.path.samestat(self._opened, (self.folder / DATABASE).stat())
         except OSError:
-            return True
+            return False
 
     def revision(self) -> int:
         """Changes whenever another writer has saved something."""

@@ -16,7 +16,7 @@ from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.finder import Match
 from vlmo_jax.search.nearest import Query
 
-WEAK_BELOW = 5.0
+WEAK_BELOW = 5.5
 DARK_AT, BRIGHT_AT = 4.0, 12.0  # the two ends of a map's colours
 
 

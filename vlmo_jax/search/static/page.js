@@ -10,7 +10,7 @@ import { Viewer } from "./viewer.js";
 
 const PAGE_SIZE = 24;
 const RERANKED = 48;
-const ALL_WEAK = "Nothing matches well. These are only the nearest, and may have nothing to do with it.";
+const ALL_WEAK = "Nothing matches well, so these are only the nearest. A fuller description may help.";
 
 const searching = new Latest();
 let library = {}; // the answer of /api/index
