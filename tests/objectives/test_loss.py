@@ -14,7 +14,8 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.models.stack import Stack
 from vlmo_jax.objectives.contrastive import contrastive_loss
 from vlmo_jax.objectives.loss import LossConfig, total_loss
-from vlmo_jax.objectives.vlmo import ImageTextMatching, NegativeOptions
+from vlmo_jax.objectives.pairs import NegativeOptions
+from vlmo_jax.objectives.vlmo import ImageTextMatching
 from vlmo_jax.pipeline.batch import Batch
 
 CONFIG = micro_model(heads=("itc", "itm", "mlm"))

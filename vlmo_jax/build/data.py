@@ -46,6 +46,12 @@ def training_data(settings: Settings, objectives: Sequence[Objective]) -> Traini
         raise UserError(
             "objects.tags and objects.visual need objects: run `vlmo annotate NAME --objects`."
         )
+    column = settings.negatives.column
+    if column and not any(column in each.split.columns for each in samples):
+        raise UserError(
+            f"No dataset has negatives.column {column!r}. `vlmo prepare table --columns={column}` "
+            "keeps it."
+        )
     sources = [
         Source(part, weight * len(part) / len(whole) if weight else len(part))
         for whole, weight in zip(samples, mixture.values(), strict=True)
@@ -69,7 +75,8 @@ def samples_for(split: Split, objectives: Sequence[Objective]) -> Samples:
 
 
 def row_context(settings: Settings, model: ModelConfig, tokenizer: Tokenizer | None) -> Context:
-    augmentation = settings.augmentation if settings.augment else None
+    # A cache is of use only for a picture that comes again with the same pixels.
+    augmentation = settings.augmentation if settings.augment and not settings.cache_frozen else None
     frames = settings.video.frames or default_frames(model.vision)
     return Context(model, tokenizer, augmentation, frames, settings.objects)
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from vlmo_jax.build.lora import LoraOptions, with_lora
 from vlmo_jax.errors import UserError
 from vlmo_jax.options import option
 
@@ -64,6 +66,8 @@ class OptimizerOptions:
     rate_multipliers: tuple[tuple[str, float], ...] = ()  # the first pattern that matches counts
     freeze: tuple[str, ...] = ()
     freeze_layers: int = 0
+    lock: str = option("", choices=("", "vision", "text"))  # a tower that stays as it is
+    ema: float = option(0.0, high=0.99999)  # the decay of a moving average of the weights
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class OptimizerConfig(OptimizerOptions):
 
     learning_rate: float
     steps: int
+    lora: LoraOptions = field(default_factory=LoraOptions)
+    seed: int = 0  # of LoRA's factors
 
 
 def trainable(params: dict[str, T], config: OptimizerConfig) -> dict[str, T]:
@@ -110,11 +116,20 @@ def make_optimizer(
     def multiplied(updates: FlatParams, params: FlatParams) -> FlatParams:
         return {path: multiplier(path) * update for path, update in updates.items()}
 
-    return optax.chain(
+    optimizer = optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         _chosen(config, make_schedule(config, peak)),
         optax.stateless(multiplied),
     )
+    return with_lora(optimizer, config.lora, config.seed) if config.lora.rank else optimizer
+
+
+def moving_average(
+    average: FlatParams, params: FlatParams, steps_taken: Int[Array, ""], decay: float
+) -> FlatParams:
+    """average ← d · average + (1 - d) · params. Early on d is lower, so the start fades quickly."""
+    decay_now = jnp.minimum(decay, (1 + steps_taken) / (10 + steps_taken))
+    return {path: old + (1 - decay_now) * (params[path] - old) for path, old in average.items()}
 
 
 def _chosen(config: OptimizerConfig, schedule: optax.Schedule) -> optax.GradientTransformation:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlmo_jax.build.lora import LoraOptions
 from vlmo_jax.build.optimizer import OptimizerOptions
 from vlmo_jax.distributed.sharding import SHARDINGS
 from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.models.config import RANKINGS
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.loss import BUILT_IN
-from vlmo_jax.objectives.vlmo import NegativeOptions
+from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.options import option
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.objects import ObjectOptions
@@ -99,6 +100,7 @@ class Settings:
     remat: bool = False
     accumulation: int = option(1, low=1)
     deterministic: bool = False
+    cache_frozen: bool = False
 
     model: ModelOptions = field(default_factory=ModelOptions)
     scene_text: SceneTextOptions = field(default_factory=SceneTextOptions)
@@ -108,6 +110,7 @@ class Settings:
     negatives: NegativeOptions = field(default_factory=NegativeOptions)
     augmentation: Augmentation = field(default_factory=Augmentation)
     optimizer: OptimizerOptions = field(default_factory=OptimizerOptions)
+    lora: LoraOptions = field(default_factory=LoraOptions)
 
     # A config holds a list of each, or a function of the config that gives one.
     objectives: tuple[tuple[float, Objective], ...] = field(default=(), metadata={"code": True})

@@ -194,13 +194,23 @@ class LoadedModel:
     def match(
         self, images: Picture | Iterable[Picture], texts: str | Iterable[str]
     ) -> Float[np.ndarray, "pairs"]:
-        """For each pair, the ITM head's probability that the text describes the picture."""
-        self._run.require("itm", "match")
+        """For each pair, the probability that the text describes the picture.
+
+        It is the ITM head's or, in a model without one, that of the sigmoid loss, as in SigLIP.
+        """
+        heads = self._run.config.heads
+        if "sigmoid" not in heads:
+            self._run.require("itm", "match")
         images, texts = _as_list(images), _as_list(texts)
         if len(images) != len(texts):
             raise UserError(
                 f"match takes pairs, not {len(images)} pictures and {len(texts)} texts."
             )
+        if "itm" not in heads:
+            model = self.module.bind({"params": self._run.params})
+            cosines = np.sum(self.embed_images(images) * self.embed_texts(texts), axis=1)
+            logit = model.inverse_temperature() * cosines + model.logit_bias()
+            return np.asarray(jax.nn.sigmoid(logit))
         logits = self._run("itm", map(self._pair, images, texts), len(texts)).reshape(-1, 2)
         return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 

@@ -11,6 +11,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int, Key, UInt8
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import (
     DROP_PATH,
@@ -47,6 +48,7 @@ class ExtraHeads:
 
 
 NO_EXTRA_HEADS = ExtraHeads()
+NO_CACHED_LAYERS = CachedLayers()
 
 
 class Model(DualEncoder):
@@ -59,6 +61,7 @@ class Model(DualEncoder):
     """
 
     extra_heads: ExtraHeads = NO_EXTRA_HEADS
+    cached_layers: CachedLayers = NO_CACHED_LAYERS  # only a training step skips them
 
     def setup(self) -> None:
         super().setup()

@@ -118,3 +118,4 @@ class Noise(IntEnum):
     TAGS = 10
     ANCHOR = 11
     NEGATIVE_SIDE = 12
+    HARD_CAPTION = 13

@@ -7,8 +7,8 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from vlmo_jax.models.dual_encoder import Vectors
 from vlmo_jax.models.layers import shard_batch
 
-Logits = Float[Array, "batch batch"]
-Pairs = Bool[Array, "batch batch"]
+Logits = Float[Array, "batch candidates"]
+Pairs = Bool[Array, "batch candidates"]
 
 EXCLUDED = -1e30  # finite, so that gradients stay so
 
@@ -34,7 +34,7 @@ def info_nce(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
 
     A row that has no negative is left out of the mean.
     """
-    target = jnp.eye(len(logits), dtype=bool)
+    target = jnp.eye(*logits.shape, dtype=bool)
     logits = shard_batch(jnp.where(negatives | target, logits, EXCLUDED))
     losses = -jnp.where(target, jax.nn.log_softmax(logits), 0).sum(axis=1)
     return masked_mean(losses, negatives.any(axis=1))

@@ -8,8 +8,9 @@ from jaxtyping import Array, Key
 
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives import oa_trans, vista, vlmo
+from vlmo_jax.objectives import oa_trans, sigmoid, vista, vlmo
 from vlmo_jax.objectives.base import Objective, Scalar
+from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.phases import Terms, Weighted, weighted_loss
 from vlmo_jax.objectives.vlmo import Negatives, itm_logits
 from vlmo_jax.pipeline.batch import Batch, as_batch
@@ -19,6 +20,7 @@ __all__ = ["BUILT_IN", "LossConfig", "Negatives", "itm_logits", "total_loss", "w
 # Each gets the config key `loss.NAME`.
 BUILT_IN: tuple[Objective, ...] = (
     vlmo.ImageTextContrast(),
+    sigmoid.SigmoidContrast(),
     vista.FusionTextContrast(),
     oa_trans.TagContrast(),
     oa_trans.MaskContrast(),
@@ -36,7 +38,7 @@ class LossConfig:
 
     weights: tuple[tuple[str, float], ...]  # by the objective's name
     given: tuple[Objective, ...] = ()  # any other name means a built-in one with its defaults
-    mask_duplicates: bool = vlmo.NegativeOptions.mask_duplicates
+    mask_duplicates: bool = NegativeOptions.mask_duplicates
     accumulation: int = 1  # the row-by-row phases take the batch in this many parts
 
     @property
@@ -63,7 +65,8 @@ def total_loss(
     """
     batch = as_batch(arrays)
     if not config.mask_duplicates:  # every row then counts as unlike every other
-        batch |= dict.fromkeys(["picture_id", "text_id", "tag_id"], jnp.arange(batch.size))
+        rows = jnp.arange(batch.size)
+        batch |= {"picture_id": rows, "text_id": rows, "tag_id": rows, "hard_id": rows + batch.size}
     if negatives and "itm" in dict(config.weights):
         batch = with_negatives(batch, negatives)
     return weighted_loss(params, model, config.weighted, batch, key, config.accumulation)

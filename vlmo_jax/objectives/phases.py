@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Key
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.cached_layers import starting_from
 from vlmo_jax.models.dual_encoder import PATCH_DROPOUT
 from vlmo_jax.models.layers import Params, fold, shard_batch
 from vlmo_jax.models.model import Model
@@ -99,8 +100,10 @@ def embed_pairs(model: Model, batch: Batch, keys: Keys) -> Embedded:
         scene_text = SceneText(
             batch.ocr_tokens, batch.ocr_lengths, batch.ocr_boxes, batch.ocr_found
         )
-    visual = model.encode_visual(batch.frames, scene_text, fold(keys, Noise.IMAGE), second_pair)
-    text = model.encode_text(batch.tokens, batch.lengths, fold(keys, Noise.TEXT), second_pair)
+    with starting_from(batch.get("cached_image"), model.cached_layers.image):
+        visual = model.encode_visual(batch.frames, scene_text, fold(keys, Noise.IMAGE), second_pair)
+    with starting_from(batch.get("cached_text"), model.cached_layers.text):
+        text = model.encode_text(batch.tokens, batch.lengths, fold(keys, Noise.TEXT), second_pair)
 
     embedded = {"image": visual["itc"], "text": text["itc"]}
     if second_pair:  # through VLMo's vision-language experts

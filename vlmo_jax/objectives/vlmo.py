@@ -22,9 +22,15 @@ from vlmo_jax.objectives.base import (
     RowLosses,
     Scalar,
 )
-from vlmo_jax.objectives.contrastive import contrastive_loss, differ, draw_negatives, similarities
+from vlmo_jax.objectives.contrastive import (
+    contrastive_loss,
+    differ,
+    draw_negatives,
+    info_nce,
+    similarities,
+)
+from vlmo_jax.objectives.pairs import NegativeOptions, PairContrast
 from vlmo_jax.objectives.parts import fetch_rows
-from vlmo_jax.options import option
 from vlmo_jax.pipeline.batch import Batch, as_batch
 from vlmo_jax.pipeline.features import (
     AnswerScores,
@@ -40,27 +46,29 @@ cross_entropy = optax.softmax_cross_entropy_with_integer_labels
 
 
 @dataclass(frozen=True)
-class ImageTextContrast(ContrastiveObjective):
+class ImageTextContrast(PairContrast):
     """Image-text contrast (ITC). With unit vectors v and t, and a learned temperature τ:
 
         L = ½ ( NCE(v_i · t_j / τ) + NCE(t_i · v_j / τ) )
 
     The authors' release averages it with the same loss on a second pair of vectors, which pass
-    through the vision-language experts.
+    through the vision-language experts. Hard negative captions join the first direction.
     """
 
     name = "itc"
     standard_heads = ("vl_itc",)  # where the model has those experts
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
-        negatives = batch.negative_pairs()
-        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature())
-        loss = contrastive_loss(logits, negatives)
+        texts, negatives = self.candidates(embedded, batch)
+        logits = similarities(embedded["image"], texts, model.inverse_temperature())
+        image_to_text = info_nce(logits, negatives)
+        text_to_image = info_nce(logits[:, : batch.size].T, batch.negative_pairs())
+        loss = (image_to_text + text_to_image) / 2
         if "vl_image" not in embedded:
             return loss
         scale = model.inverse_temperature("vl_itc")
         logits = similarities(embedded["vl_image"], embedded["vl_text"], scale)
-        return (loss + contrastive_loss(logits, negatives)) / 2
+        return (loss + contrastive_loss(logits, batch.negative_pairs())) / 2
 
 
 class Negatives(NamedTuple):
@@ -69,16 +77,6 @@ class Negatives(NamedTuple):
     image: Int[Array, "batch"]  # the row whose picture is drawn against each row's text
     text: Int[Array, "batch"]
     valid: Bool[Array, "batch"]  # false where no row could be drawn
-
-
-@dataclass(frozen=True)
-class NegativeOptions:
-    """The keys `negatives.*`."""
-
-    hard: bool = True  # if not, ITM draws its negatives uniformly
-    group: int = 0  # it draws within groups of this many rows; 0 is the whole batch
-    per_row: int = option(2, low=1, high=2)  # a wrong picture and a wrong text, or one of them
-    mask_duplicates: bool = True  # rows that share a picture or a text are negatives in no loss
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,11 @@ class Batch(Mapping[str, Array]):
     tokens: Int[Array, "batch length"]
     lengths: Int[Array, "batch"]
     text_id: Int[Array, "batch"]
+    # HardCaption
+    hard_tokens: Int[Array, "batch length"]
+    hard_lengths: Int[Array, "batch"]
+    hard_id: Int[Array, "batch"]
+    hard_found: Bool[Array, "batch"]
     # MaskedWords and MaskedPatches
     masked_tokens: Int[Array, "batch length"]
     masked_positions: Int[Array, "batch slots"]

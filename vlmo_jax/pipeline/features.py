@@ -79,6 +79,24 @@ class Questions(Captions):
 
 
 @dataclass(frozen=True)
+class HardCaption(Feature):
+    """A column's wrong caption, as the arrays `hard_*`. A row or a dataset may have none."""
+
+    column: str
+
+    def read(self, sample: Sample) -> Row:
+        cells = sample.record.columns.get(self.column)
+        text = cells[sample.text_number].strip() if cells else ""
+        encoded = sample.tokenizer(text)
+        return {
+            "hard_tokens": encoded.tokens,
+            "hard_lengths": np.array(encoded.length),
+            "hard_id": content_id(encoded.tokens.tobytes()),
+            "hard_found": np.array(bool(text)),
+        }
+
+
+@dataclass(frozen=True)
 class MaskedWords(Feature):
     """`masked_tokens`, with the `masked_positions` to predict and their `masked_labels`."""
 

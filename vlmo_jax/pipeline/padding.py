@@ -11,6 +11,8 @@ SHORTEST = 16
 LENGTHS_OF = {
     "tokens": "lengths",
     "masked_tokens": "lengths",
+    "cached_text": "lengths",
+    "hard_tokens": "hard_lengths",
     "tag_tokens": "tag_lengths",
     "tag_words": "tag_lengths",
 }

@@ -29,6 +29,7 @@ from vlmo_jax.training.log_files import read_history
 from vlmo_jax.training.logs import Diverged, Logger, check_finite, say
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
+from vlmo_jax.training.step import scored_params, to_trees
 from vlmo_jax.training.validation import PREFIX, Evaluator, Validation
 from vlmo_jax.training.workdir import check_free
 
@@ -160,7 +161,7 @@ class _Loop:
             return False
 
         any_host = hosts.AnyHost(run.mesh)
-        with closing(run.batches()) as batches:
+        with closing(run.batches(self.state)) as batches:
             for batch in logger.timed(batches):
                 self.step += 1
                 self.tracer.before(self.step, self.state)
@@ -208,12 +209,13 @@ class _Loop:
         return stop
 
     def _validate(self) -> dict[str, float]:
-        validated = self.validation(self.state.params)
+        params = scored_params(self.state)
+        validated = self.validation(params)
         for dataset, scores in validated.by_dataset.items():
             split = f"{dataset}/val" if len(validated.by_dataset) > 1 else "val"
             listed = ", ".join(f"{name} {round(score, 3)}" for name, score in scores.items())
             say(f"step {self.step}: {split} {listed}")
-        self.best.offer(self.step, validated, self.state.params, self.best_series)
+        self.best.offer(self.step, validated, params, self.best_series)
         return validated.for_the_log()
 
     def _report(self, metrics: dict[str, float]) -> bool:
@@ -231,8 +233,7 @@ class _Loop:
     def _save(self) -> None:
         self.logger.flush()  # so that a resumed log has no gap
         self.best_series.wait()  # a resumed run will not score the steps before this one again
-        trees = {"params": self.state.params, "optimizer": self.state.optimizer}
-        self.latest_series.save(self.step, self.logger.window(), **trees)
+        self.latest_series.save(self.step, self.logger.window(), **to_trees(self.state))
 
     def _discard_suspect(self, suspect: int) -> UserError:
         """Deletes what this run saved of the step whose weights gave a loss that is not finite."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,16 @@ from typing import Any
 import jax
 import numpy as np
 from clu import parameter_overview
+from flax.traverse_util import flatten_dict
+from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
+from vlmo_jax.build.cached_layers import cached_layers
 from vlmo_jax.build.checks import check
 from vlmo_jax.build.config import read_settings
 from vlmo_jax.build.data import row_context, skipped_terms, training_data
 from vlmo_jax.build.freezing import check_frozen, optimizer_config, what_is_frozen
+from vlmo_jax.build.lora import factor_shapes
 from vlmo_jax.build.loss import loss_config
 from vlmo_jax.build.optimizer import CODEBOOK, trainable
 from vlmo_jax.build.overridden import overridden_keys
@@ -37,9 +42,10 @@ from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
+from vlmo_jax.training.frozen_cache import FrozenCache
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
-from vlmo_jax.training.step import State, make_init, make_step, state_layout
+from vlmo_jax.training.step import State, from_trees, make_init, make_step, state_layout, to_trees
 
 ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
 MAX_WORKERS = 32
@@ -77,7 +83,9 @@ class Run:
             remat=settings.remat,
             deterministic=settings.deterministic,
         )
-        self.model = Model(bundle.config, compute, heads_of(self.loss.objectives, bundle.config))
+        heads = heads_of(self.loss.objectives, bundle.config)
+        cached = cached_layers(settings, bundle.config, self.optimizer)
+        self.model = Model(bundle.config, compute, heads, cached)
         self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
         self._layout = state_layout(bundle.config, self.optimizer, self.mesh)
         self._flops: dict[object, float] = {}
@@ -125,7 +133,7 @@ class Run:
             workdir.check_same(self.folder, experiment)
 
     def _describe_new_run(self, bundle: Bundle) -> None:
-        frozen = what_is_frozen(self.config.optimizer, weight_shapes(bundle.config))
+        frozen = what_is_frozen(self.config, weight_shapes(bundle.config))
         for notice in (*frozen, *skipped_terms(self._data, self.loss.objectives)):
             say(notice)
         warn_about_data(self.config, self._data.samples, bundle)
@@ -139,13 +147,11 @@ class Run:
     def first_state(self) -> tuple[State, Window]:
         """The latest checkpoint's, or a new one."""
         if self.start:
-            trees = {"params": self._layout.params, "optimizer": self._layout.optimizer}
-            window, trees = runs.restore(self.folder, runs.LATEST, self.start, **trees)
-            scalars = {
-                "step": np.int32(self.start),
-                "learning_rate": np.float32(self.optimizer.learning_rate),
-            }
-            return State(**trees, **jax.device_put(scalars, replicated(self.mesh))), window
+            window, trees = runs.restore(
+                self.folder, runs.LATEST, self.start, **to_trees(self._layout)
+            )
+            scalars = np.int32(self.start), np.float32(self.optimizer.learning_rate)
+            return from_trees(trees, *jax.device_put(scalars, replicated(self.mesh))), window
 
         imported, self._imported = self._imported, {}
         model, seed = self.model.config, self.config.seed
@@ -157,14 +163,15 @@ class Run:
     def overview(self) -> str:
         shapes = weight_shapes(self.model.config)
         total = sum(map(math.prod, shapes.values()))
-        learned = sum(map(math.prod, trainable(shapes, self.optimizer).values()))
+        trained = factor_shapes(trainable(shapes, self.optimizer), self.optimizer.lora.rank)
+        learned = sum(map(math.prod, trained.values()))
         return (
             f"{total:,} parameters ({learned:,} trainable), steps {self.start + 1} to "
             f"{self.optimizer.steps} of {self.config.batch_size} samples, on {self.mesh.size} x "
             f"{jax.devices()[0].device_kind} in {self.model.compute.dtype}"
         )
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self, state: State) -> Generator[Batch, None, None]:
         """The remaining steps' batches, on the devices."""
         workers = self.config.workers
         if workers is None:  # on a CPU the step itself needs the cores
@@ -177,7 +184,27 @@ class Run:
         def to_devices(batch: Batch) -> Batch:
             return hosts.to_devices(sharding, trimmed(batch, self.model.config.text))
 
-        return stream(remaining, workers, to_devices, batch_bytes)
+        if not self.config.cache_frozen:
+            yield from stream(remaining, workers, to_devices, batch_bytes)
+            return
+        cache = self._frozen_cache(state)
+        # The cache runs programs of its own, so it stays in the step's thread.
+        with closing(stream(remaining, workers, lambda batch: batch, batch_bytes)) as on_host:
+            for batch in on_host:
+                yield to_devices(cache(batch))
+
+    def _frozen_cache(self, state: State) -> FrozenCache:
+        params = flatten_dict(state.params, sep="/")
+        learned = trainable(params, self.optimizer)
+        frozen = {path: weight for path, weight in params.items() if path not in learned}
+        if jax.process_count() > 1:
+            frozen = multihost_utils.process_allgather(frozen, tiled=True)
+        cache = FrozenCache(self.model, jax.tree.map(np.array, frozen))  # the step donates its own
+        image, text = self.model.cached_layers
+        say(f"Caching {image} vision layers and {text} text layers in {cache.folder}.")
+        if self.config.augment:
+            say("With cache_frozen, pictures are shown as in evaluation, so augment has no effect.")
+        return cache
 
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from vlmo_jax.build.optimizer import FlatParams, OptimizerConfig, make_optimizer, trainable
+from vlmo_jax.build.optimizer import (
+    FlatParams,
+    OptimizerConfig,
+    make_optimizer,
+    moving_average,
+    trainable,
+)
 from vlmo_jax.distributed.sharding import batch_sharding, fsdp_shardings, replicated
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig
@@ -32,12 +38,36 @@ class State(NamedTuple):
     optimizer: optax.OptState  # of the trainable parameters only
     # The peak. As an argument and not a constant, it lets a sweep reuse one compiled step.
     learning_rate: Float[Array, ""]
+    average: FlatParams  # of the trainable parameters, with optimizer.ema; else empty
+
+
+def scored_params(state: State) -> Params:
+    """What is validated, and what a checkpoint loads as: the moving average, if there is one."""
+    return unflatten_dict(flatten_dict(state.params, sep="/") | state.average, sep="/")
+
+
+def to_trees(state: State) -> dict[str, Any]:
+    """A checkpoint's trees. The weights that an average stands in for are kept beside it."""
+    trees = {"params": scored_params(state), "optimizer": state.optimizer}
+    if state.average:
+        params = flatten_dict(state.params, sep="/")
+        trees["unaveraged"] = {path: params[path] for path in state.average}
+    return trees
+
+
+def from_trees(trees: dict[str, Any], step: Array, learning_rate: Array) -> State:
+    scored, unaveraged = flatten_dict(trees["params"], sep="/"), trees.get("unaveraged", {})
+    params = unflatten_dict(scored | unaveraged, sep="/")
+    average = {path: scored[path] for path in unaveraged}
+    return State(step, params, trees["optimizer"], learning_rate, average)
 
 
 def _first_state(params: FlatParams, optimizer: OptimizerConfig, learning_rate: float) -> State:
-    moments = make_optimizer(optimizer, learning_rate).init(trainable(params, optimizer))
+    learned = trainable(params, optimizer)
+    moments = make_optimizer(optimizer, learning_rate).init(learned)
+    average = jax.tree.map(jnp.copy, learned) if optimizer.ema else {}
     step, peak = jnp.zeros((), jnp.int32), jnp.asarray(learning_rate, jnp.float32)
-    return State(step, unflatten_dict(params, sep="/"), moments, peak)
+    return State(step, unflatten_dict(params, sep="/"), moments, peak, average)
 
 
 def state_layout(model: ModelConfig, optimizer: OptimizerConfig, mesh: Mesh) -> State:
@@ -80,9 +110,11 @@ def make_step(
         gradients = jax.lax.with_sharding_constraint(gradients, fsdp_shardings(gradients, mesh))
         update = make_optimizer(optimizer, state.learning_rate).update
         updates, moments = update(gradients, state.optimizer, learned)
-        params = unflatten_dict(params | optax.apply_updates(learned, updates), sep="/")
+        learned = optax.apply_updates(learned, updates)
+        average = moving_average(state.average, learned, state.step, optimizer.ema)
+        params = unflatten_dict(params | learned, sep="/")
         metrics = {"loss": value, **terms, "gradient_norm": optax.tree.norm(gradients)}
-        return State(state.step + 1, params, moments, state.learning_rate), metrics
+        return State(state.step + 1, params, moments, state.learning_rate, average), metrics
 
     shardings = fsdp_shardings(state_layout(model.config, optimizer, mesh), mesh)
     return jax.jit(

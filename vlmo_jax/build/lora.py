@@ -1,0 +1,99 @@
+"""Low-rank adaptation (LoRA; Hu et al., arXiv 2106.09685), as a wrapper around any optimizer.
+
+    W = W_0 + (alpha / rank) · A B,      A: [inputs, rank],  B: [rank, outputs],  B = 0 at first
+
+The factors live in the optimizer's state, and W itself is what the model holds. So the weights are
+merged at every step, and checkpoints, evaluation and exports need to know nothing of LoRA.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from vlmo_jax.options import option
+
+FlatParams = dict[str, Array]
+
+ADAPTED = re.compile(r"^(text_)?stack/layer_\d+/(?!time_).*/kernel$")
+# The rest of the towers. Projections, heads, the temperature, time and scene text train in full.
+FROZEN = (
+    r"^(text_)?stack/(?!times$|layer_\d+/time_|layer_\d+/.*/kernel$)",
+    r"^(patch_embedding|word_embedding|relative_bias|vision_pool)/",
+    r"^(vision|language)_type$",
+)
+FACTORS = 3  # what the seed's key is folded with, after the step's two and the heads' one
+
+
+@dataclass(frozen=True)
+class LoraOptions:
+    """The keys `lora.*`."""
+
+    rank: int = 0  # 0 trains the weights themselves
+    alpha: float | None = option(None, low=1e-6)  # by default the rank, which scales by 1
+
+
+class LoraState(NamedTuple):
+    """The factors, as "PATH/a" and "PATH/b", and the state of the optimizer that moves them."""
+
+    factors: FlatParams
+    inner: optax.OptState
+
+
+def factor_shapes(shapes: dict[str, tuple[int, ...]], rank: int) -> dict[str, tuple[int, ...]]:
+    """What is really trained: two factors for each adapted matrix, and the others themselves."""
+    trained = {}
+    for path, shape in shapes.items():
+        if rank and ADAPTED.search(path):
+            inputs, outputs = shape
+            trained |= {f"{path}/a": (inputs, rank), f"{path}/b": (rank, outputs)}
+        else:
+            trained[path] = shape
+    return trained
+
+
+def with_lora(
+    inner: optax.GradientTransformation, options: LoraOptions, seed: int
+) -> optax.GradientTransformation:
+    scale = (options.alpha or options.rank) / options.rank
+
+    def init(params: Any) -> LoraState:
+        key, factors = jax.random.fold_in(jax.random.key(seed), FACTORS), {}
+        for number, path in enumerate(sorted(filter(ADAPTED.search, params))):
+            inputs, outputs = params[path].shape
+            noise = jax.random.normal(jax.random.fold_in(key, number), (inputs, options.rank))
+            factors[f"{path}/a"] = noise * inputs**-0.5
+            factors[f"{path}/b"] = jnp.zeros((options.rank, outputs))
+        return LoraState(factors, inner.init(_not_adapted(params) | factors))
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[FlatParams, LoraState]:
+        adapted, factors = list(filter(ADAPTED.search, gradients)), state.factors
+        inner_gradients = _not_adapted(gradients)
+        for path in adapted:  # the chain rule
+            inner_gradients[f"{path}/a"] = scale * _dot(gradients[path], factors[f"{path}/b"].T)
+            inner_gradients[f"{path}/b"] = scale * _dot(factors[f"{path}/a"].T, gradients[path])
+
+        steps, inner_state = inner.update(
+            inner_gradients, state.inner, _not_adapted(params) | factors
+        )
+        moved = {name: factor + steps[name] for name, factor in factors.items()}
+        updates = {path: steps[path] for path in _not_adapted(params)}
+        for path in adapted:  # A'B' - AB, in a form that cancels nothing
+            a, b = f"{path}/a", f"{path}/b"
+            updates[path] = scale * (_dot(steps[a], moved[b]) + _dot(factors[a], steps[b]))
+        return updates, LoraState(moved, inner_state)
+
+    return optax.GradientTransformation(init, update)
+
+
+def _not_adapted(params: FlatParams) -> FlatParams:
+    return {path: value for path, value in params.items() if not ADAPTED.search(path)}
+
+
+def _dot(left: Array, right: Array) -> Array:
+    """In full float32, or an accelerator's rounding would take W out of the low rank."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)

@@ -1,0 +1,64 @@
+"""Cuts a stack in two, so that what its frozen lower layers compute can come from a cache.
+
+Both halves are Flax interceptors around an ordinary call of `encode_visual` or `encode_text`. XLA
+drops whatever the other half would have computed.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+
+from vlmo_jax.models.layers import Hidden
+from vlmo_jax.models.stack import Stack
+
+
+class CachedLayers(NamedTuple):
+    """How many lower layers of each side come from the cache."""
+
+    image: int = 0
+    text: int = 0
+
+
+def lower_output(encode: Callable[[], Any], layers: int) -> Hidden:
+    """The tokens after that many layers, in the pass that `encode` runs."""
+    found = []
+
+    def stop_early(call: Callable[..., Hidden], x: Hidden, *args: Any, **options: Any) -> Hidden:
+        found.append(call(x, *args, **options | {"layers": slice(layers)}))
+        return found[0]  # nothing uses what is made of it
+
+    with _around_the_bottom(stop_early):
+        encode()
+    return found[0]
+
+
+@contextmanager
+def starting_from(hidden: Hidden | None, layers: int) -> Iterator[None]:
+    """Within it, a pass starts from `hidden` above that many layers. With None it is whole."""
+    if hidden is None:
+        yield
+        return
+
+    def start_late(call: Callable[..., Hidden], x: Hidden, *args: Any, **options: Any) -> Hidden:
+        top = options.get("layers", slice(None)).stop
+        return call(hidden.reshape(x.shape), *args, **options | {"layers": slice(layers, top)})
+
+    with _around_the_bottom(start_late):
+        yield
+
+
+def _around_the_bottom(replacement: Callable[..., Hidden]) -> Any:
+    """Replaces the call that starts at a tower's first layer. The scene text's is left alone."""
+
+    def intercept(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+        module = context.module
+        tower = isinstance(module, Stack) and len(module.path) == 1
+        if tower and context.method_name == "__call__":
+            from_the_bottom = not options.get("layers", slice(None)).start
+            if from_the_bottom:
+                return replacement(call, *args, **options)
+        return call(*args, **options)
+
+    return nn.intercept_methods(intercept)
