@@ -27,7 +27,7 @@ def execute(name, folder, **settings):
 
 def test_notebooks_have_no_outputs_and_install_alike():
     notebooks = [json.loads(path.read_text())["cells"] for path in NOTEBOOKS.glob("*.ipynb")]
-    assert len(notebooks) == 3
+    assert len(notebooks) == 4
     for cells in notebooks:
         assert cells[0]["source"][0].startswith("REPOSITORY = ")
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
@@ -60,3 +60,10 @@ def test_fine_tune(tmp_path, checkpoint):
     settings = {"steps": 2, "batch_size": 8}
     assert len(execute("fine_tune", tmp_path, CHECKPOINT=str(checkpoint), SETTINGS=settings)) == 3
     assert vlmo_jax.load(tmp_path / "mine-model").embed_texts("a clock").shape == (1, 16)
+
+
+@pytest.mark.slow
+def test_objective(tmp_path):
+    execute("objective", tmp_path, STEPS=30)
+    last = json.loads((tmp_path / "runs/colour/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["val/colour_accuracy"] > 0.9
