@@ -19,6 +19,7 @@ from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search import indexing, nearest, writer
+from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.finder import Finder
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
 from vlmo_jax.search.wording import span
@@ -308,3 +309,9 @@ def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint,
     np.testing.assert_allclose([hit.score for hit in hits], np.sort(expected)[:-3:-1], atol=1e-5)
     vlmo("index", photos, "--out", out, "--query_bank=")
     assert plain.items() < scores(out).items()
+
+
+def test_a_models_fingerprint_leaves_out_the_bias_of_the_sigmoid_loss(checkpoint):
+    embedder = Embedder(str(checkpoint))
+    embedder.run.params = embedder.run.params | {"itc_bias": np.float32(-10)}
+    assert embedder._fingerprint() == embedder.fingerprint

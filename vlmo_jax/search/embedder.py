@@ -109,8 +109,9 @@ class Embedder:
         settings = vision.image_size, vision.crop, *vision.mean, *vision.std
         checksum = zlib.crc32(np.array(settings, "<f4").tobytes())
         checksum = zlib.crc32(reads.ranking.encode() if reads else b"", checksum)
-        for _, weight in sorted(flatten_dict(self.run.params).items()):
-            checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)
+        for path, weight in sorted(flatten_dict(self.run.params).items()):
+            if path != ("itc_bias",):  # it moves no vector, and released indexes were made without
+                checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)
         return f"{checksum:08x}"
 
 
