@@ -6,13 +6,13 @@ import shutil
 import pytest
 
 import vlmo_jax
-from tests.checkpoints.test_checksums import change_bytes
 from tests.pods.jobs import Job, training
 from vlmo_jax.checkpoints.runs import read_run, saved_step
 from vlmo_jax.pipeline.datasets import Dataset
 
 pytestmark = pytest.mark.slow
 
+ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 RUN = {"steps": 8, "eval_every": 2, "sharding": "full"}
 PROGRAM = """
 import json, sys, jax, vlmo_jax
@@ -53,9 +53,18 @@ def test_one_hosts_callback_stops_both_and_evaluators_get_the_whole_model(stoppe
     assert first["history"][-1]["val/x"] == pytest.approx(expected, abs=1e-5)
 
 
+def damage_the_second_hosts_shards(workdir):
+    """A file begins with compressed arrays. Its later part is an index that is not read again."""
+    for file in (workdir / "checkpoints/4/params/ocdbt.process_1/d").iterdir():
+        content = bytearray(file.read_bytes())
+        if content.startswith(ZSTD_MAGIC):
+            content[500] ^= 1
+            file.write_bytes(content)
+
+
 def test_both_hosts_refuse_a_damaged_shard_and_go_on_from_a_whole_one(stopped, data_dir, tmp_path):
     workdir = shutil.copytree(stopped[0], tmp_path / "damaged")
-    change_bytes(workdir / "checkpoints/4/params/ocdbt.process_1")
+    damage_the_second_hosts_shards(workdir)
     job = training(workdir, data_dir, **RUN, hosts=2, devices=2).ends_with(1)
     assert all("checkpoints/4" in job.output(host) for host in (0, 1))
 

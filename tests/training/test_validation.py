@@ -12,6 +12,7 @@ from tests.helpers import ROOT, logged, shrink
 from vlmo_jax.checkpoints.runs import read_run, saved_step
 from vlmo_jax.data import RENDERED, build
 from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.training.validation import BUILT_IN, Validated, Validation
 
 
 def small_config(data_dir, loss="itc", **settings):
@@ -20,8 +21,7 @@ def small_config(data_dir, loss="itc", **settings):
     config.update(dataset="toy", tokenizer="learn", augment=False, learning_rate=1e-2, eval_every=2)
     config.model.update(layers=1, vl_layers=0, second_itc=False, text_length=16)
     config.loss[loss] = 1.0
-    with config.unlocked():
-        config.update(settings)
+    config.update(settings)
     return config
 
 
@@ -70,7 +70,6 @@ def test_evaluators_and_callbacks_on_two_datasets(data_dir, tmp_path):
     np.testing.assert_allclose(models[0].embed_texts("a"), model.embed_texts("a"), atol=1e-5)
 
 
-@pytest.mark.skipif("patience" not in vlmo_jax.base_config(), reason="needs the key patience")
 def test_an_evaluator_picks_the_best_and_patience_survives_a_resume(data_dir, tmp_path, capsys):
     config = small_config(data_dir, "mlm", steps=20, patience=3)
     evaluators = [scripted(1, 5, 5, 2, 4), lambda model, records: {"bad": float("nan")}]
@@ -146,13 +145,18 @@ def test_a_changed_val_split_is_refused_until_the_best_is_put_aside(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_format_1_workdir_trains_on_and_its_best_step_is_scored_again(tmp_path):
+def test_a_format_1_workdir_trains_on_and_its_best_step_is_scored_again(tmp_path, monkeypatch):
     stored = ROOT / "tests/stored/format_1"
     workdir, config = shutil.copytree(stored / "workdir", tmp_path / "run"), vlmo_jax.base_config()
     (workdir / "best/2/notes/metadata").write_text('{"score": 1000.0}')  # as of an easier split
     saved = json.loads((workdir / "experiment.json").read_text())
     config.update_from_flattened_dict({k: v for k, v in saved.items() if not isinstance(v, list)})
-    config.update(data_dir=str(stored), steps=60, eval_every=10, learning_rate=1e-3)
+    config.update(data_dir=str(stored), steps=4)
+
+    # Step 2 really scores 75, so a step that scores 76 has to take its place.
+    monkeypatch.setattr(
+        Validation, "__call__", lambda self, params: Validated({"signs": {}}, 76.0, BUILT_IN)
+    )
     result = vlmo_jax.train(config, workdir)
-    assert result.history[0]["step"] <= 2 < result.best_step <= result.step == 60
-    assert read_run(workdir, best=True).step == result.best_step
+    assert [line["step"] for line in result.history] == [2, 4]
+    assert result.best_step == read_run(workdir, best=True).step == 4
