@@ -70,6 +70,7 @@ def test_evaluators_and_callbacks_on_two_datasets(data_dir, tmp_path):
     np.testing.assert_allclose(models[0].embed_texts("a"), model.embed_texts("a"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_evaluator_picks_the_best_and_patience_survives_a_resume(data_dir, tmp_path, capsys):
     config = small_config(data_dir, "mlm", steps=20, patience=3)
     evaluators = [scripted(1, 5, 5, 2, 4), lambda model, records: {"bad": float("nan")}]
