@@ -53,4 +53,5 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
         pixels = run.frames([file])
     texts = run("encode_text", map(run.text, words), len(words))
     cosines = np.einsum("wd,fnd->wfn", texts, patch_vectors(run, pixels, layers))
-    return Maps(pixels, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))
+    seen = pixels[:, : vision.covered, : vision.covered]  # no patch reads the rest
+    return Maps(seen, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))
