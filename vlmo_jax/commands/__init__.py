@@ -1,5 +1,6 @@
 """The `vlmo` command: one module per verb, imported only when it is asked for."""
 
+import atexit
 import gc
 import importlib
 import logging
@@ -35,9 +36,7 @@ def main(argv: list[str] | None = None) -> int:
     if verb == "--version":
         print(versions())
         return 0
-    # Importing JAX and tracing a model make a million lasting objects. With Python's default of
-    # 700, the collector walks them again and again.
-    gc.set_threshold(100_000)
+    _collect_garbage_less()
     logging.getLogger("absl").setLevel(logging.FATAL)  # TFDS and Orbax narrate their insides
     sys.unraisablehook = _unless_abandoned
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
@@ -59,6 +58,12 @@ def main(argv: list[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _collect_garbage_less() -> None:
+    """Importing JAX makes a great many lasting objects, which Python would walk again and again."""
+    gc.set_threshold(100_000)  # new objects between collections; the default is 700
+    atexit.register(gc.freeze)  # so that the collections at exit have nothing to walk
 
 
 def _unless_abandoned(event: "sys.UnraisableHookArgs") -> None:
