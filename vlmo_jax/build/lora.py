@@ -23,7 +23,7 @@ ADAPTED = re.compile(r"^(text_)?stack/layer_\d+/(?!time_).*/kernel$")
 # The rest of the towers. Projections, heads, the temperature, time and scene text train in full.
 FROZEN = (
     r"^(text_)?stack/(?!times$|layer_\d+/time_|layer_\d+/.*/kernel$)",
-    r"^(patch_embedding|word_embedding|relative_bias|vision_pool)/",
+    r"^(patch_embedding|word_embedding|relative_bias|vision_pool|text_pool)/",
     r"^(vision|language)_type$",
 )
 FACTORS = 3  # what the seed's key is folded with, after the step's two and the heads' one
@@ -46,7 +46,7 @@ class LoraState(NamedTuple):
 
 def factor_shapes(shapes: dict[str, tuple[int, ...]], rank: int) -> dict[str, tuple[int, ...]]:
     """What is really trained: two factors for each adapted matrix, and the others themselves."""
-    trained = {}
+    trained: dict[str, tuple[int, ...]] = {}
     for path, shape in shapes.items():
         if rank and ADAPTED.search(path):
             inputs, outputs = shape

@@ -37,7 +37,7 @@ IMAGE_SIZE, TEXT_LENGTH = 224, 40  # where neither config nor checkpoint gives o
 LONGEST_INHERITED_TEXT = 77  # CLIP's; padding every caption to BERT's 512 would waste the run
 TOKENIZER_TEXTS = 200_000  # per dataset
 VISION_TOWER = "patch_embedding/|stack/|relative_bias/image|vision_pool/"
-TEXT_TOWER = "word_embedding/|text_stack/"
+TEXT_TOWER = "word_embedding/|text_stack/|text_pool/"
 
 
 def starting_point(
@@ -98,7 +98,8 @@ def _with_language_experts(
     text = TextConfig(None, tokenizer.vocab_size, length, not vision.relative_bias)
     text = replace(text, relative_span=max(text.relative_span, length))
     stack = replace(vision.stack, final_norm=True, experts=options.experts)
-    return replace(vision, stack=stack, pooling="first"), text
+    pooling = "first" if vision.class_token else vision.pooling
+    return replace(vision, stack=stack, pooling=pooling), text
 
 
 def read_sources(settings: Settings, read: Callable[..., Bundle] = read_checkpoint) -> Bundle:
@@ -215,6 +216,8 @@ def _transfer(
 ) -> tuple[Bundle, Report]:
     shapes = weight_shapes(model)
     weights = {path: weight for path, weight in source.weights.items() if path in shapes}
+    if "itc" not in source.config.heads:  # a lone tower's projection leads to another text's space
+        weights = {p: w for p, w in weights.items() if not p.startswith("vision_projection/")}
     if model.answers != source.config.answers:
         weights = {p: w for p, w in weights.items() if not p.startswith("vqa_head/out/")}
     copied = {}

@@ -22,7 +22,7 @@ from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.storage.checksums import text_checksum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks some of the model's fields, which then have their defaults
 VERSION_KEY = "vlmo_jax_format"
 CONFIG, TOKENIZER = "config.json", "tokenizer.json"
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from vlmo_jax.models.attention import Gate, Lengths
 from vlmo_jax.models.block import LANGUAGE, VISION, VL, Block, Expert, LayerInputs, Route, Segments
 from vlmo_jax.models.config import StackConfig
-from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.layers import Compute, Hidden, Params, RowKeys, dropout_scale, layer_norm
 from vlmo_jax.models.repeat import is_observed, run_traced_once
 from vlmo_jax.models.space_time import Clip
 
@@ -90,7 +90,7 @@ class Stack(nn.Module):
         """Consecutive layers that share a route."""
         if not is_observed(self):
             block = Block(self.config, self.compute, parent=None)
-            params = [self.get_variable("params", f"layer_{layer}") for layer in inputs]
+            params: list[Params] = [self.get_variable("params", f"layer_{n}") for n in inputs]
             return run_traced_once(block, route, x, params, list(inputs.values()))
         block_type = nn.remat(Block, static_argnums=(2,)) if self.compute.remat else Block
         for layer, own in inputs.items():

@@ -27,6 +27,12 @@ def both(flags: Bool[Array, "batch"]) -> Pairs:
     return flags[:, None] & flags
 
 
+def own_columns(logits: Logits) -> Pairs:
+    """Row i matches column i. Any columns past the last row match nothing."""
+    rows, columns = logits.shape
+    return jnp.eye(rows, columns, dtype=bool)
+
+
 def info_nce(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
     """One direction, in which row i must pick column i over its negatives:
 
@@ -34,7 +40,7 @@ def info_nce(logits: Logits, negatives: Pairs) -> Float[Array, ""]:
 
     A row that has no negative is left out of the mean.
     """
-    target = jnp.eye(*logits.shape, dtype=bool)
+    target = own_columns(logits)
     logits = shard_batch(jnp.where(negatives | target, logits, EXCLUDED))
     losses = -jnp.where(target, jax.nn.log_softmax(logits), 0).sum(axis=1)
     return masked_mean(losses, negatives.any(axis=1))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import Embedded, Scalar
-from vlmo_jax.objectives.contrastive import similarities
+from vlmo_jax.objectives.contrastive import own_columns, similarities
 from vlmo_jax.objectives.pairs import PairContrast
 from vlmo_jax.pipeline.batch import Batch
 
@@ -28,6 +28,6 @@ class SigmoidContrast(PairContrast):
         texts, negatives = self.candidates(embedded, batch)
         logits = similarities(embedded["image"], texts, model.inverse_temperature())
         logits += model.logit_bias()
-        positives = jnp.eye(*logits.shape, dtype=bool)
+        positives = own_columns(logits)
         losses = -jax.nn.log_sigmoid(jnp.where(positives, logits, -logits))
         return jnp.where(positives | negatives, losses, 0).sum() / batch.size

@@ -41,13 +41,17 @@ class Anchor(Feature):
     requires = (Objects(),)
 
     def read(self, sample: Sample) -> Row:
-        keep = touched_patches([each.box for each in sample.objects], sample.vision.grid)
+        vision = sample.vision
+        stretch = vision.image_size / vision.covered  # from shares of the picture to the grid's
+        boxes = [[stretch * edge for edge in each.box] for each in sample.objects]
+        keep = touched_patches(boxes, vision.grid)
         if not keep.any():  # with no object nothing is masked
             keep[:] = True
         # RandAugment's turns and shears would move pixels out from under their boxes.
         view = replace(sample.view, operations=())
-        pixels = view.show(sample.picture(sample.anchor), sample.vision)
-        return {"anchor": blanked(pixels, keep)[None], "anchor_patches": keep.ravel()}
+        pixels = view.show(sample.picture(sample.anchor), vision)
+        anchor = blanked(pixels, keep, vision.patch_size)
+        return {"anchor": anchor[None], "anchor_patches": keep.ravel()}
 
 
 @dataclass(frozen=True)

@@ -77,9 +77,10 @@ def touched_patches(boxes: Iterable[Sequence[float]], grid: int) -> Bool[np.ndar
     return touched
 
 
-def blanked(pixels: Pixels, keep: Bool[np.ndarray, "grid grid"]) -> Pixels:
-    side = len(pixels) // len(keep)
-    return pixels * keep.repeat(side, axis=0).repeat(side, axis=1)[..., None]
+def blanked(pixels: Pixels, keep: Bool[np.ndarray, "grid grid"], patch_size: int) -> Pixels:
+    kept = keep.repeat(patch_size, axis=0).repeat(patch_size, axis=1)
+    rim = len(pixels) - len(kept)  # which no patch reads
+    return pixels * np.pad(kept, (0, rim))[..., None]
 
 
 def _sides(box: Sequence[float]) -> tuple[float, float]:
