@@ -58,7 +58,7 @@ export const counted = (count, one, many = `${one}s`) =>
 /** A hit's scores and matched words, for its tile and for the viewer. */
 export function facts(hit) {
   const parts = [`Similarity ${hit.cosine.toFixed(3)}`];
-  if (hit.score !== hit.cosine) parts.push(` · Score ${hit.score.toFixed(3)}`);
+  if (hit.score !== hit.cosine) parts.push(` · Score\u00a0${hit.score.toFixed(3)}`);
   if (hit.words.length) {
     parts.push(" · Reads", ...hit.words.flatMap((word) => [" ", element("mark", {}, word)]));
   }

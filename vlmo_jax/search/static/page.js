@@ -165,6 +165,7 @@ function say(status, isWorking = false) {
 function fail(message) {
   say("");
   byId("error").textContent = message;
+  byId("error").scrollIntoView({ block: "nearest" });
   byId("more").disabled = false;
 }
 
