@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmo_jax.media.ocr import ocr_engine, recognise  # noqa: F401
 from vlmo_jax.pipeline.record import WHOLE_PICTURE, Word
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
