@@ -56,6 +56,11 @@ def pictures(bundle):
     return images[:, None], torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2)
 
 
+def without_registers(hidden, model):
+    first_patch = 1 + getattr(model.config, "num_register_tokens", 0)
+    return torch.cat([hidden[:, :1], hidden[:, first_patch:]], dim=1)
+
+
 def close(actual, expected, unit=False):
     expected = torch.nn.functional.normalize(expected) if unit else expected
     np.testing.assert_allclose(actual, expected.numpy(), rtol=0, atol=1e-4)
@@ -67,6 +72,8 @@ def close(actual, expected, unit=False):
         ("ViTModel", {}),
         ("ViTForImageClassification", {}),
         ("Dinov2Model", {"mlp_ratio": 2}),
+        ("Dinov2Model", {"use_swiglu_ffn": True}),
+        ("Dinov2WithRegistersForImageClassification", {"num_register_tokens": 2}),
         (
             "BeitForMaskedImageModeling",
             {"use_shared_relative_position_bias": True, "use_mask_token": True},
@@ -82,17 +89,54 @@ def test_vision_models(kind, settings, tmp_path):
     output = model.base_model(pixels)
     hidden = output.last_hidden_state
     hidden = model.layernorm(hidden) if kind == "BeitForMaskedImageModeling" else hidden
-    close(ours(bundle, "visual_tokens", frames), hidden)
+    close(ours(bundle, "visual_tokens", frames), without_registers(hidden, model))
     pooled = output.pooler_output if kind == "BeitForImageClassification" else hidden[:, 0]
     close(ours(bundle, "encode_visual", frames), pooled, unit=True)
 
 
 @pytest.mark.parametrize("size", [16, 40])
-def test_dinov2_at_another_resolution(size, tmp_path):
-    model = randomised("Dinov2Model", tmp_path, **VISION)
+@pytest.mark.parametrize("kind", ["Dinov2Model", "Dinov2WithRegistersModel"])
+def test_dinov2_at_another_resolution(kind, size, tmp_path):
+    model = randomised(kind, tmp_path, **VISION)
     bundle = with_image_size(read_checkpoint(tmp_path), size)
     frames, pixels = pictures(bundle)
-    close(ours(bundle, "visual_tokens", frames), model(pixels).last_hidden_state)
+    hidden = model(pixels).last_hidden_state
+    close(ours(bundle, "visual_tokens", frames), without_registers(hidden, model))
+
+
+@pytest.mark.parametrize(
+    ("kind", "output"),
+    [
+        ("CLIPVisionModel", "pooler_output"),
+        ("CLIPVisionModelWithProjection", "image_embeds"),
+        ("SiglipVisionModel", "pooler_output"),
+    ],
+)
+def test_a_vision_tower_alone_with_pixels_that_no_patch_covers(kind, output, tmp_path):
+    model = randomised(kind, tmp_path, **VISION | {"image_size": 30, "projection_dim": 12})
+    bundle = read_checkpoint(tmp_path)
+    frames, pixels = pictures(bundle)
+    close(ours(bundle, "encode_visual", frames), model(pixels)[output], unit=True)
+
+    tensors = load_file(tmp_path / "model.safetensors")  # versions differ in this prefix
+    for prefix in ("", "vision_model."):
+        renamed = {
+            key if "visual" in key else prefix + key.removeprefix("vision_model."): tensor
+            for key, tensor in tensors.items()
+        }
+        save_file(renamed, tmp_path / "model.safetensors")
+        np.testing.assert_equal(read_checkpoint(tmp_path).weights, bundle.weights)
+
+
+@pytest.mark.parametrize("kind", ["RobertaForMaskedLM", "XLMRobertaModel"])
+def test_roberta_skips_its_first_positions(kind, tmp_path):
+    model = randomised(kind, tmp_path, **TEXT | {"max_position_embeddings": 11}).base_model
+    hidden = model(torch.tensor(TOKENS), attention_mask=torch.tensor(MASK)).last_hidden_state
+    words = tokenizers.models.WordLevel({"<unk>": 0, "<pad>": 1}, "<unk>")
+    tokenizers.Tokenizer(words).save(str(tmp_path / "tokenizer.json"))
+    bundle = read_checkpoint(tmp_path)
+    close(ours(bundle, "text_tokens", TOKENS, LENGTHS)[MASK], hidden[MASK])
+    assert bundle.tokenizer("dog").tokens.tolist() == [0] + 8 * [1]
 
 
 @pytest.mark.parametrize("kind", ["BertModel", "BertForPreTraining", "DistilBertForMaskedLM"])
@@ -229,7 +273,29 @@ def test_bfloat16_shards_and_pickles_load_alike(tmp_path):
     np.testing.assert_equal(read_checkpoint(file.parent).weights, expected)
 
 
-def test_an_unknown_family_is_named(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
-    with pytest.raises(vlmo_jax.UserError, match=r"Unknown model_type 'gpt2'.*siglip"):
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "gpt2"}, "of type 'gpt2'"),
+        ({"model_type": "siglip2"}, "NaFlex"),
+        ({"architecture": "resnet18"}, "timm's model 'resnet18'"),
+        ({}, "names no model_type"),
+    ],
+)
+def test_another_model_is_named_beside_what_is_read(config, message, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(vlmo_jax.UserError, match=f"{message}.*xlm-roberta.*open_clip"):
         vlmo_jax.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("BertModel", TEXT | {"is_decoder": True}, "a BERT that decodes"),
+        ("SiglipVisionModel", VISION | {"vision_use_head": False}, "without its pooling head"),
+    ],
+)
+def test_a_variant_that_would_give_other_vectors_is_refused(kind, settings, message, tmp_path):
+    randomised(kind, tmp_path, **settings)
+    with pytest.raises(vlmo_jax.UserError, match=message):
+        read_checkpoint(tmp_path)

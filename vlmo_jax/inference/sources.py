@@ -6,18 +6,19 @@ from vlmo_jax.checkpoints.bundle import CONFIG, VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
 from vlmo_jax.checkpoints.layout import EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
-from vlmo_jax.pretrained import families
+from vlmo_jax.pretrained import families, open_clip, sentence_encoder
 from vlmo_jax.pretrained.settings import Settings
 from vlmo_jax.storage.hub import local_or_hub
 from vlmo_jax.storage.paths import is_remote
 
 BEST = ":best"
+SAFETENSORS = "model*.safetensors"
 DESCRIPTIONS = (
     "config.json",
     "*_config.json",
     "tokenizer.json",
     "vocab.txt",
-    "1_Pooling/config.json",
+    *sentence_encoder.DESCRIPTIONS,
 )
 
 
@@ -36,18 +37,20 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
         raise UserError(f"{name} is not a workdir. Copy other checkpoints out of the bucket first.")
     if path.is_file():
         return families.import_file(path, answers)
-    if not (path / CONFIG).exists():
+    if not (path / CONFIG).exists() and not (path / open_clip.CONFIG).exists():
         raise UserError(
-            f"{name} has no {CONFIG}. Give a workdir, an export, a transformers folder or a file."
+            f"{name} has no {CONFIG}. Give a workdir, an export, a model's folder or a file. "
+            f"Beside its own, {families.READABLE}"
         )
 
     settings = Settings(path)
-    ours = VERSION_KEY in settings.model
-    if not ours:
-        families.check_family(settings)  # before gigabytes are downloaded
-    path = local_or_hub(name, *DESCRIPTIONS, families.SAFETENSORS)
-    if not any(path.glob(families.SAFETENSORS)):
-        if ours and (path / LATEST).exists():
+    if VERSION_KEY in settings.model:
+        path = local_or_hub(name, *DESCRIPTIONS, SAFETENSORS)
+        if not any(path.glob(SAFETENSORS)) and (path / LATEST).exists():
             raise UserError(f"{name} is a workdir that has lost its {EXPERIMENT}. Copy it again.")
-        path = local_or_hub(name, *DESCRIPTIONS, families.PICKLES)
-    return read_export(path) if ours else families.import_folder(path)
+        return read_export(path)
+    for weights in families.weight_patterns(settings, name):  # it refuses before gigabytes come
+        path = local_or_hub(name, *DESCRIPTIONS, weights, *sentence_encoder.WEIGHTS)
+        if any(path.glob(weights)):
+            break
+    return families.import_folder(path)

@@ -62,11 +62,16 @@ class Expert(nn.Module):
         config = self.config
         norm = layer_norm(config.norm_eps, "norm", self.compute.dtype)
         y = x if config.post_norm else norm(x)
-        y = dense(config.mlp_width, self.compute, "up")(y)
-        y = ACTIVATIONS[config.activation](y)
+        y = self._hidden_layer(y)
         y = dense(config.width, self.compute, "down")(y)
         x = add_branch(x, y, gain)
         return norm(x) if config.post_norm else x
+
+    def _hidden_layer(self, x: Hidden) -> Float[Array, "batch tokens mlp_width"]:
+        up = dense(self.config.mlp_width, self.compute, "up")(x)
+        if self.config.activation == "swiglu":
+            return nn.silu(dense(self.config.mlp_width, self.compute, "gate")(x)) * up
+        return ACTIVATIONS[self.config.activation](up)
 
 
 class Block(nn.Module):

@@ -20,7 +20,7 @@ class StackConfig:
     post_norm: bool = False
     final_norm: bool = True
     norm_eps: float = 1e-6
-    activation: str = "gelu"
+    activation: str = "gelu"  # or "gelu_tanh", "quick_gelu", "swiglu"
     layer_scale: float = 0.0  # the initial value; 0 is none
     causal: bool = False
     drop_path: float = 0.0  # the last layer's rate; it rises linearly from 0
@@ -49,6 +49,7 @@ class VisionConfig:
     crop: float = 0.0  # share of the short side that evaluation keeps; 0 squashes the picture
     crop_to_even: bool = False  # a crop's offset of n.5 rounds to even, and otherwise down
     patch_dropout: float = 0.0  # the share of patches that a training step leaves out
+    registers: int = 0  # learned tokens behind the patches, which no head reads
 
     @property
     def grid(self) -> int:
@@ -61,7 +62,7 @@ class VisionConfig:
 
     @property
     def tokens(self) -> int:
-        return self.grid**2 + self.class_token
+        return self.class_token + self.grid**2 + self.registers
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class TextConfig:
     projection: int = 0
     projection_bias: bool = False
     projection_relu: bool = False  # Frozen-in-Time's, before the projection
+    # A sentence encoder's layers on the pooled vector, each as (width, has a bias, ends in tanh).
+    dense_layers: tuple[tuple[int, bool, bool], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -128,4 +131,6 @@ class ModelConfig:
     def embedding_width(self) -> int:
         if self.vision:
             return self.vision.projection or self.vision.stack.width
-        return self.text_side.projection or self.text_stack.width
+        text = self.text_side
+        pooled_width = text.dense_layers[-1][0] if text.dense_layers else self.text_stack.width
+        return text.projection or pooled_width

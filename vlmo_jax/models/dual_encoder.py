@@ -18,7 +18,7 @@ from vlmo_jax.models.embeddings import (
     WordEmbedding,
     draw_kept_tokens,
 )
-from vlmo_jax.models.heads import VisionPool
+from vlmo_jax.models.heads import TextPool, VisionPool
 from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, unit
 from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.scene_text import Aggregation, SceneText
@@ -87,6 +87,7 @@ class DualEncoder(nn.Module):
             width = config.text_stack.width
             self.word_embedding = WordEmbedding(text, width)
             self.text_stack = Stack(text.stack, compute) if text.stack else self.stack
+            self.text_pool = TextPool(text, compute)
             self.text_projection = dense(text.projection, compute, bias=text.projection_bias)
             self.vl_text_projection = dense(text.projection, compute, bias=False)
         # Only a shared stack has to be told what a token is.
@@ -145,7 +146,8 @@ class DualEncoder(nn.Module):
         segments, bias = ((VISION, vision.tokens),), self._bias(True, 0, whole=True)
         x = self.stack(x, segments, bias, layers=slice(layers), clip=clip)
         x = x if layers == vision.stack.layers else self.stack.finish(x)
-        alone = rearrange(x[:, int(vision.class_token) :], "b n d -> (b n) 1 d")
+        patches = x[:, int(vision.class_token) : vision.tokens - vision.registers]
+        alone = rearrange(patches, "b n d -> (b n) 1 d")
         alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # pooling skips a class token
         vectors = unit(self._project(self.vision_pool(alone)))
         return vectors.reshape(*frames.shape[:2], vision.grid**2, -1)
@@ -185,7 +187,7 @@ class DualEncoder(nn.Module):
             outputs, weights = EVERY_TOKEN, words / jnp.maximum(words.sum(1, keepdims=True), 1)
 
         def vector(hidden: Hidden, projection: nn.Module) -> Vectors:
-            pooled = jnp.sum(hidden * weights[..., None], axis=1)
+            pooled = self.text_pool(hidden, weights)
             pooled = nn.relu(pooled) if text.projection_relu else pooled
             return unit(projection(pooled) if text.projection else pooled)
 
@@ -248,6 +250,8 @@ class DualEncoder(nn.Module):
         image, tokens = modality == VISION, x.shape[1]
         stack = self.stack if image else self.text_stack
         whole = image and tokens == self.config.vision_side.tokens
+        if image and outputs == EVERY_TOKEN:
+            outputs = slice(tokens - self.config.vision_side.registers)
         run = partial(
             stack,
             segments=((modality, tokens),),

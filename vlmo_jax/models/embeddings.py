@@ -32,14 +32,15 @@ def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patche
 
 
 def draw_kept_tokens(key: Key[Array, ""], config: VisionConfig) -> Int[Array, "kept"]:
-    """Patch dropout: the places, in order, of the class token and of a random share of patches.
+    """Patch dropout: the places, in order, of a random share of patches and of all other tokens.
 
     All pictures of a step keep the same places, so that they still share one relative bias.
     """
     patches, first = config.grid**2, int(config.class_token)
     count = max(1, round(patches * (1 - config.patch_dropout)))
     chosen = jnp.sort(jax.random.permutation(key, patches)[:count])
-    return jnp.concatenate([jnp.arange(first), first + chosen])
+    registers = jnp.arange(first + patches, config.tokens)
+    return jnp.concatenate([jnp.arange(first), first + chosen, registers])
 
 
 class PatchEmbedding(nn.Module):
@@ -48,6 +49,7 @@ class PatchEmbedding(nn.Module):
         H_0 = [v_[I_CLS]; V · patch_1; ...; V · patch_N] + V_pos
 
     For masked image modelling, one learned vector stands in for each `masked` patch.
+    DINOv2's registers have no position, so they can go last, where they move no patch's place.
     """
 
     config: VisionConfig
@@ -70,7 +72,10 @@ class PatchEmbedding(nn.Module):
             x = jnp.concatenate([repeat(token, "d -> b 1 d", b=x.shape[0]), x], axis=1)
         if config.absolute_positions:
             # As large as the patches' own vectors: from 0.02, where things are is learned late.
-            x += self.param("positions", nn.initializers.normal(0.5), (config.tokens, width))
+            x += self.param("positions", nn.initializers.normal(0.5), x.shape[1:])
+        if config.registers:
+            registers = self.param("registers", normal, (config.registers, width))
+            x = jnp.concatenate([x, repeat(registers, "n d -> b n d", b=x.shape[0])], axis=1)
         return layer_norm(config.stack.norm_eps, "norm")(x) if config.embedding_norm else x
 
 

@@ -7,13 +7,15 @@ from einops import repeat
 from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.attention import MASK_VALUE, Attention
-from vlmo_jax.models.config import VisionConfig
+from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.embeddings import PatchMask
 from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm, normal
 from vlmo_jax.models.stack import Expert
 
 
 class VisionPool(nn.Module):
+    """A picture's tokens to one vector: the class token, their mean, or attention over them."""
+
     config: VisionConfig
     compute: Compute
 
@@ -33,6 +35,23 @@ class VisionPool(nn.Module):
         bias = None if keep is None else jnp.where(keep, 0, MASK_VALUE)[:, None, None]
         pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
+
+
+class TextPool(nn.Module):
+    """A text's tokens to one vector: their weighted sum, then a sentence encoder's dense layers."""
+
+    config: TextConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(
+        self, x: Hidden, weights: Float[Array, "batch tokens"]
+    ) -> Float[Array, "batch width"]:
+        pooled = jnp.sum(x * weights[..., None], axis=1)
+        for number, (width, bias, tanh) in enumerate(self.config.dense_layers):
+            pooled = dense(width, self.compute, f"dense_{number}", bias)(pooled)
+            pooled = jnp.tanh(pooled) if tanh else pooled
+        return pooled
 
 
 class WordHead(nn.Module):

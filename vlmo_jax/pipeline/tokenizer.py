@@ -17,6 +17,7 @@ from vlmo_jax.storage.hub import local_or_hub
 
 BERT = "google-bert/bert-base-uncased"
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+PAD_TOKENS = "[PAD]", "<pad>", "<|endoftext|>"  # BERT's, RoBERTa's and CLIP's
 MAX_CHARACTERS = 100_000  # of a text; far more than any model reads
 SPACE_MARKS = "▁Ġ "  # how SentencePiece and byte-level BPE write the space before a word
 
@@ -36,7 +37,8 @@ class Tokenizer:
         inner = self._inner = tokenizers.Tokenizer.from_str(json)
         inner.encode_special_tokens = True  # "[SEP]" in a caption is only text
         if length:
-            pad_token = pad_token or (inner.padding or {}).get("pad_token", "[PAD]")
+            usual = next((t for t in PAD_TOKENS if inner.token_to_id(t) is not None), "[PAD]")
+            pad_token = pad_token or (inner.padding or {}).get("pad_token", usual)
             pad_id = inner.token_to_id(pad_token)
             if pad_id is None:
                 raise UserError(f"The tokenizer has no {pad_token} token to pad with.")

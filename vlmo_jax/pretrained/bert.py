@@ -1,9 +1,10 @@
-"""transformers' BERT (MiniLM is one) and DistilBERT."""
+"""transformers' BERT (MiniLM is one), RoBERTa, XLM-R and DistilBERT."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, TextConfig
 from vlmo_jax.models.stack import LANGUAGE
 from vlmo_jax.pretrained.importer import Importer, attention, expert
@@ -22,19 +23,33 @@ DISTILBERT_BLOCK = {
 
 
 def convert(file: Importer, settings: Settings) -> ModelConfig:
-    file.rename(r"^bert\.", "")
+    model = settings.model
+    if model.get("is_decoder") or model.get("position_embedding_type", "absolute") != "absolute":
+        raise UserError(
+            f"{file.origin} is a BERT that decodes, or whose positions are not absolute. Only the "
+            "plain encoder is supported."
+        )
+    file.rename(r"^(bert|roberta)\.", "")
     file.rename(r"LayerNorm\.gamma$", "LayerNorm.weight")
     file.rename(r"LayerNorm\.beta$", "LayerNorm.bias")
-    file.drop(r"^(cls|pooler|classifier)\.")
+    file.drop(r"^(cls|lm_head|pooler|classifier|qa_outputs)\.")
     segments = file.take("embeddings.token_type_embeddings.weight")
     file.weights["word_embedding/segment"] = segments[0]
-    return _pooled(_convert(file, settings.model, "encoder", BLOCK), settings)
+    return ModelConfig(None, _convert(file, model, "encoder", BLOCK))
+
+
+def convert_roberta(file: Importer, settings: Settings) -> ModelConfig:
+    """RoBERTa and XLM-R are BERT, but count positions from the number after the padding's id."""
+    text = convert(file, settings).text_side
+    first = settings.model.get("pad_token_id", 1) + 1
+    file.weights["word_embedding/positions"] = file.weights["word_embedding/positions"][first:]
+    return ModelConfig(None, replace(text, length=text.length - first))
 
 
 def convert_distilbert(file: Importer, settings: Settings) -> ModelConfig:
     file.rename(r"^distilbert\.", "")
-    file.drop(r"^(vocab_\w+|pre_classifier|classifier)\.")
-    return _pooled(distilbert(file, settings.model), settings)
+    file.drop(r"^(vocab_\w+|pre_classifier|classifier|qa_outputs)\.")
+    return ModelConfig(None, distilbert(file, settings.model))
 
 
 def distilbert(file: Importer, model: Mapping[str, Any]) -> TextConfig:
@@ -64,8 +79,3 @@ def _convert(
         segment="word_embedding/segment" in file.weights,
         embedding_norm_eps=stack.norm_eps,
     )
-
-
-def _pooled(text: TextConfig, settings: Settings) -> ModelConfig:
-    mean = settings.pooling.get("pooling_mode_mean_tokens")
-    return ModelConfig(None, replace(text, pooling="mean" if mean else "first"))

@@ -1,76 +1,105 @@
-"""transformers' CLIP and SigLIP, which share their layout."""
+"""transformers' CLIP and SigLIP, which share their layout: whole, or the vision tower alone."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.stack import LANGUAGE, VISION
 from vlmo_jax.pretrained.importer import Importer, attention, expert
 from vlmo_jax.pretrained.settings import Settings, preprocessing, stack_config
 
 ATTENTION = attention("q_proj", "k_proj", "v_proj", "out_proj", within="self_attn.")
-CLIP_PICTURES = {
+CLIP_PICTURES: dict[str, Any] = {
     "mean": (0.48145466, 0.4578275, 0.40821073),
     "std": (0.26862954, 0.26130258, 0.27577711),
     "crop": 1.0,
 }
+# What each family's config.json leaves out, where that differs from BERT's.
+CLIP = {"hidden_act": "quick_gelu"}
+CLIP_TEXT = CLIP | {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
+SIGLIP = {"hidden_act": "gelu_pytorch_tanh"}
+CLIP_EPS, SIGLIP_EPS = 1e-5, 1e-6
+UNPREFIXED = r"^(?=embeddings\.|encoder\.|pre_layrnorm\.|post_layernorm\.|head\.)"
 
 
 def convert(file: Importer, settings: Settings) -> ModelConfig:
-    defaults = {"hidden_act": "quick_gelu"}
-    text_defaults = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
-    vision, text = _towers(file, settings, defaults, defaults | text_defaults, eps=1e-5)
-    file.vector("patch_embedding/class_token", "vision_model.embeddings.class_embedding")
-    file.norm("patch_embedding/norm", "vision_model.pre_layrnorm")  # sic
-    file.linear("vision_projection", "visual_projection")
+    vision = _clip_vision(file, settings, settings.model.get("vision_config", {}))
+    stack = stack_config(CLIP_TEXT | settings.model.get("text_config", {}), CLIP_EPS, causal=True)
     file.linear("text_projection", "text_projection")
-    _, width = file.weights["text_projection/kernel"].shape
-    pictures = preprocessing(settings, **CLIP_PICTURES)
-    assert text.stack
-    return ModelConfig(
-        replace(vision, patch_bias=False, embedding_norm=True, projection=width, **pictures),
-        replace(text, stack=replace(text.stack, causal=True), projection=width),
-        heads=("itc",),
-    )
+    file.weights["itc_log_scale"] = file.take("logit_scale").reshape(())
+    return ModelConfig(vision, replace(_text(file, stack), projection=vision.projection), ("itc",))
 
 
 def convert_siglip(file: Importer, settings: Settings) -> ModelConfig:
-    defaults = {"hidden_act": "gelu_pytorch_tanh"}
-    vision, text = _towers(file, settings, defaults, defaults, eps=1e-6)
-    head = "vision_model.head."
+    vision = _siglip_vision(file, settings, settings.model.get("vision_config", {}))
+    text = _text(file, stack_config(SIGLIP | settings.model.get("text_config", {}), SIGLIP_EPS))
+    text = replace(text, mask_padding=False, projection=vision.stack.width, projection_bias=True)
+    file.linear("text_projection", "text_model.head")
+    file.weights["itc_log_scale"] = file.take("logit_scale").reshape(())
+    file.weights["itc_bias"] = file.take("logit_bias").reshape(())
+    return ModelConfig(vision, text, ("itc", "sigmoid"))
+
+
+def convert_vision(file: Importer, settings: Settings) -> ModelConfig:
+    file.rename(UNPREFIXED, "vision_model.")  # transformers 5 saves a lone tower without it
+    return ModelConfig(_clip_vision(file, settings, settings.model), None)
+
+
+def convert_siglip_vision(file: Importer, settings: Settings) -> ModelConfig:
+    file.rename(UNPREFIXED, "vision_model.")
+    return ModelConfig(_siglip_vision(file, settings, settings.model), None)
+
+
+def _clip_vision(file: Importer, settings: Settings, model: dict[str, Any]) -> VisionConfig:
+    vision = _vision(file, CLIP | model, CLIP_EPS)
+    file.vector("patch_embedding/class_token", "vision_model.embeddings.class_embedding")
+    file.norm("patch_embedding/norm", "vision_model.pre_layrnorm")  # sic
+    if "visual_projection.weight" in file:  # a lone tower may have none
+        vision = replace(vision, projection=file.shape("visual_projection.weight")[0])
+        file.linear("vision_projection", "visual_projection")
+    pictures = preprocessing(settings, **CLIP_PICTURES)
+    return replace(vision, patch_bias=False, embedding_norm=True, **pictures)
+
+
+def _siglip_vision(file: Importer, settings: Settings, model: dict[str, Any]) -> VisionConfig:
+    if not model.get("vision_use_head", True):
+        raise UserError(
+            f"{file.origin} is a SigLIP tower without its pooling head, so it gives no vector for "
+            "a picture. Give the SigLIP model that it was taken from."
+        )
+    vision, head = _vision(file, SIGLIP | model, SIGLIP_EPS), "vision_model.head."
     for kind in ("weight", "bias"):
         file.unstack(f"{head}attention.in_proj_{kind}", *(f"{head}{p}.{kind}" for p in "qkv"))
     names = attention("q", "k", "v", "attention.out_proj")
     file.modules("vision_pool/", head, names | expert("expert", "layernorm", "mlp.fc1", "mlp.fc2"))
     file.vector("vision_pool/probe", f"{head}probe")
-    file.linear("text_projection", "text_model.head")
-    file.weights["itc_bias"] = file.take("logit_bias").reshape(())
-    return ModelConfig(
-        replace(vision, class_token=False, pooling="attention", **preprocessing(settings)),
-        replace(text, mask_padding=False, projection=vision.stack.width, projection_bias=True),
-        heads=("itc", "sigmoid"),
-    )
+    return replace(vision, class_token=False, pooling="attention", **preprocessing(settings))
 
 
-def _towers(
-    file: Importer, settings: Settings, vision_defaults: dict, text_defaults: dict, eps: float
-) -> tuple[VisionConfig, TextConfig]:
-    vision = vision_defaults | settings.model.get("vision_config", {})
-    text = text_defaults | settings.model.get("text_config", {})
-    vision_stack, text_stack = stack_config(vision, eps), stack_config(text, eps)
+def _vision(file: Importer, model: Mapping[str, Any], eps: float) -> VisionConfig:
+    stack = stack_config(model, eps)
     patch = file.shape("vision_model.embeddings.patch_embedding.weight")[-1]
-
     file.linear("patch_embedding/patch", "vision_model.embeddings.patch_embedding")
     file.table("patch_embedding/positions", "vision_model.embeddings.position_embedding.weight")
-    _blocks(file, vision_stack, "stack", "vision_model", VISION)
+    _blocks(file, stack, "stack", "vision_model", VISION)
     file.norm("stack/norm", "vision_model.post_layernorm")
+    return VisionConfig(stack, model.get("image_size", 224), patch)
+
+
+def _text(file: Importer, stack: StackConfig) -> TextConfig:
     file.table("word_embedding/words", "text_model.embeddings.token_embedding.weight")
     file.table("word_embedding/positions", "text_model.embeddings.position_embedding.weight")
-    _blocks(file, text_stack, "text_stack", "text_model", LANGUAGE)
+    _blocks(file, stack, "text_stack", "text_model", LANGUAGE)
     file.norm("text_stack/norm", "text_model.final_layer_norm")
-    file.weights["itc_log_scale"] = file.take("logit_scale").reshape(())
+    return text_config(file, stack)
 
-    return VisionConfig(vision_stack, vision.get("image_size", 224), patch), TextConfig(
-        text_stack,
+
+def text_config(file: Importer, stack: StackConfig) -> TextConfig:
+    """Of a tower whose tables have been moved, and which is read at its last token."""
+    return TextConfig(
+        stack,
         vocab_size=len(file.weights["word_embedding/words"]),
         length=len(file.weights["word_embedding/positions"]),
         segment=False,

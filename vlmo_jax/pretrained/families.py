@@ -4,13 +4,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlmo_jax.checkpoints.bundle import Bundle
-from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig, TextConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
 from vlmo_jax.pipeline.answers import read_answers
-from vlmo_jax.pipeline.tokenizer import BERT, fetch_tokenizer, read_tokenizer
-from vlmo_jax.pretrained import beit, bert, clip, frozen, vista, vit, vlmo
-from vlmo_jax.pretrained.files import read_tensors
+from vlmo_jax.pipeline.tokenizer import BERT, Tokenizer, fetch_tokenizer, read_tokenizer
+from vlmo_jax.pretrained import (
+    beit,
+    bert,
+    clip,
+    frozen,
+    open_clip,
+    sentence_encoder,
+    vista,
+    vit,
+    vlmo,
+)
+from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS, read_folder, read_tensors
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
 from vlmo_jax.pretrained.settings import Settings
@@ -19,42 +29,80 @@ FAMILIES = {  # by transformers' model_type
     "beit": beit.convert,
     "bert": bert.convert,
     "clip": clip.convert,
+    "clip_vision_model": clip.convert_vision,
     "dinov2": vit.convert_dinov2,
+    "dinov2_with_registers": vit.convert_dinov2,
     "distilbert": bert.convert_distilbert,
+    "roberta": bert.convert_roberta,
     "siglip": clip.convert_siglip,
+    "siglip_vision_model": clip.convert_siglip_vision,
     "vit": vit.convert,
+    "xlm-roberta": bert.convert_roberta,
 }
-SAFETENSORS, PICKLES = "model*.safetensors", "pytorch_model*.bin"
+READABLE = (
+    f"vlmo-jax reads transformers models of the types {', '.join(FAMILIES)}; sentence-transformers "
+    "models built on those; open_clip's ViT models; and the files that the authors of VLMo, ViSTA, "
+    "Frozen-in-Time and BEiT released."
+)
+HINTS = {"siglip2": " That type is SigLIP 2's NaFlex. Its models of a fixed resolution do load."}
 
 
-def check_family(settings: Settings) -> str:
-    family = settings.model.get("model_type", "")
-    if family not in FAMILIES:
-        raise unknown("model_type", family, FAMILIES)
-    return family
+def weight_patterns(settings: Settings, name: str) -> tuple[str, ...]:
+    """The files that may hold a folder's weights, best first. It refuses what we cannot load."""
+    if _is_open_clip(settings):
+        open_clip.read_config(settings.folder)
+        return open_clip.WEIGHTS
+    family = str(settings.model.get("model_type", ""))
+    if family in FAMILIES:
+        sentence_encoder.read_modules(settings.folder)
+        return TRANSFORMERS_WEIGHTS
+    if family:
+        raise UserError(f"{name} is a model of type {family!r}.{HINTS.get(family, '')} {READABLE}")
+    if architecture := settings.model.get("architecture"):
+        raise UserError(f"{name} is timm's model {architecture!r}. {READABLE}")
+    raise UserError(f"The config.json of {name} names no model_type. {READABLE}")
+
+
+def _is_open_clip(settings: Settings) -> bool:
+    """Many of its repositories hold the same model in transformers' form too, which goes first."""
+    has_config = (settings.folder / open_clip.CONFIG).exists()
+    return has_config and settings.model.get("model_type") != "clip"
 
 
 def import_folder(folder: Path) -> Bundle:
     settings = Settings(folder)
-    convert = FAMILIES[check_family(settings)]
-    paths = sorted(folder.glob(SAFETENSORS)) or sorted(folder.glob(PICKLES))
-    if not paths:
-        raise UserError(f"{folder} has no weights: no {SAFETENSORS} and no {PICKLES}.")
-    file = Importer({k: v for path in paths for k, v in read_tensors(path).items()}, folder)
-    config = convert(file, settings)
-    tokenizer = (
-        read_tokenizer(folder, config.text.length, settings.pad_token, settings.lowercase)
-        if config.text
-        else None
-    )
-    # SigLIP 2 learned on lower case, which its tokenizer.json does not say. Other families ignore
-    # `do_lower_case` where they have that file, and some state it wrongly.
-    if tokenizer and settings.model["model_type"] == "siglip" and settings.lowercase:
-        tokenizer = tokenizer.lowercasing()
-    bundle = file.finish(config, tokenizer)
+    file = Importer(read_folder(folder, *weight_patterns(settings, str(folder))), folder)
+    if _is_open_clip(settings):
+        return _import_open_clip(file, folder)
+    config = FAMILIES[settings.model["model_type"]](file, settings)
+    config = sentence_encoder.with_modules(file, settings, config)
+    bundle = file.finish(config, _tokenizer(settings, config.text.length) if config.text else None)
     if config.vision and settings.input_size:  # DINOv2 stores positions for 518 px and reads 224
         return with_image_size(bundle, settings.input_size)
     return bundle
+
+
+def _tokenizer(settings: Settings, length: int) -> Tokenizer | None:
+    tokenizer = read_tokenizer(settings.folder, length, settings.pad_token, settings.lowercase)
+    # SigLIP 2 learned on lower case, which its tokenizer.json does not say. For other families
+    # that file decides, and some state a `do_lower_case` that transformers never applies.
+    siglip = settings.model["model_type"] == "siglip" and settings.lowercase
+    if tokenizer and (siglip or sentence_encoder.lowercases(settings.folder)):
+        return tokenizer.lowercasing()
+    return tokenizer
+
+
+def _import_open_clip(file: Importer, folder: Path) -> Bundle:
+    config = open_clip.convert(file, folder)
+    return file.finish(config, _tokenizer_beside(folder, config.text_side, open_clip.TOKENIZERS))
+
+
+def _tokenizer_beside(folder: Path, text: TextConfig, usual: dict[int, str]) -> Tokenizer | None:
+    """The folder's own, or else the hub's that `usual` names for a vocabulary of this size."""
+    tokenizer = read_tokenizer(folder, text.length)
+    if not tokenizer and text.vocab_size in usual:
+        return fetch_tokenizer(usual[text.vocab_size], text.length)
+    return tokenizer
 
 
 def import_file(path: Path, answers: str = "") -> Bundle:
@@ -67,15 +115,15 @@ def import_file(path: Path, answers: str = "") -> Bundle:
         config = frozen.convert(file, Settings(path.parent).model)
     elif "transformer.patch_embed.proj.weight" in file:
         config = _convert_vlmo(file, path, answers)
+    elif file.count(open_clip.MARK):
+        return _import_open_clip(file, path.parent)
     else:
+        example = f", such as {next(iter(file.left))}" if file.left else ""
         raise UserError(
-            f"{path} is not a VLMo, ViSTA, Frozen-in-Time or BEiT file. For a transformers model, "
-            "give its folder."
+            f"{path} is not a VLMo, ViSTA, Frozen-in-Time, BEiT or open_clip file: it holds "
+            f"{len(file.left)} tensors{example}. For a transformers model, give its folder."
         )
-    text = config.text_side
-    tokenizer = read_tokenizer(path.parent, text.length)
-    if not tokenizer and text.vocab_size == BERT_VOCAB_SIZE:
-        tokenizer = fetch_tokenizer(BERT, text.length)
+    tokenizer = _tokenizer_beside(path.parent, config.text_side, {BERT_VOCAB_SIZE: BERT})
     return file.finish(config, tokenizer)
 
 

@@ -24,6 +24,7 @@ STORAGE_TYPES: dict[str, Any] = {
     "BoolStorage": np.bool_,
 }
 NESTED_UNDER = ("state_dict", "model", "module")
+TRANSFORMERS_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
@@ -36,6 +37,14 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
             "If it is one, its download may be incomplete."
         ) from error
+
+
+def read_folder(folder: Path, *patterns: str) -> dict[str, np.ndarray]:
+    """The tensors of all files that match the first pattern which matches any."""
+    for pattern in patterns:
+        if paths := sorted(folder.glob(pattern)):
+            return {key: tensor for path in paths for key, tensor in read_tensors(path).items()}
+    raise UserError(f"{folder} has no weights: no {' and no '.join(patterns)}.")
 
 
 def _read_paddle(path: Path) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
+from PIL import Image
 
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
@@ -24,7 +25,9 @@ def with_image_size(bundle: Bundle, size: int) -> Bundle:
     weights = dict(bundle.weights)
     if old.absolute_positions:
         token, grid = np.split(weights["patch_embedding/positions"], [int(old.class_token)])
-        grid = _resample(grid, _bicubic(old.grid, new.grid))
+        # DINOv2 with registers is the one family that learned with antialiasing.
+        bicubic = _antialiased_bicubic if old.registers else _bicubic
+        grid = _resample(grid, bicubic(old.grid, new.grid))
         weights["patch_embedding/positions"] = np.concatenate([token, grid])
     if old.relative_bias:
         grid, token = np.split(weights["relative_bias/image"], [-3])
@@ -95,6 +98,12 @@ def _bicubic(old: int, new: int) -> Resampler:
             )
             matrix[row, min(max(tap, 0), old - 1)] += weight
     return matrix
+
+
+def _antialiased_bicubic(old: int, new: int) -> Resampler:
+    """PyTorch's rule with `antialias=True`, which is Pillow's."""
+    identity = Image.fromarray(np.eye(old, dtype=np.float32))
+    return np.asarray(identity.resize((old, new), Image.Resampling.BICUBIC))
 
 
 def _stretched_spline(old: int, new: int) -> Resampler:

@@ -18,13 +18,16 @@ RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow
 
 
 class Settings:
+    """What a folder says of its model, its pictures and its tokenizer. Any file may be absent."""
+
     def __init__(self, folder: Path) -> None:
-        self.model = _read(folder / "config.json")
-        processor = _read(folder / "processor_config.json").get("image_processor", {})
-        self.images = _read(folder / "preprocessor_config.json") or processor
-        self.pooling = _read(folder / "1_Pooling/config.json")  # sentence-transformers'
-        tokenizer = _read(folder / "tokenizer_config.json")
-        pad, self.lowercase = tokenizer.get("pad_token"), tokenizer.get("do_lower_case", True)
+        self.folder = folder
+        self.model = read_json(folder / "config.json")
+        processor = read_json(folder / "processor_config.json").get("image_processor", {})
+        self.images = read_json(folder / "preprocessor_config.json") or processor
+        self.tokenizer = read_json(folder / "tokenizer_config.json")
+        self.lowercase: bool = self.tokenizer.get("do_lower_case", True)
+        pad = self.tokenizer.get("pad_token")
         self.pad_token: str | None = pad["content"] if isinstance(pad, dict) else pad
 
     @property
@@ -33,9 +36,10 @@ class Settings:
         return _side(self.images.get("crop_size" if cropped else "size"))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: type = dict) -> Any:
+    """A dict or a list, which is empty if there is no such file."""
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+        return kind(json.loads(path.read_bytes())) if path.exists() else kind()
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 

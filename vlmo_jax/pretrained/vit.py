@@ -1,6 +1,7 @@
-"""transformers' ViT and DINOv2."""
+"""transformers' ViT, and DINOv2 with or without registers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from vlmo_jax.models.config import ModelConfig, VisionConfig
@@ -23,6 +24,12 @@ DINOV2_BLOCK = {
     **ATTENTION,
     **expert(VISION, "norm2", "mlp.fc1", "mlp.fc2"),
 }
+DINOV2_SWIGLU_BLOCK = {
+    **DINOV2_BLOCK,
+    **expert(VISION, "norm2", "mlp.up", "mlp.weights_out"),
+    f"{VISION}/gate": "mlp.gate",
+}
+REGISTERS = "embeddings.register_tokens"
 
 
 def convert(file: Importer, settings: Settings) -> ModelConfig:
@@ -38,17 +45,32 @@ def convert(file: Importer, settings: Settings) -> ModelConfig:
 
 
 def convert_dinov2(file: Importer, settings: Settings) -> ModelConfig:
-    file.rename(r"^dinov2\.", "")
+    file.rename(r"^dinov2(_with_registers)?\.", "")
     model = settings.model
-    mlp_width = int(model.get("hidden_size", 768) * model.get("mlp_ratio", 4))
-    stack = stack_config(model | {"intermediate_size": mlp_width}, 1e-6, layer_scale=1.0)
-    convert_body(file, stack.layers, DINOV2_BLOCK, ("layer_scale1.lambda1", "layer_scale2.lambda1"))
+    patch = file.shape("embeddings.patch_embeddings.projection.weight")[-1]
+    stack, block = stack_config(model, 1e-6, layer_scale=1.0), DINOV2_BLOCK
+    if model.get("use_swiglu_ffn"):
+        stack, block = replace(stack, activation="swiglu"), DINOV2_SWIGLU_BLOCK
+        for layer in range(stack.layers):
+            mlp = f"encoder.layer.{layer}.mlp."
+            for kind in ("weight", "bias"):
+                file.unstack(f"{mlp}weights_in.{kind}", f"{mlp}gate.{kind}", f"{mlp}up.{kind}")
+    convert_body(file, stack.layers, block, ("layer_scale1.lambda1", "layer_scale2.lambda1"))
     file.norm("stack/norm", "layernorm")
     file.drop(r"^classifier\.")
-    size, patch = model.get("image_size", 224), model.get("patch_size", 14)
-    return ModelConfig(
-        VisionConfig(stack, size, patch, **preprocessing(settings, **IMAGENET)), None
+    mlp_width, _ = file.weights[f"stack/layer_0/{VISION}/down/kernel"].shape
+
+    registers = file.shape(REGISTERS)[1] if REGISTERS in file else 0
+    if registers:
+        file.table("patch_embedding/registers", REGISTERS)
+    vision = VisionConfig(
+        replace(stack, mlp_width=mlp_width),
+        model.get("image_size", 224),
+        patch,
+        registers=registers,
+        **preprocessing(settings, **IMAGENET),
     )
+    return ModelConfig(vision, None)
 
 
 def convert_body(

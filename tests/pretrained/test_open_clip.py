@@ -1,0 +1,85 @@
+"""The open_clip importer, against tensors from open_clip's own code."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from flax.traverse_util import unflatten_dict
+from safetensors.numpy import load_file, save_file
+
+from tests.helpers import REFERENCE, run
+from vlmo_jax import UserError
+from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.models.model import Model
+from vlmo_jax.pretrained import families
+
+PLAIN = REFERENCE / "open_clip" / "plain"
+CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
+
+
+def outputs(model, images, tokens, lengths):
+    pictures = model.encode_visual(images[:, None])["itc"]
+    texts = model.encode_text(tokens, lengths)["itc"]
+    bias = model.logit_bias() if "sigmoid" in model.config.heads else 0
+    logits = pictures @ texts.T * model.inverse_temperature() + bias
+    return {"image_vectors": pictures, "text_vectors": texts, "logits": logits}
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize(
+    ("name", "preprocessing"), [("plain", (1.0, "bicubic")), ("varied", (0.0, "bilinear"))]
+)
+def test_vectors_and_logits(name, preprocessing):
+    folder = REFERENCE / "open_clip" / name
+    bundle, expected = read_checkpoint(folder), np.load(folder / "tensors.npz")
+    inputs = (expected[key] for key in ("images", "tokens", "lengths"))
+    found = run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), outputs, *inputs)
+    for key, value in found.items():
+        np.testing.assert_allclose(value, expected[key], rtol=0, atol=1e-4)
+    assert (bundle.config.vision.crop, bundle.config.vision.resampling) == preprocessing
+
+
+def test_a_file_from_training_needs_its_config_beside_it(tmp_path):
+    torch = pytest.importorskip("torch")
+    tensors = {f"module.{k}": torch.tensor(v) for k, v in load_file(PLAIN / WEIGHTS).items()}
+    torch.save({"epoch": 3, "state_dict": tensors}, file := tmp_path / "epoch_3.pt")
+    with pytest.raises(UserError, match=f"model_configs folder to .*{CONFIG}"):
+        read_checkpoint(file)
+
+    model_config = json.loads((PLAIN / CONFIG).read_text())["model_cfg"]
+    (tmp_path / CONFIG).write_text(json.dumps(model_config))
+    found, expected = read_checkpoint(file), read_checkpoint(PLAIN)
+    assert found.config == expected.config
+    np.testing.assert_equal(found.weights, expected.weights)
+
+
+def test_clips_tokenizer_is_fetched_for_clips_vocabulary(tmp_path, monkeypatch):
+    shutil.copy(PLAIN / CONFIG, tmp_path)
+    words = {"token_embedding.weight": np.zeros((49408, 8), np.float32)}
+    save_file(load_file(PLAIN / WEIGHTS) | words, tmp_path / WEIGHTS)
+    (tmp_path / "config.json").write_text('{"architecture": "timm puts its own config here"}')
+    fetched = []
+    monkeypatch.setattr(families, "fetch_tokenizer", lambda *asked: fetched.append(asked))
+    read_checkpoint(tmp_path)
+    assert fetched == [("openai/clip-vit-base-patch32", 7)]
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "message"),
+    [
+        ("vision_cfg", {"layers": [3, 4, 6, 3]}, "a ResNet"),
+        ("vision_cfg", {"timm_model_name": "convnext_base"}, "timm_model_name=convnext_base"),
+        ("vision_cfg", {"pool_type": "avg"}, "pool_type=avg"),
+        ("vision_cfg", {"image_size": [16, 32]}, "image_size="),
+        ("text_cfg", {"hf_model_name": "roberta-base"}, "hf_model_name=roberta-base"),
+        ("text_cfg", {"no_causal_mask": True}, "no_causal_mask"),
+        ("multimodal_cfg", {"layers": 2}, "multimodal_cfg"),
+    ],
+)
+def test_other_architectures_are_refused_before_the_weights(section, change, message, tmp_path):
+    config = json.loads((PLAIN / CONFIG).read_text())
+    config["model_cfg"].setdefault(section, {}).update(change)
+    (tmp_path / CONFIG).write_text(json.dumps(config))
+    with pytest.raises(UserError, match=f"{message}.*plain ViT models"):
+        read_checkpoint(tmp_path)
