@@ -4,6 +4,8 @@ import json
 import shutil
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,22 +35,32 @@ def check_free(out: Path) -> None:
 
 
 def write_export(bundle: Bundle, out: Path) -> None:
-    """The folder appears whole or not at all."""
-    check_free(out)
+    check_whole(bundle)
+    with new_folder(out) as folder:
+        write_files(bundle, folder)
+
+
+def check_whole(bundle: Bundle) -> None:
     if bundle.config.text and not bundle.tokenizer:
         raise UserError("The model has no tokenizer. Put its tokenizer.json beside the weights.")
     check_weights(bundle.config, bundle.weights, "The model")
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A folder to fill, which then appears at `out` whole or not at all."""
+    check_free(out)
     out = out.resolve()  # a link's target may be on another disk
     with explain_full_disk(out, "Nothing was exported, and the checkpoint is unchanged."):
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
             folder = Path(scratch) / "export"
             folder.mkdir()
-            _write_files(bundle, folder)
+            yield folder
             folder.rename(out)  # which fails if files have appeared there meanwhile
 
 
-def _write_files(bundle: Bundle, folder: Path) -> None:
+def write_files(bundle: Bundle, folder: Path) -> None:
     write_description(folder, bundle.config, bundle.tokenizer)
     (folder / CARD).write_text(model_card(bundle), encoding="utf-8")
     # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.

@@ -1,0 +1,140 @@
+"""The model cards of exports in other formats. The tests run the programs in them."""
+
+from collections.abc import Sequence
+
+from vlmo_jax.checkpoints.bundle import Bundle, describe_step
+from vlmo_jax.models.config import ModelConfig
+
+LOAD_TRANSFORMERS = """\
+import torch
+from transformers import AutoModel, AutoProcessor
+
+folder = "."  # this folder, or its hub id
+model = AutoModel.from_pretrained(folder)
+"""
+PICTURES = 'pictures = [ImageOps.exif_transpose(Image.open("photo.jpg"))]\n'
+TEXTS = 'texts = ["A dog on a beach"]\n'
+PAIR = """\
+inputs = processor(images=pictures, text=texts, return_tensors="pt")
+outputs = model(**inputs)
+image_vectors, text_vectors = outputs.image_embeds, outputs.text_embeds
+"""
+VISION_TOWER = """\
+outputs = model(**processor(images=pictures, return_tensors="pt"))
+image_vectors = torch.nn.functional.normalize(outputs.pooler_output)
+"""
+TEXT_TOWER = """\
+inputs = processor(texts, padding=True, truncation=True, return_tensors="pt")
+tokens = model(**inputs).last_hidden_state
+text_vectors = torch.nn.functional.normalize({pooled})
+"""
+POOLED = {"first": "tokens[:, 0]", "mean": "(tokens * inputs.attention_mask[..., None]).sum(1)"}
+
+ONNX_PICTURES = """\
+def fit(picture):
+    picture = picture.convert("RGB")
+{fit}
+
+
+pixels = np.stack([fit(picture) for picture in pictures])
+"""
+SQUASH = "    return np.asarray(picture.resize(({size}, {size}), Image.Resampling.{resampling}))"
+CROP = """\
+    width, height = ({short} * side // min(picture.size) for side in picture.size)
+    left, top = {whole}((width - {size}) / 2), {whole}((height - {size}) / 2)
+    picture = picture.resize((width, height), Image.Resampling.{resampling})
+    return np.asarray(picture.crop((left, top, left + {size}, top + {size})))"""
+ONNX_SCENE_TEXT = """\
+# From OCR, for each picture: its words, and their boxes (x0, y0, x1, y1) in shares of its size.
+scene_text = [[("EXIT", (0.1, 0.2, 0.5, 0.4))]]
+reader = Tokenizer.from_file(f"{folder}/scene_text_tokenizer.json")
+reader.encode_special_tokens = True
+rows = [reader.encode([word for word, _ in each], is_pretokenized=True) for each in scene_text]
+mask = np.int32([row.attention_mask for row in rows])
+boxes = [
+    [(0, 0, 1, 1) if n is None else each[n][1] for n in row.word_ids]
+    for row, each in zip(rows, scene_text)
+]
+inputs["ocr_input_ids"] = np.int32([row.ids for row in rows])
+inputs["ocr_attention_mask"] = mask
+inputs["ocr_boxes"] = np.float32(boxes * mask[..., None])
+inputs["ocr_found"] = np.array([any(n is not None for n in row.word_ids) for row in rows])
+"""
+ONNX_TEXTS = """\
+tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it pads and cuts by itself
+tokenizer.encode_special_tokens = True  # "[SEP]" in a text is only text
+rows = tokenizer.encode_batch(texts)
+inputs = {
+    "input_ids": np.int32([row.ids for row in rows]),
+    "attention_mask": np.int32([row.attention_mask for row in rows]),
+}
+(text_vectors,) = InferenceSession(f"{folder}/text.onnx").run(None, inputs)
+"""
+
+
+def transformers_card(bundle: Bundle, model_class: str, notes: Sequence[str]) -> str:
+    config = bundle.config
+    if config.vision:
+        program = "from PIL import Image, ImageOps\n" + LOAD_TRANSFORMERS
+        program += 'processor = AutoProcessor.from_pretrained(folder, backend="pil")\n' + PICTURES
+        program += TEXTS + PAIR if config.text else VISION_TOWER
+    else:
+        program = LOAD_TRANSFORMERS + "processor = AutoProcessor.from_pretrained(folder)\n" + TEXTS
+        program += TEXT_TOWER.format(pooled=POOLED[config.text_side.pooling])
+    return _card(bundle, "transformers", {"Class": f"`{model_class}`"}, program, notes)
+
+
+def onnx_card(bundle: Bundle, signatures: dict[str, str]) -> str:
+    """`signatures` has the inputs and the output of each file."""
+    config = bundle.config
+    program = "import numpy as np\nfrom onnxruntime import InferenceSession\n"
+    program += "from PIL import Image, ImageOps\n" if config.vision else ""
+    program += "from tokenizers import Tokenizer\n" if config.text else ""
+    program += '\nfolder = "."\n'
+    if config.vision:
+        program += f"{PICTURES}\n\n{_onnx_pictures(config)}"
+    if config.text:
+        program += f"\n{TEXTS}{ONNX_TEXTS}"
+    notes = ["Each vector has length 1, and the dot product of two is their similarity."]
+    if config.vision:
+        notes.append("Pixels are RGB from 0 to 255. The model normalises them itself.")
+    if "video.onnx" in signatures:
+        notes.append("`video.onnx` takes evenly spaced frames, each prepared like a picture.")
+    return _card(bundle, "onnx", signatures, program, notes)
+
+
+def _onnx_pictures(config: ModelConfig) -> str:
+    vision = config.vision_side
+    fit = (CROP if vision.crop else SQUASH).format(
+        size=vision.image_size,
+        short=round(vision.image_size / (vision.crop or 1)),
+        whole="round" if vision.crop_to_even else "int",
+        resampling=vision.resampling.upper(),
+    )
+    program = ONNX_PICTURES.format(fit=fit) + 'inputs = {"pixels": pixels}\n'
+    program += ONNX_SCENE_TEXT if config.scene_text else ""
+    return (
+        program + '(image_vectors,) = InferenceSession(f"{folder}/image.onnx").run(None, inputs)\n'
+    )
+
+
+def _card(
+    bundle: Bundle, library: str, facts: dict[str, str], program: str, notes: Sequence[str]
+) -> str:
+    config = bundle.config
+    rows = {
+        **facts,
+        "Pictures": config.vision and f"{config.vision.image_size} px",
+        "Text": config.text and f"up to {config.text.length} tokens",
+        "Checkpoint": bundle.step is not None and describe_step(bundle.step),
+    }
+    return "\n".join(
+        [
+            f"---\nlibrary_name: {library}\ntags: [vision-language]\n---\n",
+            "# A model exported by vlmo-jax\n\n| | |\n|---|---|",
+            *(f"| {name} | {value} |" for name, value in rows.items() if value),
+            f"\n```python\n{program}```\n",
+            *(f"{note}\n" for note in notes),
+            "The terms of the weights and data that it was trained from apply to it.\n",
+        ]
+    )

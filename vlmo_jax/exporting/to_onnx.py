@@ -1,0 +1,174 @@
+"""The dual encoder as ONNX graphs, which jax2onnx traces from the model's own code."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Array
+
+from vlmo_jax.checkpoints.bundle import TOKENIZER, Bundle
+from vlmo_jax.checkpoints.exports import CARD
+from vlmo_jax.errors import UserError
+from vlmo_jax.exporting.cards import onnx_card
+from vlmo_jax.models.config import ModelConfig, TextConfig
+from vlmo_jax.models.layers import unit
+from vlmo_jax.models.model import Model
+
+INSTALL = "pip install '.[onnx]' && pip install --no-deps jax2onnx==0.17.1"
+OPSET = 21
+OUTPUT = "vectors"
+TOLERANCE = 1e-4
+CHECKED_ROWS = 3
+
+Inputs = dict[str, np.ndarray]  # by name, in the order of the function's arguments
+
+
+class Graph(NamedTuple):
+    """What becomes one file: a function that gives unit vectors, and a few rows to check it on."""
+
+    function: Callable[..., Array]
+    inputs: Inputs
+
+
+def check_installed() -> None:
+    try:
+        import jax2onnx  # noqa: F401
+        import onnxruntime  # noqa: F401
+    except ImportError as error:
+        raise UserError(
+            f"--format=onnx needs the `onnx` extra and jax2onnx ({error}). In the project's "
+            f"folder: {INSTALL}"
+        ) from error
+
+
+def write_onnx(bundle: Bundle, folder: Path) -> None:
+    """Each graph is run in onnxruntime, and has to give our vectors."""
+    config = bundle.config
+    if config.vision and config.text and "itc" not in config.heads:
+        raise UserError(
+            "--format=onnx writes the dual encoder, and this model has none. Train it with "
+            "loss.itc, or leave out --format for this library's own."
+        )
+    graphs = _graphs(bundle)
+    with jax.default_matmul_precision("highest"):  # an accelerator would round to fewer bits
+        expected = {
+            name: np.asarray(jax.jit(graph.function)(*graph.inputs.values()))
+            for name, graph in graphs.items()
+        }
+    for name, graph in graphs.items():
+        _convert(graph, folder / name)
+        _check(folder / name, graph.inputs, expected[name])
+
+    if tokenizer := bundle.tokenizer:
+        (folder / TOKENIZER).write_text(tokenizer.to_json(), encoding="utf-8")
+        if config.scene_text:
+            reader = tokenizer.with_length(config.scene_text.encoder.length).to_json()
+            (folder / "scene_text_tokenizer.json").write_text(reader, encoding="utf-8")
+    signatures = {name: _signature(graphs[name].inputs, expected[name]) for name in graphs}
+    (folder / CARD).write_text(onnx_card(bundle, signatures), encoding="utf-8")
+
+
+def _graphs(bundle: Bundle) -> dict[str, Graph]:
+    config, rng = bundle.config, np.random.default_rng(0)
+    variables = {"params": jax.device_put(unflatten_dict(bundle.weights, sep="/"))}
+
+    def visual(pixels: Array, *ocr: Array) -> Array:
+        frames = pixels if pixels.ndim == 5 else pixels[:, None]
+        if ocr:
+            input_ids, mask, boxes, found = ocr
+            ocr = input_ids, mask.sum(axis=1), boxes, found
+        return unit(Model(config).bind(variables).visual_vector(frames, *ocr))
+
+    def text(input_ids: Array, mask: Array) -> Array:
+        return Model(config).bind(variables).encode_text(input_ids, mask.sum(axis=1))["itc"]
+
+    graphs = {}
+    if config.vision:
+        graphs["image.onnx"] = Graph(visual, _random_pictures(config, (), rng))
+        if config.vision.stack.time_layers:
+            frames = config.vision.stack.frames
+            graphs["video.onnx"] = Graph(visual, _random_pictures(config, (frames,), rng))
+    if config.text:
+        graphs["text.onnx"] = Graph(text, _random_texts(config.text, rng))
+    return graphs
+
+
+def _random_pictures(
+    config: ModelConfig, frames: tuple[int, ...], rng: np.random.Generator
+) -> Inputs:
+    side = config.vision_side.image_size
+    inputs = {"pixels": rng.integers(256, size=(CHECKED_ROWS, *frames, side, side, 3), dtype="u1")}
+    if not config.scene_text:
+        return inputs
+    encoder = config.scene_text.encoder
+    return {
+        **inputs,
+        **{f"ocr_{name}": rows for name, rows in _random_texts(encoder, rng).items()},
+        "ocr_boxes": rng.random((CHECKED_ROWS, encoder.length, 4), np.float32),
+        "ocr_found": np.arange(CHECKED_ROWS) > 0,
+    }
+
+
+def _random_texts(text: TextConfig, rng: np.random.Generator) -> Inputs:
+    lengths = np.linspace(1, text.length, CHECKED_ROWS).round()
+    return {
+        "input_ids": rng.integers(text.vocab_size, size=(CHECKED_ROWS, text.length), dtype="i4"),
+        "attention_mask": (np.arange(text.length) < lengths[:, None]).astype(np.int32),
+    }
+
+
+def _convert(graph: Graph, path: Path) -> None:
+    from jax2onnx import to_onnx
+
+    shapes = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in graph.inputs.values()]
+    with _quiet():
+        to_onnx(
+            graph.function,
+            shapes,
+            model_name=path.stem,
+            opset=OPSET,
+            input_names=list(graph.inputs),
+            output_names=[OUTPUT],
+            return_mode="file",
+            output_path=path,
+        )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The converter warns of each of its inner values. `_check` is what judges its work."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _check(path: Path, inputs: Inputs, expected: np.ndarray) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    for count in (1, CHECKED_ROWS):
+        (vectors,) = session.run(None, {name: rows[:count] for name, rows in inputs.items()})
+        difference = np.abs(vectors - expected[:count]).max()
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"In onnxruntime, {path.name} differs from the model by {difference:.2g}, so "
+                f"nothing was exported. The versions that are known to work come with: {INSTALL}"
+            )
+
+
+def _signature(inputs: Inputs, output: np.ndarray) -> str:
+    def describe(name: str, rows: np.ndarray) -> str:
+        return f"`{name}` {rows.dtype} [{', '.join(['batch', *map(str, rows.shape[1:])])}]"
+
+    arguments = ", ".join(describe(name, rows) for name, rows in inputs.items())
+    return f"from {arguments} to {describe(OUTPUT, output)}"
