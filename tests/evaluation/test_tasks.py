@@ -100,6 +100,8 @@ def test_class_names_rename_and_add_classes(score, labelled, tmp_path):
         ("--templates=FILE", "a {}".encode("utf-16"), "not UTF-8"),
         ("--class_names=FILE", b'["tench"]', "one JSON object"),
         ("--class_names=FILE", b'{"red": "red"}', "lacks 6 of the classes"),
+        ("--class_names=FILE", b'{"red": "red",}', "not valid JSON"),
+        ("--class_names=FILE", b'{"red": null}', "must give 'red' a name"),
         ("--rerank=2", b"", "does not apply"),
     ],
 )

@@ -78,10 +78,13 @@ def read_class_names(file: str) -> dict[str, str]:
     content = _read("--class_names", file)
     try:
         names = json.loads(content)
-    except (ValueError, RecursionError):
-        names = None
-    if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in names.values()):
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} is not valid JSON: {error}.") from error
+    if not isinstance(names, Mapping):
         raise UserError(f'{file} must hold one JSON object, such as {{"n01440764": "tench"}}.')
+    for label, name in names.items():
+        if not isinstance(name, str) or not name.strip():
+            raise UserError(f"{file} must give {label!r:.80} a name, and gives {name!r:.80}.")
     return dict(names)
 
 
