@@ -26,9 +26,10 @@ PICTURES = [
 ]
 WORDS = learn_tokenizer(["a dog on the beach", "[sep] exit"], 40, length=12)
 
-STACK = StackConfig(width=16, layers=2, heads=2, mlp_width=32, norm_eps=1e-5, drop_path=0.1)
+STACK = StackConfig(width=16, layers=2, heads=2, mlp_width=32, norm_eps=1e-5)
 VIT = VisionConfig(STACK, 24, 8, resampling="bilinear", mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4))
-DINOV2 = replace(VIT, stack=replace(STACK, layer_scale=1.0), crop=0.875, resampling="bicubic")
+DINOV2 = replace(VIT, stack=replace(STACK, layer_scale=1.0), crop=24 / 27, resampling="bicubic")
+GIANT = replace(DINOV2, stack=replace(DINOV2.stack, activation="swiglu", mlp_width=48), registers=2)
 BEIT = replace(DINOV2, absolute_positions=False, relative_bias=True, crop=0.0)
 CLIP_STACK = replace(STACK, activation="quick_gelu")
 CLIP_VISION = replace(VIT, stack=CLIP_STACK, patch_bias=False, embedding_norm=True, crop=1.0)

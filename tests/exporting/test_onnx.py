@@ -27,12 +27,15 @@ from tests.exporting.models import (
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.commands import main
 from vlmo_jax.exporting import to_onnx
+from vlmo_jax.models.config import ModelConfig
 
+SENTENCES = replace(BERT, pooling="mean", dense_layers=((6, True, True),))
 MODELS = {
     "mome": models.MOME,
     "siglip": models.SIGLIP,
     "clip": pair(replace(CLIP_VISION, crop_to_even=True), CLIP_TEXT),
-    "means": pair(replace(BEIT, pooling="mean"), replace(BERT, pooling="mean")),
+    "means": pair(replace(BEIT, pooling="mean"), SENTENCES),
+    "dinov2": ModelConfig(models.GIANT, None),
     "video": models.VIDEO,
     "vista": models.VISTA,
 }

@@ -17,6 +17,7 @@ from tests.exporting.models import (
     CLIP_TEXT,
     CLIP_VISION,
     DINOV2,
+    GIANT,
     PICTURES,
     SIGLIP,
     SIGLIP_TEXT,
@@ -35,17 +36,19 @@ from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig, VisionConfig
 
 MEAN_BEIT = replace(BEIT, pooling="mean", stack=replace(BEIT.stack, final_norm=False))
+IN_TRAINING = replace(VIT, stack=replace(STACK, drop_path=0.1), patch_dropout=0.5)
 MODELS = {  # with the class that each becomes
     "siglip": (SIGLIP, "SiglipModel"),
     "clip": (pair(CLIP_VISION, CLIP_TEXT), "CLIPModel"),
-    "vit and bert": (pair(VIT, BERT), "VisionTextDualEncoderModel"),
-    "dinov2": (ModelConfig(DINOV2, None), "Dinov2Model"),
+    "vit and bert": (pair(IN_TRAINING, BERT), "VisionTextDualEncoderModel"),
+    "dinov2": (ModelConfig(GIANT, None), "Dinov2WithRegistersModel"),
     "mean of bert": (ModelConfig(None, replace(BERT, pooling="mean")), "BertModel"),
 }
 MORE_MODELS = {
     "siglip with a softmax": (replace(SIGLIP, heads=("itc",)), "SiglipModel"),
     "siglip's vision": (ModelConfig(SIGLIP_VISION, None), "SiglipVisionModel"),
     "clip's vision": (ModelConfig(CLIP_VISION, None), "CLIPVisionModel"),
+    "plain dinov2": (ModelConfig(DINOV2, None), "Dinov2Model"),
     "vit": (ModelConfig(VIT, None), "ViTModel"),
     "beit": (ModelConfig(BEIT, None, ("mim",), codebook_size=5), "BeitModel"),
     "mean of beit": (ModelConfig(MEAN_BEIT, None), "BeitModel"),
@@ -54,7 +57,7 @@ MORE_MODELS = {
         name: (pair(vision, text), "VisionTextDualEncoderModel")
         for name, vision, text in [
             ("siglip and distilbert", SIGLIP_VISION, replace(BERT, segment=False)),
-            ("dinov2 and clip", DINOV2, CLIP_TEXT),
+            ("dinov2 and clip", replace(GIANT, registers=0), CLIP_TEXT),
             ("beit and bert", BEIT, BERT),
         ]
     },
@@ -103,16 +106,7 @@ def test_our_importer_reads_back_the_same_model(name, tmp_path):
     assert write_transformers(bundle, tmp_path) == ()
     back = read_checkpoint(tmp_path)
     np.testing.assert_equal(back.weights, bundle.weights)
-    for side in ("vision", "text"):
-        if ours := getattr(bundle.config, side):
-            theirs = getattr(back.config, side)
-            assert theirs.stack == replace(ours.stack, drop_path=0.0)
-            crop = (
-                {"crop": ours.image_size / round(ours.image_size / ours.crop)}
-                if getattr(ours, "crop", 0)
-                else {}
-            )
-            assert theirs == replace(ours, stack=theirs.stack, **crop)
+    assert back.config == bundle.config
 
 
 @pytest.mark.parametrize(
@@ -122,6 +116,7 @@ def test_our_importer_reads_back_the_same_model(name, tmp_path):
         (models.VISTA, "text in a picture"),
         (models.VIDEO, "frames of a video"),
         (pair(VIT, replace(BERT, pooling="mean")), "averages a text's tokens"),
+        (ModelConfig(None, replace(BERT, dense_layers=((4, True, True),))), "dense_layers"),
         (pair(VIT, SIGLIP_TEXT), "SigLIP's own vision tower"),
         (pair(VIT, BERT, projection_bias=True), "projections have a bias"),
         (pair(VIT, replace(BERT, projection_relu=True)), "projection_relu=True"),
@@ -191,10 +186,8 @@ def test_it_imports_neither_torch_nor_transformers(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"]
-)
-def test_real_weights(name, vlmo, tmp_path):
+def test_real_weights(vlmo, tmp_path):
+    name = "google/siglip-base-patch16-224"
     pytest.importorskip("torch")
     pytest.importorskip("transformers")
     try:

@@ -24,6 +24,7 @@ CLASSES = {  # by model_type
     "clip": "CLIPModel",
     "clip_vision_model": "CLIPVisionModel",
     "dinov2": "Dinov2Model",
+    "dinov2_with_registers": "Dinov2WithRegistersModel",
     "siglip": "SiglipModel",
     "siglip_vision_model": "SiglipVisionModel",
     "vision-text-dual-encoder": "VisionTextDualEncoderModel",
@@ -151,7 +152,10 @@ def _image_processor(vision: VisionConfig) -> Json:
     if not vision.crop:
         fitting = {"image_processor_type": "SiglipImageProcessor", "size": size}
     elif vision.crop_to_even:
-        raise inexpressible("it rounds the offset of a centre crop to even, and not down")
+        raise inexpressible(
+            "it rounds the offset of a centre crop to even, as open_clip does, and the processors "
+            "there round it down"
+        )
     else:
         fitting = {
             "image_processor_type": "CLIPImageProcessor",

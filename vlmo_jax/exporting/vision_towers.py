@@ -4,6 +4,7 @@ Each function moves the weights to names that begin with `prefix`, and returns t
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,17 +82,35 @@ def _vit(out: Exporter, vision: VisionConfig, prefix: str) -> Json:
 
 
 def _dinov2(out: Exporter, vision: VisionConfig, prefix: str) -> Json:
-    stack = vision.stack
-    require(vision, "DINOv2", COMMON)
-    settings = stack_settings(stack, "DINOv2", ["layer_scale"])
-    ratio = settings.pop("intermediate_size") / stack.width
-    if not ratio.is_integer():
-        raise inexpressible("DINOv2's feed-forward layers are a whole number of times its width")
-    scales = ("layer_scale1.lambda1", "layer_scale2.lambda1")
-    _vit_body(out, vision, prefix, vit.DINOV2_BLOCK, scales)
+    stack, gated = vision.stack, vision.stack.activation == "swiglu"
+    require(vision, "DINOv2", (*COMMON, "registers"))
+    # There, SwiGLU is a switch of its own, which leaves the activation unread.
+    plain = replace(stack, activation="gelu") if gated else stack
+    settings = stack_settings(plain, "DINOv2", ["layer_scale"])
+    del settings["intermediate_size"]
+    settings |= {"mlp_ratio": _mlp_ratio(stack.width, stack.mlp_width, gated)}
+
+    block = vit.DINOV2_SWIGLU_BLOCK if gated else vit.DINOV2_BLOCK
+    _vit_body(out, vision, prefix, block, ("layer_scale1.lambda1", "layer_scale2.lambda1"))
+    if gated:
+        for layer in range(stack.layers):
+            mlp = f"{prefix}encoder.layer.{layer}.mlp."
+            out.join(f"{mlp}weights_in.", f"{mlp}gate", f"{mlp}up")
     out.norm("stack/norm", f"{prefix}layernorm")
     out.tensors[f"{prefix}embeddings.mask_token"] = np.zeros((1, stack.width), np.float32)
-    return {"model_type": "dinov2", **settings, "mlp_ratio": int(ratio)}
+    if vision.registers:
+        out.move("patch_embedding/registers", prefix + vit.REGISTERS, dimensions=3)
+        settings["num_register_tokens"] = vision.registers
+    model_type = "dinov2_with_registers" if vision.registers else "dinov2"
+    return {"model_type": model_type, **settings, "use_swiglu_ffn": gated}
+
+
+def _mlp_ratio(width: int, mlp_width: int, gated: bool) -> int:
+    """DINOv2 states a whole ratio. SwiGLU takes two thirds of it, up to a multiple of 8."""
+    for ratio in range(1, 2 * mlp_width // width + 1):
+        if mlp_width == ((width * ratio * 2 // 3 + 7) // 8 * 8 if gated else width * ratio):
+            return ratio
+    raise inexpressible(f"DINOv2 cannot have feed-forward layers of {mlp_width} at width {width}")
 
 
 def _beit(out: Exporter, vision: VisionConfig, prefix: str) -> Json:
