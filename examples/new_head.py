@@ -5,7 +5,6 @@ vlmo train --config=examples/new_head.py --config.dataset=photos --workdir=runs/
 """
 
 import flax.linen as nn
-import numpy as np
 import optax
 
 import vlmo_jax
@@ -34,11 +33,12 @@ class Colour(vlmo_jax.Objective):
 
 
 def colour_accuracy(model, records):
-    labelled = [record for record in records if record.columns["colour"][0]]
-    frames = model.preprocess([record.frames[0] for record in labelled])
-    logits = colour_logits(model.module.bind({"params": model.params}), frames)
-    truth = [COLOURS.index(record.columns["colour"][0]) for record in labelled]
-    return {"colour_accuracy": np.mean(np.argmax(logits, axis=1) == np.array(truth))}
+    bound, right = model.module.bind({"params": model.params}), []
+    for record in records:
+        if colour := record.columns.get("colour", [""])[0]:
+            logits = colour_logits(bound, model.preprocess(record.frames[0]))
+            right.append(COLOURS[logits.argmax()] == colour)
+    return {"colour_accuracy": sum(right) / len(right)} if right else {}
 
 
 def get_config():

@@ -22,6 +22,8 @@ def sweep(config, folder, rates=(3e-4, 1e-4, 1e-6), slack=1.1):
     lowest, results = {}, {}
 
     def falls_behind(step, metrics):
+        if step == 0:  # the start of a fine-tuning has scores, but no loss
+            return False
         lowest[step] = min(metrics["loss"], lowest.get(step, metrics["loss"]))
         return metrics["loss"] > slack * lowest[step]
 

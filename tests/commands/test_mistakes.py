@@ -71,7 +71,6 @@ PREPARE = "prepare scenes --data_dir={tmp} "
         (FINETUNE + "--config.init_from=", "takes its model from a checkpoint"),
         (FINETUNE + "--config.init_text_from={run}", "needs a text tower"),
         (FINETUNE + "--config.model.experts=false", "has experts"),
-        (FINETUNE + "--config.model.embedding_width=7", "must be the checkpoint's"),
         (FINETUNE + "--config.optimizer.freeze=('.',)", "Every parameter is frozen"),
         (EVAL + "--predictions={tmp}/p.json", "does not apply to --task=retrieval"),
         (EVAL + "--picture={tmp}/p.txt", "must name a .png"),

@@ -1,4 +1,4 @@
-"""Small batches that show the shapes of a run's inputs, from its data or with none."""
+"""Single rows that show the shapes of a run's inputs, from its data or with none."""
 
 from collections.abc import Iterator, Sequence
 from io import BytesIO
@@ -19,19 +19,17 @@ from vlmo_jax.pipeline.rows import one_row
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
-ROWS = 2  # the fewest that can be contrasted
-
 
 def example_batches(
     settings: Settings, splits: Sequence[Split], model: ModelConfig, tokenizer: Tokenizer | None
 ) -> Iterator[Batch]:
-    """One for each split. Without splits, one that feeds every objective."""
+    """A batch of one row for each split. Without splits, one that feeds every objective."""
     objectives = loss_config(settings).objectives
     sources = [samples_for(split, objectives).by_shape()[0] for split in splits]
     context = row_context(settings, model, tokenizer)
     for samples in sources or [_made_up_samples(settings, model)]:
         row = one_row(samples, context, 0, np.random.default_rng(0))
-        yield Batch({name: np.stack([x] * ROWS) for name, x in row.items()}, samples.skipped)
+        yield Batch({name: array[None] for name, array in row.items()}, samples.skipped)
 
 
 def _made_up_samples(settings: Settings, model: ModelConfig) -> Samples:

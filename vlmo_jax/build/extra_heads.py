@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Weights
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
@@ -19,11 +21,17 @@ HEADS = 2  # what the seed's key is folded with, after the step's two
 
 
 def first_weights(
-    config: ModelConfig, objectives: Sequence[Objective], batches: Iterable[Batch], seed: int
+    config: ModelConfig,
+    objectives: Sequence[Objective],
+    examples: Iterable[Batch],
+    settings: Settings,
 ) -> Weights:
-    """Flax learns a head's shapes from its input, so the objectives are traced on `batches`."""
+    """Flax learns a head's shapes from its input, so the objectives are traced on `examples`."""
     model = Model(config, extra_heads=heads_of(objectives, config))
-    names, key = set(model.extra_heads.modules), jax.random.fold_in(jax.random.key(seed), HEADS)
+    names, key = (
+        set(model.extra_heads.modules),
+        jax.random.fold_in(jax.random.key(settings.seed), HEADS),
+    )
     if not names:
         return {}
 
@@ -35,15 +43,16 @@ def first_weights(
         phases.row_losses(model, fed, batch, keys)
 
     @jax.jit  # which drops the rest of the model, since no head's start depends on it
-    def init(batch: Batch) -> Params:
+    def init(example: Batch) -> Params:
+        batch = jax.tree.map(lambda row: jnp.repeat(row, settings.batch_size, axis=0), example)
         variables = model.init(key, batch, method=use_heads)
         if stateful := variables.keys() - {"params"}:
             raise UserError(f"A head keeps {stateful.pop()!r}, but only parameters are trained.")
         return {name: tree for name, tree in variables["params"].items() if name in names}
 
     params: Params = {}
-    for batch in batches:
-        params = init(batch) | params
+    for example in examples:
+        params = init(example) | params
     if idle := names - params.keys():
         raise UserError(f"The head {idle.pop()!r} has no parameters, or no objective calls it.")
     return {path: np.asarray(weight) for path, weight in flatten_dict(params, sep="/").items()}

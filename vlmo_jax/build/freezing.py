@@ -14,7 +14,7 @@ from vlmo_jax.pretrained.report import module_names
 
 SHOWN_MODULES = 8
 TOWERS = {
-    "vision": "^(patch_embedding|relative_bias|stack|vision_pool)/",
+    "vision": "^(patch_embedding|relative_bias|stack|vision_pool|aggregation|fusion_projection)/",
     "text": "^(word_embedding|text_stack|text_pool)/",
 }
 

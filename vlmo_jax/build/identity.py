@@ -3,8 +3,11 @@
 It names classes for the reader. Nothing is ever imported or run from it.
 """
 
+import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import is_dataclass
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -16,6 +19,7 @@ from vlmo_jax.objectives.base import Objective
 from vlmo_jax.options import keys_of
 from vlmo_jax.pipeline.feature import Feature
 
+LIBRARY = re.compile(r"(vlmo_jax|flax|builtins)(\.|$)")
 MAX_DEPTH = 6  # of objects within objects, which may lead back to themselves
 
 
@@ -41,30 +45,32 @@ def _keys(group: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """Numbers and texts as they are, and an object as its class with its public attributes."""
+    """Numbers and texts as they are, an array as a checksum, and an object as its settings."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, np.generic):
         return value.item()
-    if depth > MAX_DEPTH or callable(value):
-        return getattr(value, "__name__", type(value).__name__)
-    if isinstance(value, list | tuple):
-        return [_plain(each, depth + 1) for each in value]
-    if isinstance(value, Mapping):
-        return {str(key): _plain(each, depth + 1) for key, each in value.items()}
-    return {"class": type(value).__name__} | {
-        name: _plain(each, depth + 1) for name, each in _settings_of(value).items()
-    }
+    if isinstance(value, np.ndarray | jax.Array):
+        return f"array {value.shape}, checksum {zlib.crc32(np.asarray(value).tobytes()):08x}"
+    has_settings = isinstance(value, Objective | Feature) or is_dataclass(type(value))
+    if depth <= MAX_DEPTH:
+        if has_settings:
+            return {"class": type(value).__name__} | _plain(_settings_of(value), depth)
+        if isinstance(value, Mapping):
+            return {str(key): _plain(each, depth + 1) for key, each in value.items()}
+        if isinstance(value, set | frozenset):
+            return sorted((_plain(each, depth + 1) for each in value), key=repr)
+        if isinstance(value, list | tuple):
+            return [_plain(each, depth + 1) for each in value]
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def _settings_of(thing: Any) -> dict[str, Any]:
-    """What the object and its class set, but not what a class of ours leaves at its default."""
-    if not isinstance(thing, Objective | Feature):
-        return {}
-    classes = [kind for kind in type(thing).__mro__ if not kind.__module__.startswith("vlmo_jax.")]
+    """What the object and the user's classes set. A library's defaults may change with it."""
+    classes = takewhile(lambda kind: not LIBRARY.match(kind.__module__), type(thing).__mro__)
     attributes: dict[str, Any] = {}
-    for owner in (*reversed(classes), thing):
-        attributes |= vars(owner)
+    for owner in (*reversed(list(classes)), thing):
+        attributes |= getattr(owner, "__dict__", {})
     return {
         name: value
         for name, value in sorted(attributes.items())

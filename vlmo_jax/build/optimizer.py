@@ -19,7 +19,7 @@ Rate = float | Float[Array, ""]
 T = TypeVar("T")
 
 CODEBOOK = "mim_head/codebook"  # fitted once, never trained
-DECAYED = re.compile(r"(kernel|words)$")
+DECAYED = re.compile(r"(kernel|kernel/[ab]|words)$")  # /a and /b are LoRA's factors
 SGD_MOMENTUM = 0.9
 
 

@@ -28,8 +28,10 @@ def overridden_keys(settings: Settings, source: ModelConfig, model: ModelConfig)
         differs("vl_layers", 0)
     if source.is_mome and not source.vision_side.stack.experts:
         differs("experts", False)
-    if "itc" in source.heads and "itc" in model.heads and not model.text_side.projection_relu:
-        is_set("projections", "has its own projections")
+    if "itc" in source.heads and "itc" in model.heads:
+        differs("embedding_width", source.embedding_width)
+        if not model.text_side.projection_relu:
+            is_set("projections", "has its own projections")
     if source.answers and "vqa" in model.heads and not settings.answers:
         is_set("min_answer_count", "has its own answers")
     return [f"{key} has no effect: the checkpoint {reason}." for key, reason in ignored.items()]

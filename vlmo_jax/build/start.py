@@ -49,7 +49,7 @@ def starting_point(
     model, tokenizer = _model(settings, splits, source)
 
     examples = example_batches(settings, splits, model, tokenizer)
-    extra = first_weights(model, loss_config(settings).objectives, examples, settings.seed)
+    extra = first_weights(model, loss_config(settings).objectives, examples, settings)
     model = replace(model, extra_weights=tuple((path, x.shape) for path, x in extra.items()))
     bundle, report = _transfer(original, source, model, tokenizer)
     bundle = replace(bundle, weights=extra | bundle.weights)

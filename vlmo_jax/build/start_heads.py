@@ -61,10 +61,6 @@ def _with_projections(model: ModelConfig, dual: bool, options: ModelOptions) -> 
     if text and options.text_pooling:
         text = replace(text, pooling=options.text_pooling)
     if dual and "itc" in model.heads:
-        if options.embedding_width not in (None, model.embedding_width):
-            raise UserError(
-                f"model.embedding_width must be the checkpoint's {model.embedding_width}."
-            )
         return replace(model, text=text)
 
     width = (options.embedding_width or vision.stack.width) if dual else 0

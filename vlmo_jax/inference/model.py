@@ -121,7 +121,7 @@ class LoadedModel:
 
     @property
     def params(self) -> Params:
-        """The parameters, as a nested dict of float32 arrays."""
+        """The parameters, as a nested dict of float32 arrays. Copy them before you donate them."""
         return jax.tree.map(lambda leaf: leaf, self._run.params)  # a caller may edit the dict
 
     def preprocess(self, images: Picture | Iterable[Picture]) -> Pixels:
@@ -156,8 +156,9 @@ class LoadedModel:
     def with_params(self, params: Params) -> "LoadedModel":
         """The same model with other weights. This one stays as it is."""
         check_weights(self._run.config, _weights(params), "The tree of parameters")
-        params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
-        return LoadedModel(Runner(self.module, params, self._run.tokenizer), self.report)
+        params = jax.tree.map(lambda leaf: np.array(leaf, np.float32), params)
+        runner = Runner(self.module, params, self._run.tokenizer, self._run.batch_size)
+        return LoadedModel(runner, self.report)
 
     def save(self, folder: PathLike) -> None:
         """Writes an export into a new or empty folder. `load` and every command open it."""

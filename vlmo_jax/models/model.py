@@ -86,6 +86,8 @@ class Model(DualEncoder):
 
     def text_tokens(self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None) -> Hidden:
         """The last layer's tokens for a text by itself."""
+        if not self.config.text_side.mask_padding:  # SigLIP was trained to read its padding
+            lengths = jnp.full_like(lengths, tokens.shape[1])
         return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys).tokens
 
     # The fusion encoder.

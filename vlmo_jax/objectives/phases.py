@@ -127,7 +127,10 @@ def contrast(
                     f"shape {jnp.shape(term)}."
                 )
             terms[objective.name] = term
-        batch |= jax.lax.stop_gradient(objective.mine(model, embedded, batch, keys))
+        mined = objective.mine(model, embedded, batch, keys)
+        if taken := batch.keys() & mined.keys():
+            raise UserError(f"{objective.name!r} mines {taken.pop()!r}, a name that is taken.")
+        batch |= jax.lax.stop_gradient(mined)
     return terms, batch
 
 
@@ -153,4 +156,4 @@ def row_losses(
 def _share_of_mean(losses: Losses, weights: Losses, weight_sum: Scalar) -> Scalar:
     """Zero where nothing in the batch has any weight."""
     shares = weights / jnp.where(weight_sum > 0, weight_sum, 1)
-    return jnp.sum(shares * losses)
+    return jnp.sum(jnp.where(weights != 0, shares * losses, 0))

@@ -37,6 +37,14 @@ class Feature:
     requires: ClassVar[tuple[Feature, ...]] = ()  # features that have to run before this one
     pictures: ClassVar[int] = 0  # how many of a record's pictures it reads
     texts: ClassVar[str] = ""  # "captions" or "questions" makes a sample of each such text
+    replaces: ClassVar[tuple[str, ...]] = ()  # arrays of earlier features that it may overwrite
+
+    def __eq__(self, other: object) -> bool:
+        """Objectives that ask for equal features share one."""
+        return type(other) is type(self) and repr(vars(other)) == repr(vars(self))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def read(self, sample: Sample) -> Row:
         """The arrays that it adds to a row. Their shapes must be the same for every sample."""

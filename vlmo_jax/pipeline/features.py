@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -149,11 +148,14 @@ class Column(Feature):
     """A column that `vlmo prepare table --columns` kept, as `batch[name]`.
 
     With `classes` it is the int32 index of the cell's text among them, and -1 for an empty cell.
-    Without, it is the cell as a float32 number.
+    Without, it is the cell as a float32 number, and NaN for an empty cell.
     """
 
     name: str
     classes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", tuple(self.classes))  # so that a list equals a tuple
 
     def read(self, sample: Sample) -> Row:
         cell = sample.record.columns[self.name][sample.text_number].strip()
@@ -169,9 +171,7 @@ class Column(Feature):
     def _parse(self, cell: str) -> np.ndarray:
         if self.classes:
             return np.array(self.classes.index(cell) if cell else -1, np.int32)
-        if not math.isfinite(number := float(cell)):
-            raise ValueError(cell)
-        return np.array(number, np.float32)
+        return np.array(float(cell) if cell else np.nan, np.float32)
 
     def lacking(self, split: Split) -> str:
         if self.name in split.columns:

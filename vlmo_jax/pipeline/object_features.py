@@ -76,6 +76,7 @@ class Tags(Feature):
 class AnchorAsClip(Feature):
     """The ablation `objects.visual=anchor`: the masked anchor takes the place of `frames`."""
 
+    replaces = ("frames",)
     requires = (Objects(),)
 
     def read(self, sample: Sample) -> Row:

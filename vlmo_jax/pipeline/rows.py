@@ -109,9 +109,19 @@ class AddFeature(grain.transforms.Map):
     feature: Feature
 
     def map(self, sample: Sample) -> Sample:
-        arrays = self.feature.read(sample)
+        kind = type(self.feature).__name__
+        try:
+            arrays = self.feature.read(sample)
+        except Exception as error:
+            error.add_note(f"The feature {kind} was reading {sample}.")
+            raise
         if not isinstance(arrays, dict):
-            raise UserError(f"{type(self.feature).__name__}.read must return a dict of arrays.")
+            raise UserError(f"{kind}.read must return a dict of arrays.")
+        if taken := (arrays.keys() & sample.row.keys()).difference(self.feature.replaces):
+            raise UserError(
+                f"Two different features make the array {taken.pop()!r}, of which {kind} is the "
+                "second. Give the objectives equal features, or rename one array."
+            )
         sample.row |= {name: np.asarray(array) for name, array in arrays.items()}
         return sample
 

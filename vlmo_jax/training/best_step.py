@@ -29,6 +29,11 @@ class BestStep:
         history = read_history(run.folder, run.start) if run.start else []
         self._scored_steps = [line["step"] for line in history if PREFIX + HEADLINE in line]
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those stored with the best step, if any. A resumed run may have logged that step anew."""
+        return self._notes.get("scores", {})
+
     def _check_same_splits(self, before: dict[str, int]) -> None:
         now, best = self._validation.checksums, self._run.folder / runs.BEST
         if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
@@ -48,6 +53,7 @@ class BestStep:
         if hosts.leaders_value(better):
             self.step = step
             self._note(validated.headline, validated.headline_source)
+            self._notes["scores"] = validated.for_the_log()
             series.save(step, self._notes, params=params)
 
     def _note(self, score: float | None, source: str) -> None:

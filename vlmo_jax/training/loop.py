@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
@@ -20,6 +21,7 @@ from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
 from vlmo_jax.objectives.base import Objective
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import as_path
 from vlmo_jax.storage.workdir_lock import lock_workdir
@@ -99,14 +101,14 @@ def train(
             say(f"Step {step} is saved in {workdir}.")
         best.announce()
     hosts.wait_for_all()
-    return _result(folder, step, best.step)
+    return _result(folder, step, best)
 
 
-def _result(workdir: Path, step: int, best_step: int | None) -> TrainResult:
+def _result(workdir: Path, step: int, best: BestStep) -> TrainResult:
     history = read_history(workdir, step)
-    best_line = next((line for line in history if line["step"] == best_step), {})
-    scores = {name: score for name, score in best_line.items() if name.startswith(PREFIX)}
-    return TrainResult(step, best_step, scores, history)
+    best_line = next((line for line in history if line["step"] == best.step), {})
+    logged = {name: score for name, score in best_line.items() if name.startswith(PREFIX)}
+    return TrainResult(step, best.step, best.scores or logged, history)
 
 
 class _Loop:
@@ -162,7 +164,7 @@ class _Loop:
 
         any_host = hosts.AnyHost(run.mesh)
         with closing(run.batches(self.state)) as batches:
-            for batch in logger.timed(batches):
+            for batch in logger.timed(self._each_saving_on_error(batches)):
                 self.step += 1
                 self.tracer.before(self.step, self.state)
                 least_seconds = run.least_seconds(self.state, batch)
@@ -170,7 +172,8 @@ class _Loop:
                 logger.add(self.step, metrics, least_seconds)
 
                 interrupted = any_host(interrupt.is_set()) and self.step < self.last_step
-                stop = self._log_if_due() or interrupted
+                with self._saving_on_error():
+                    stop = self._log_if_due() or interrupted
                 if interrupted:
                     say(f"Saving step {self.step}. The same command resumes from it.")
                 if stop or self._due(config.checkpoint_every):
@@ -183,6 +186,27 @@ class _Loop:
             _, metrics = run.step(self.state, batch, config.seed)
             check_finite(self.step + 1, metrics)
         return interrupted
+
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """A bad record or a fault in an evaluator says nothing against the weights.
+
+        Many hosts cannot save, since only one of them may have met the error.
+        """
+        try:
+            yield
+        except Diverged:
+            raise
+        except Exception:
+            unsaved = self.step > self.run.start and self.step not in self.latest_series.steps()
+            if unsaved and jax.process_count() == 1:
+                say(f"Saving step {self.step} before the error below. The same command resumes.")
+                self._save()
+            raise
+
+    def _each_saving_on_error(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        with self._saving_on_error():
+            yield from batches
 
     def _due(self, every: int) -> bool:
         return self.step == self.last_step or (every > 0 and self.step % every == 0)

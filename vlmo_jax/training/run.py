@@ -47,7 +47,8 @@ from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, make_step, state_layout, to_trees
 
-ADDITION = re.compile("^aggregation/|^fusion_|/time")  # scene text and time start with no effect
+# New weights that leave the first ranking as it was: scene text and time start with no effect.
+ADDITION = re.compile("^aggregation/|^fusion_|/time|^itc_bias$")
 MAX_WORKERS = 32
 
 
@@ -74,7 +75,9 @@ class Run:
         bundle, fresh = self._resumed() if self.start else self._started()
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
         # A start that is already a whole model is scored too, so that the best is never worse.
-        self.score_start = not self.start and all(map(ADDITION.search, fresh))
+        own_heads = dict(bundle.config.extra_weights)
+        whole = all(ADDITION.search(path) or path in own_heads for path in fresh)
+        self.score_start = not self.start and whole
 
         self.optimizer = optimizer_config(settings, self._data.epoch, weight_shapes(bundle.config))
         check_frozen(fresh, self.optimizer)
