@@ -46,7 +46,8 @@ test-beam: .venv-beam/installed
 	.venv-beam/bin/pytest tests/data/test_beam.py
 
 .venv/installed-slow: .venv/installed-test
-	$(INSTALL) --editable '.[test-slow]'
+	$(INSTALL) --editable '.[test-slow,onnx]'
+	$(INSTALL) --no-deps jax2onnx==0.17.1
 	touch $@
 
 .venv-lowest/installed: pyproject.toml

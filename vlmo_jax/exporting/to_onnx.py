@@ -125,9 +125,15 @@ def _random_texts(text: TextConfig, rng: np.random.Generator) -> Inputs:
 
 def _convert(graph: Graph, path: Path) -> None:
     from jax2onnx import to_onnx
+    from jax2onnx.plugins.plugin_system import PLUGIN_REGISTRY, import_all_plugins
 
     shapes = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in graph.inputs.values()]
-    with _quiet():
+    # The converter cannot read an inner `jit` of JAX 0.12, so those are traced in line.
+    with _quiet(), jax.disable_jit():
+        # This one plugin insists on flax.nnx, which Flax 0.12.12 cannot import under JAX 0.12.2.
+        # Without it, SiLU is converted as the product that it is.
+        import_all_plugins()
+        PLUGIN_REGISTRY.pop("jax.nn.silu", None)
         to_onnx(
             graph.function,
             shapes,
