@@ -9,6 +9,7 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import ROOT, checked
+from vlmo_jax.build.config import flat
 from vlmo_jax.commands.train import parse
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -48,6 +49,13 @@ def test_overrides():
     config, _ = parse([*overrides.split(), "--workdir=x", "--config", f"{ROOT}/configs/demo.py"])
     assert (config.steps, config.epochs, config.model.width) == (0, 2, 32)
     assert config.augment and not config.loss.mlm
+
+
+def test_a_key_that_is_named_like_a_method_of_the_config():
+    config, _ = parse(["--config=finetune", "--workdir=x", "--config.optimizer.lock=vision"])
+    assert checked(config).optimizer.lock == "vision"
+    names = {part for key in flat(config) for part in key.split(".")}
+    assert names & set(dir(type(config))) == {"lock"}  # another would need the same care
 
 
 PAPER = {  # pixels, batch, length, then rate and drop path for base, base-plus and large

@@ -80,6 +80,9 @@ def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
 
     for key in overrides.keys() - flat(config).keys():
         raise unknown("config key", key, flat(config))
+    if "optimizer.lock" in overrides:  # config_flags would find ConfigDict's method of that name
+        overrides = dict(overrides)
+        config.optimizer["lock"] = overrides.pop("optimizer.lock")
     flags, arguments = Flags(__doc__), [f"--config.{key}={v}" for key, v in overrides.items()]
     config_flags.DEFINE_config_dict("config", config, flag_values=flags.values, sys_argv=arguments)
     try:
