@@ -55,7 +55,7 @@ PREPARE = "prepare scenes --data_dir={tmp} "
         ("export {data}:best --out={tmp}/out", "has no best step"),
         (TRAIN + "--config.steps=0", "has no length"),
         (TRAIN + ONLY, "Every loss weight is 0"),
-        (TRAIN + ONLY + "--config.loss.tag=1", "add to the matching loss"),
+        (TRAIN + ONLY + "--config.loss.tag=1", "adds to the matching loss"),
         (TRAIN + "--config.objects.tags=after_caption", "Set loss.tag above 0"),
         (TRAIN + "--config.objects.visual=anchor", "need objects"),
         (TRAIN + "--config.loss.vqa=1", "each train alone"),

@@ -50,7 +50,7 @@ def test_a_dataset_smaller_than_a_batch_with_long_captions(prepare, tmp_path, ca
     prepare("0.png,a", "1.png,b", "2.png," + "c " * 14, "3.png," + "d " * 15)  # 14 words fit
     config = toy_config(str(tmp_path))
     config.dataset = "a"
-    batches = Run(config, tmp_path / "run").batches()
+    batches = Run(config, tmp_path / "run").batches(state=None)
     _, copies = np.unique(next(batches)["picture_id"], return_counts=True)
     batches.close()
     assert copies.tolist() == [2] * 4

@@ -16,7 +16,7 @@ config, flags = parse(sys.argv[1:])
 flags.join_hosts()
 run, losses = Run(config, Path(flags.values.workdir)), []
 state, _ = run.first_state()
-with closing(run.batches()) as batches:
+with closing(run.batches(state)) as batches:
     for batch in islice(batches, 20):
         state, metrics = run.step(state, batch, config.seed)
         if not losses:  # Adam's first moment is now a tenth of the gradient

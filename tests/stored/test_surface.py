@@ -16,7 +16,10 @@ from vlmo_jax.build.config import flat
 from vlmo_jax.commands import VERBS
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.data import READERS, RENDERED
+from vlmo_jax.models.model import Model
 from vlmo_jax.search.indexing import Summary
+
+INTERNAL = {"Record.serialize"}  # the format is promised, and not the method
 
 
 def arguments(name, function):
@@ -36,8 +39,17 @@ def names():
             continue
         yield name
         for method, function in vars(thing).items():
-            if inspect.isfunction(function) and not method.startswith("_"):
+            public = not method.startswith("_") and f"{name}.{method}" not in INTERNAL
+            if public and inspect.isfunction(function):
                 yield from arguments(f"{name}.{method}", function)
+            elif public and isinstance(function, property):
+                yield f"{name}.{method}"
+    for name in ("Record", "TrainResult", "Objective"):
+        yield from (f"{name}.{field}" for field in getattr(vlmo_jax, name).__annotations__)
+    yield from arguments("Column", vlmo_jax.Column)
+    yield from (f"Hit.{field}" for field in vlmo_jax.Hit.__annotations__)
+    for method in ("visual_tokens", "text_tokens", "fuse", "inverse_temperature"):
+        yield from arguments(f"LoadedModel.module.{method}", getattr(Model, method))
     yield from (f"Hit {place} {field}" for place, field in enumerate(vlmo_jax.Hit._fields))
     yield from (f"build_index().{field}" for field in Summary.__annotations__)
     yield from (f"LoadedModel.{x}" for x in vars(vlmo_jax.LoadedModel(None, None)) if x[0] != "_")

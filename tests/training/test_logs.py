@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import logged, micro_model, random_params, toy_config
+from tests.helpers import logged, micro_model, random_params, samples_of, toy_config
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.data import Example, build
 from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.training import logs
 from vlmo_jax.training.collapse import TemperatureWatch, warn_if_at_chance
 from vlmo_jax.training.data_warnings import warn_about_data
@@ -110,7 +109,7 @@ def test_text_that_the_tokenizer_cannot_read_is_told(trained, data_dir, tmp_path
     examples = [Example(str(n), "train", [], [text]) for n, text in enumerate(captions)]
     build(examples.copy, "mixed", str(tmp_path))
     for name, folder in [("toy", data_dir), ("mixed", str(tmp_path))]:
-        samples = Samples(Dataset(name, folder)["train"], ("mlm",))
+        samples = samples_of(Dataset(name, folder)["train"], ["mlm"])
         warn_about_data(toy_config(data_dir), [samples], read_run(trained))
     output = capsys.readouterr().out
     assert output.count("cannot read") == 1

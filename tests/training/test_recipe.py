@@ -60,7 +60,7 @@ def test_frozen_parameters_cost_no_optimizer_state_and_no_gradient_work(
         config.optimizer.freeze_layers = freeze_layers
         run = Run(config, tmp_path)
         state, _ = run.first_state()
-        batch = next(batches := run.batches())
+        batch = next(batches := run.batches(state))
         batches.close()
         return set(state.optimizer[1][0].mu), run.step.lower(state, batch, 0).cost_analysis()[
             "flops"
@@ -111,7 +111,11 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
     predictions = [{"question_id": question.id, "answer": answer} for question, answer in asked]
     accuracy = 100 * np.mean([question.answer == answer for question, answer in asked])
     assert json.loads((tmp_path / "p.json").read_text()) == predictions
-    assert json.loads((tmp_path / "s.json").read_text()) == {"accuracy": accuracy, "questions": 96}
+    assert json.loads((tmp_path / "s.json").read_text()) == {
+        "accuracy": accuracy,
+        "questions": 96,
+        "step": 6,
+    }
     assert "needs a model with an ITC head" in vlmo("eval", *flags)[1]
     with pytest.raises(vlmo_jax.UserError, match="ITM head"):
         model.match(noise_picture(), "a")
@@ -134,5 +138,7 @@ def test_the_codebook_finds_the_patches_that_pictures_are_made_of():
     rng = np.random.default_rng(0)
     shades = np.kron(rng.choice([0, 255], (40, 1, 2, 2, 1)), np.ones((8, 8, 3)))
     frames = np.abs(shades - rng.integers(9, size=shades.shape)).astype(np.uint8)
-    codebook = fit_codebook([{"frames": frames, "masked_patches": 0}], micro_model().vision, 2, 0)
+    codebook = fit_codebook(
+        [vlmo_jax.Batch({"frames": frames, "masked_patches": 0})], micro_model().vision, 2, 0
+    )
     np.testing.assert_allclose(np.sort(codebook, axis=0).T, [[-0.969, 0.969]] * 192, atol=0.02)

@@ -1,5 +1,6 @@
 """From the settings' defaults to a ConfigDict, and back. Nothing else reads a ConfigDict."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, asdict, is_dataclass, replace
 from typing import Any, TypeVar, get_args
@@ -15,6 +16,8 @@ from vlmo_jax.objectives.base import Objective
 from vlmo_jax.options import check_limits, keys_of
 
 T = TypeVar("T")
+
+TYPO_LIKENESS = 0.85  # an added key that is this like one of ours is taken for a slip
 
 
 def base_config(size: str | None = None) -> ConfigDict:
@@ -61,7 +64,8 @@ def read_settings(
     own_keys = {key: value for key, value in flat(config).items() if key not in known}
     groups = {key.partition(".")[0] for key in known}
     for key in own_keys:
-        if key.partition(".")[0] in groups:  # a key of one's own does not go in one of our groups
+        in_our_group = key.partition(".")[0] in groups
+        if in_our_group or difflib.get_close_matches(key, known, cutoff=TYPO_LIKENESS):
             raise unknown("config key", key, known)
 
     settings = _filled(Settings(), config)

@@ -15,7 +15,6 @@ class MissingInput(UserError, AttributeError, KeyError):
     __str__ = UserError.__str__  # KeyError's would put the message in quotes
 
 
-@jax.tree_util.register_pytree_node_class
 class Batch(Mapping[str, Array]):
     """A row for each sample. `batch.frames` and `batch["frames"]` are the same array.
 
@@ -95,12 +94,12 @@ class Batch(Mapping[str, Array]):
     def __or__(self, more: Mapping[str, Any]) -> "Batch":
         return Batch({**self, **more}, self.skipped)
 
-    def tree_flatten(self) -> tuple[tuple[dict[str, Any]], tuple[str, ...]]:
-        return (self._arrays,), self.skipped
 
-    @classmethod
-    def tree_unflatten(cls, skipped: tuple[str, ...], children: tuple[dict[str, Any]]) -> "Batch":
-        return cls(*children, skipped)
+jax.tree_util.register_pytree_node(
+    Batch,
+    lambda batch: ((dict(batch),), batch.skipped),
+    lambda skipped, children: Batch(children[0], skipped),
+)
 
 
 def as_batch(arrays: Mapping[str, Any]) -> Batch:
