@@ -19,6 +19,7 @@ from vlmo_jax.build.optimizer import Factory, make_schedule
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
+from vlmo_jax.distributed.memory import explain_out_of_memory
 from vlmo_jax.errors import UserError
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.pipeline.batch import Batch
@@ -89,6 +90,7 @@ def train(
             evaluators=evaluators,
             callbacks=callbacks,
         )
+        stack.enter_context(explain_out_of_memory(run.config, run._layout))
         validation = Validation(run, run.config.evaluators)
         best = BestStep(run, validation)
         step = run.start
