@@ -15,7 +15,7 @@ from urllib.parse import urlencode, urlsplit
 import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import vlmo_jax
 from tests.helpers import frame_numbers, noise_picture
@@ -195,3 +195,12 @@ def test_serve_runs_inside_a_notebooks_event_loop_and_shows_in_colab(album, monk
 def test_a_busy_port_is_named(address, album, vlmo):
     code, printed = vlmo("serve", album.out, f"--port={urlsplit(address).port}")
     assert code == 1 and "Choose another --port" in printed
+
+
+def test_a_long_comment_does_not_stop_a_pictures_preview(photos, out):
+    (notes := PngImagePlugin.PngInfo()).add_text("comment", "long" * 20_000)
+    noise_picture().save(photos / "noted.png", pnginfo=notes)
+    vlmo_jax.build_index(photos, out)
+    with serving(out) as address:
+        assert ask(address, hit_path("noted.png", "thumbnail")).status == 200
+        assert ask(address, "/api/search", (photos / "noted.png").read_bytes()).status == 200

@@ -85,6 +85,7 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
 
 
 def jpeg(image: Image.Image) -> bytes:
+    image.info.clear()  # Pillow would write a comment again, and fail on a long one
     image.save(buffer := io.BytesIO(), "JPEG", quality=88)
     return buffer.getvalue()
 
