@@ -188,6 +188,21 @@ def test_an_index_remembers_what_it_excludes(photos, out, vlmo):
     assert "3 embedded" in vlmo("index", photos, "--out", out, "--exclude=")[1]
 
 
+@pytest.mark.parametrize("pattern", ["photos/Trip [2]/", "link/Trip [2]", "Trip [2]"])
+def test_a_path_can_be_excluded_as_a_shell_completes_it(photos, out, pattern, monkeypatch):
+    fill(photos, ["Trip [2]/a.png"])
+    (photos.parent / "link").symlink_to(photos)
+    monkeypatch.chdir(photos.parent)
+    assert build_index(photos, out, exclude=pattern).excluded == 1 and stored(out) == FIVE
+
+
+def test_a_link_to_a_folder_elsewhere_is_listed(tmp_path, photos):
+    (photos / "nas").symlink_to(fill(tmp_path / "nas", ["a.png"]))
+    (photos / "latest").symlink_to(fill(photos / "2024", ["b.png"]))  # whose photos are indexed
+    listing = scan(photos)
+    assert list(listing.unreachable) == ["nas"] and list(listing.stamps) == [*FIVE, "2024/b.png"]
+
+
 def test_a_live_photo_and_its_copies_are_one_hit(tmp_path, checkpoint, vlmo):
     folder = fill(tmp_path / "photos", [f"year/IMG_{number}.HEIC" for number in (1, 2, 3)])
     write_video(folder / "year/IMG_1.MOV", range(25))

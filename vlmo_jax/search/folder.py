@@ -1,5 +1,6 @@
 """The pictures and videos under a folder, and their segments."""
 
+import glob
 import mimetypes
 import os
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from vlmo_jax.search.store import Segment, Stamp
 MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES
 MAX_FILES = 10_000_000
 MAX_HOURS = 100  # of one video
+LINKED_FOLDER = "It is a link to a folder elsewhere, which is not followed. Index that by itself."
 
 # Photos and videos that are not read, and so are listed. `mimetypes` knows more, but not these
 # on every system.
@@ -53,8 +55,9 @@ class Listing:
 
 
 def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
-    """Leaves out what is hidden, system folders, links to folders, and what `exclude` matches."""
+    """Leaves out what is hidden, system folders and what `exclude` matches."""
     listing = Listing()
+    patterns = {*exclude, *map(glob.escape, exclude)}  # "Trip [2019]" also means just that name
 
     def note(error: OSError) -> None:
         name = Path(error.filename).relative_to(folder).as_posix()
@@ -64,12 +67,15 @@ def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
         if path.name.startswith(".") or path.name.lower() in SYSTEM_FOLDERS:
             return False
         name = path.relative_to(folder).as_posix()
-        if any(_matches(name, pattern) for pattern in exclude):
+        if any(_matches(name, pattern) for pattern in patterns):
             listing.excluded.add(name)
         return name not in listing.excluded
 
     for parent, folders, files in os.walk(folder, onerror=note):
         folders[:] = sorted(name for name in folders if is_wanted(Path(parent, name)))
+        for path in (Path(parent, name) for name in folders):
+            if path.is_symlink() and not path.resolve().is_relative_to(folder):
+                listing.unreachable[path.relative_to(folder).as_posix()] = LINKED_FOLDER
         if Path(parent) != folder and os.path.ismount(parent):
             listing.mounts.append(Path(parent).relative_to(folder).as_posix())
         for path in filter(is_wanted, (Path(parent, name) for name in sorted(files))):

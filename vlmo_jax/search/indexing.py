@@ -141,9 +141,18 @@ def _is_left_by_us(path: Path) -> bool:
 
 
 def _patterns(exclude: str | Sequence[str], folder: Path) -> list[str]:
-    """A full path, as a shell completes it, becomes one from the top of the folder."""
-    patterns = [exclude] if isinstance(exclude, str) else map(os.fspath, exclude)
-    return [os.path.expanduser(each).replace(f"{folder}/", "/", 1) for each in patterns if each]
+    patterns = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
+    return [_from_the_top(os.path.expanduser(each), folder) for each in patterns if each]
+
+
+def _from_the_top(pattern: str, folder: Path) -> str:
+    """A path that leads into the folder, as a shell completes it, becomes one from its top."""
+    path = Path(pattern)
+    place = Path(os.path.realpath(path.parent), path.name)
+    starts_outside = path.is_absolute() or not Path.cwd().is_relative_to(folder)
+    if starts_outside and folder in place.parents:
+        return f"/{place.relative_to(folder).as_posix()}"
+    return pattern
 
 
 def _nothing_to_index(folder: Path, unsupported: dict[str, str], patterns: list[str]) -> UserError:
