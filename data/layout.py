@@ -61,17 +61,28 @@ def nested_files(source: Source, patterns: Sequence[str]) -> list[Path]:
     return files
 
 
-def walk(folder: Path, follow_links: bool = True, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The files under a folder that are not hidden, in order. It lists one folder at a time."""
+def walk(
+    folder: Path, follow_links: bool = True, above: tuple[Path, ...] = (), lenient: bool = False
+) -> Iterator[Path]:
+    """The files under a folder that are not hidden, in order. It lists one folder at a time.
+
+    With `lenient`, a subfolder that may not be listed is given in place of its files.
+    """
     real = folder.resolve()
     if real in above:  # a link that leads back
         return
-    with os.scandir(folder) as listing:
-        entries = sorted((e.name, e.is_dir(follow_symlinks=follow_links)) for e in listing)
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted((e.name, e.is_dir(follow_symlinks=follow_links)) for e in listing)
+    except PermissionError:
+        if not (lenient and above):
+            raise
+        yield folder
+        return
     for name, is_folder in entries:
         if hidden(name):
             continue
         if is_folder:
-            yield from walk(folder / name, follow_links, (*above, real))
+            yield from walk(folder / name, follow_links, (*above, real), lenient)
         else:
             yield folder / name

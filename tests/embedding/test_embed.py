@@ -138,6 +138,37 @@ def test_a_stopped_run_resumes_and_keeps_nothing_stale(change, embed, photos, mo
     assert list(mine.parent.iterdir()) == [mine]
 
 
+def test_a_run_without_its_drive_keeps_the_saved_parts(embed, photos, tmp_path, monkeypatch):
+    table = tmp_path / "t.csv"
+    table.write_text("file,caption\n" + "".join(f"photos/{n}.png,a\n" for n in range(8)))
+
+    def stopped(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "_join", stopped)
+        assert "Interrupted" in embed(table)[1]
+    unplugged = photos.rename(tmp_path / "unplugged")
+    assert "Nothing in" in embed(table)[1]
+    unplugged.rename(photos)
+    assert "had done 8 items" in embed(table)[1]
+
+
+def test_a_folder_that_cannot_be_listed_is_skipped(embed, photos, monkeypatch):
+    (closed := photos / "lost+found").mkdir()
+    scandir = os.scandir
+
+    def refusing(folder):  # as chmod would, but for root too
+        if folder == closed:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    columns, text = embed(photos)
+    assert columns and len(columns["id"]) == 8, text
+    assert "lost+found: It is a folder that may not be listed." in text
+
+
 def test_it_replaces_only_its_own_file_and_only_if_asked(embed, photos, tmp_path):
     pq.write_table(pa.table({"mine": [1]}), out := tmp_path / "vectors.parquet")
     assert "did not write it" in embed(photos, "--overwrite")[1]

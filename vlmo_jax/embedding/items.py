@@ -1,6 +1,7 @@
 """What there is to embed, as a stream of items whose pictures are not yet read."""
 
 import importlib
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -67,11 +68,13 @@ def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
 
     def examples() -> Iterator[Any]:
         others, first = 0, ""
-        for file in layout.walk(path) if path.is_dir() else [path]:
+        for file in layout.walk(path, lenient=True) if path.is_dir() else [path]:
             name = file.relative_to(root).as_posix()
-            if not is_media(file):
+            if os.path.isdir(file):  # such as a drive's lost+found
+                yield example.Example(name, "", problem="It is a folder that may not be listed.")
+            elif not is_media(file):
                 others, first = others + 1, first or name
-            elif file.is_file():
+            elif os.path.isfile(file):
                 yield example.Example(name, "", **folder.media_fields(file))
             else:  # reading a pipe would wait for ever
                 yield example.Example(name, "", problem="It is a broken link, or not a plain file.")

@@ -155,7 +155,8 @@ def _join(parts: Sequence[Path], schema: pa.Schema, out: Path) -> Summary:
     finally:
         whole.unlink(missing_ok=True)
         listed.unlink(missing_ok=True)
-    _remove_parts(folder)
+    # With no rows the source's drive may be unplugged, so what earlier runs saved is kept.
+    _remove_parts(folder, list(folder.iterdir()) if summary.rows else parts)
     return summary
 
 
@@ -169,11 +170,11 @@ def _read_part(part: Path) -> pa.Table:
         ) from error
 
 
-def _remove_parts(folder: Path) -> None:
-    for file in folder.iterdir():
+def _remove_parts(folder: Path, files: Sequence[Path]) -> None:
+    for file in files:
         if OUR_FILE.fullmatch(file.name):
             file.unlink()
-    with suppress(OSError):  # someone keeps files of their own there
+    with suppress(OSError):  # it still holds parts, or someone's own files
         folder.rmdir()
 
 
