@@ -62,7 +62,15 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
             for name, graph in graphs.items()
         }
     for name, graph in graphs.items():
-        _convert(graph, folder / name)
+        try:
+            _convert(graph, folder / name)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # each operation's converter has its own kinds
+            raise UserError(
+                f"jax2onnx cannot make {name} with JAX {jax.__version__}: {str(error)[:300]}\n"
+                f"Nothing was exported. The version that is known to work comes with: {INSTALL}"
+            ) from error
         _check(folder / name, graph.inputs, expected[name])
 
     if tokenizer := bundle.tokenizer:
