@@ -66,6 +66,18 @@ def test_a_thumbnail_stream_is_passed_over(tmp_path):
     assert frame_numbers(read_frames(Video(path), 2)) == [2, 6]
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "mov", "avi"])
+def test_a_thumbnail_stream_that_is_not_marked(suffix, tmp_path):
+    with av.open(str(path := tmp_path / f"a.{suffix}"), "w") as container:
+        still = container.add_stream("mjpeg", rate=10, width=32, height=24, pix_fmt="yuvj420p")
+        moving = container.add_stream("mpeg4", rate=10, width=64, height=48)
+        for stream, count in ((still, 1), (moving, 8)):
+            for _ in range(count):
+                container.mux(stream.encode(av.VideoFrame.from_image(PHOTO)))
+            container.mux(stream.encode())
+    assert [frame.size for frame in read_frames(Video(path), 4)] == [(64, 48)] * 4
+
+
 def damaged_video(path, numbers):
     content = bytearray(write_video(path, range(40), "libx264").read_bytes())
     with av.open(str(path)) as container:

@@ -110,9 +110,7 @@ class _Reader:
     def __init__(self, container: InputContainer) -> None:
         if not container.streams.video:
             raise ValueError("it has no video stream")
-        streams = container.streams.video
-        moving = (each for each in streams if not each.disposition & Disposition.attached_pic)
-        self.container, self.stream = container, next(moving, streams[0])  # not a thumbnail
+        self.container, self.stream = container, min(container.streams.video, key=_thumbnail_signs)
         codec = self.stream.codec_context
         if not codec or not codec.width or not self.stream.time_base:
             raise ValueError("it has no frames that can be decoded")
@@ -204,6 +202,13 @@ class _Reader:
         for packet in self.container.demux(*streams):
             if (time := _shown_at(packet)) < math.inf:
                 yield time, float((packet.duration or 0) * packet.time_base)
+
+
+def _thumbnail_signs(stream: av.VideoStream) -> tuple[bool, bool, bool]:
+    """The surest first. Not every container marks a thumbnail, or counts a stream's frames."""
+    codec = stream.codec_context.name if stream.codec_context else ""
+    is_marked = bool(stream.disposition & Disposition.attached_pic)
+    return is_marked, stream.frames == 1, codec in ("mjpeg", "png", "")
 
 
 def _as_image(frame: av.VideoFrame, width: int, height: int) -> Image.Image:
