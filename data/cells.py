@@ -17,12 +17,16 @@ from .messages import quoted
 TIME_HEADERS = {name: [name, f"{name}_time"] for name in ("start", "end")}
 TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?)")
 STRING = re.compile(r""" "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' """, re.VERBOSE)
+# What is left of a list or a tuple without its strings: gaps, Python 2's u, and NumPy 2's type.
+LIST_FRAME = re.compile(r"\[(?:[\s,u]|None|nan|np\.str_\(\))*+\]|\(,[\s,]*\)")
 
 
 def text_values(place: str, name: str, cell: Any) -> list[Any]:
     """The values of a cell that must hold text. A list that was written out is a list again."""
     if isinstance(cell, str):
-        return _written_list(cell.strip()) if cell.lstrip().startswith("[") else [cell]
+        if not cell.lstrip().startswith(("[", "(")):
+            return [cell]
+        cell = _written_list(cell.strip())
     for value in _values(cell):
         if isinstance(value, dict | list):
             raise UserError(f"{place}: its {name} is an object. Give text, or a list of it.")
@@ -31,14 +35,18 @@ def text_values(place: str, name: str, cell: Any) -> list[Any]:
     return _values(cell)
 
 
-def _written_list(cell: str) -> list[str]:
-    """A list of strings as JSON, Python or NumPy (with no commas) writes it, or else one text."""
+def _written_list(cell: str) -> list[Any]:
+    """A list as JSON, Python or NumPy (with no commas) writes it, or else one text."""
     with suppress(ValueError, RecursionError):
-        if all(isinstance(value, str) for value in json.loads(cell)):
-            return json.loads(cell)
-    if re.fullmatch(r"\[[\s,]*\]", STRING.sub("", cell)):
-        with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(string) for string in STRING.findall(cell)]
+        values = json.loads(cell)
+        if not values or any(isinstance(value, str | dict | list) for value in values):
+            return values
+    strings, frame = STRING.findall(cell), STRING.sub("", cell)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if strings and LIST_FRAME.fullmatch(frame):
+            return [ast.literal_eval(string) for string in strings]
+        if frame.startswith("[{"):  # objects, which the caller refuses
+            return list(ast.literal_eval(cell))
     return [cell]
 
 

@@ -1,4 +1,7 @@
-"""A folder for each class, as CLASS/FILE or as SPLIT/CLASS/FILE. The class is the caption."""
+"""A folder for each class, as CLASS/FILE, SPLIT/CLASS/FILE or CLASS/SPLIT/FILE.
+
+The class is the caption.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,16 +18,17 @@ def read(source: Source) -> Iterator[Example]:
         raise UserError(
             f"{source.path} is a file. Name the folder that holds the classes' folders."
         )
-    has_splits = any(map(_is_split, source.path.iterdir()))
+    root = _unwrapped(source.path)
+    has_splits = any(map(_is_split, root.iterdir()))
     left_out, first_left_out, found = 0, "", False
     for path in walk(source.path):
         name = path.relative_to(source.path)
-        folders = name.parts[:-1]
+        folders = path.relative_to(root).parts[:-1] if root in path.parents else ()
         if path.suffix.lower() not in MEDIA_SUFFIXES or len(folders) <= has_splits:
             left_out += 1
             first_left_out = first_left_out or name.as_posix()
             continue
-        split, label, found = source.split, folders[0], True
+        split, label, found = folder_split(*folders[1:]) or source.split, folders[0], True
         if has_splits:
             split, label = folder_split(folders[0]) or split_name(folders[0]), folders[1]
         captions, columns = [label.replace("_", " ")], {"class": [label]}
@@ -42,8 +46,21 @@ def read(source: Source) -> Iterator[Example]:
         )
 
 
+def _unwrapped(folder: Path) -> Path:
+    """A download or an archive often puts everything in one more folder, such as data/."""
+    inner = _subfolders(folder)
+    if len(inner) != 1 or inner[0].is_symlink() or _is_split(inner[0]):
+        return folder
+    holds_media = any(path.suffix.lower() in MEDIA_SUFFIXES for path in inner[0].iterdir())
+    return _unwrapped(inner[0]) if _subfolders(inner[0]) and not holds_media else folder
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_dir() and not hidden(path.name)]
+
+
 def _is_split(folder: Path) -> bool:
     """A class may be called `train` too. Its folder holds pictures, and a split's holds folders."""
     if not folder_split(folder.name) or not folder.is_dir():
         return False
-    return any(path.is_dir() and not hidden(path.name) for path in folder.iterdir())
+    return bool(_subfolders(folder))

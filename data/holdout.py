@@ -4,9 +4,11 @@ Every picture has a rank, which is a hash of its content. `test` takes the lowes
 highest, and any other split those nearest to the middle that are still free.
 """
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import IO
 
 import numpy as np
 
@@ -20,12 +22,24 @@ SAMPLED_BYTES = 2**16  # of a file; reading the whole of each video would double
 def rank(example: Example) -> int:
     """It does not depend on the order of the examples, or on how a file's path is spelled."""
     files = example.files
-    if files and os.path.isfile(files[0]):
-        with suppress(OSError), files[0].open("rb") as file:  # load() reports it
-            size = os.fstat(file.fileno()).st_size
-            file.seek(max(size - SAMPLED_BYTES, 0) // 2)
-            return digest(size.to_bytes(8) + file.read(SAMPLED_BYTES))
-    return digest((example.group or example.id).encode(errors="replace"))
+    with suppress(OSError):  # load() reports it
+        if files and os.path.isfile(files[0]):
+            with files[0].open("rb") as file:
+                return _sampled(file)
+        if not files and not example.group:  # as in a tar, whose name says nothing of its content
+            if example.video and callable(example.video.file):
+                with example.video.file() as member:
+                    return _sampled(member)
+            if example.pictures and callable(example.pictures[0]):
+                return _sampled(io.BytesIO(example.pictures[0]()))
+    text = "" if files else "\n".join(example.texts)
+    return digest((example.group or text or example.id).encode(errors="replace"))
+
+
+def _sampled(file: IO[bytes]) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - SAMPLED_BYTES, 0) // 2)
+    return digest(size.to_bytes(8) + file.read(SAMPLED_BYTES))
 
 
 class Holdout:

@@ -8,8 +8,10 @@ from pathlib import Path
 from vlmo_jax.errors import UserError
 
 from .example import Source, hidden, split_name
+from .messages import listed
 
 SPLITS = ("train", "val", "test")
+FOLDER_SPLITS = (*SPLITS, "eval", "evaluation")  # which may mean val or test, so keep their names
 # As in train-00000-of-00002-0a1b2c, cc3m-train-0042 and 00042.
 SHARD = re.compile(r"(?P<name>.*?)(?:(?P<of>[-_]\d+-of-\d+.*)|(?:^|[-_.])(?:0\d{2,}|\d{5,}))")
 FILLERS = {"set", "data", "split", "images", "videos", "seg", "partial"}
@@ -30,7 +32,7 @@ def folder_split(*names: str) -> str:
     """The split of the first folder that is named for one: `val2017` is, `test_tube` is not."""
     for name in names:
         words = [word for word in _words(name) if word not in FILLERS]
-        if len(words) == 1 and words[0] in SPLITS:
+        if len(words) == 1 and words[0] in FOLDER_SPLITS:
             return words[0]
     return ""
 
@@ -40,7 +42,15 @@ def shard_split(stem: str) -> str:
     shard = SHARD.fullmatch(stem)
     if shard and shard["of"] and folder_split(*_words(shard["name"])[:1]):
         return split_name(shard["name"])
-    return split_in(stem)
+    return split_in(stem) or folder_split(stem)
+
+
+def warn_of_unnamed(source: Source, names: Sequence[object]) -> None:
+    """Beside files with a split's name, those with none may be a split that we do not know."""
+    source.warn(
+        f"Other files are named for a split. These are not, and go to {source.split}: "
+        f"{listed(names)}. If that is wrong, move them to a folder named val or test."
+    )
 
 
 def nested_files(source: Source, patterns: Sequence[str]) -> list[Path]:

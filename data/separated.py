@@ -15,7 +15,7 @@ from .headers import DOWNLOAD_FIRST, URL, Columns, absent, no_column, tidy
 SEPARATORS = ",\t;|"
 HEADER_WITHIN = 20  # lines
 LONGEST_HEADER = 1_000_000  # characters; tidying all of a huge cell would take long
-MOST_PIECES = 200  # of a cell with several lines, among which a swallowed row is looked for
+MOST_PIECES = 200  # of a row or a cell, among which a file's name is looked for
 CAPTION_NUMBER = re.compile(r"#\d+$")  # Flickr8k and Flickr30K write 1.jpg#0
 
 Cells = Iterator[tuple[int, list[str]]]  # with the number of the line on which they start
@@ -25,7 +25,7 @@ def read_separated(
     path: Path, required: Columns, optional: Columns, is_file: Callable[[str], bool]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     csv.field_size_limit(MAX_LINE)
-    start, separator, header = _find_header(path, required)
+    start, separator, header = _find_header(path, required, is_file)
     known = [*required.values(), *optional.values()]
     read = [next((tidy(name) for name in names if tidy(name) in header), "") for names in known]
     if twice := [name for name in read if name and header.count(name) > 1]:
@@ -48,7 +48,9 @@ def read_separated(
         yield number, row
 
 
-def _find_header(path: Path, required: Columns) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, required: Columns, is_file: Callable[[str], bool]
+) -> tuple[int, str, list[str]]:
     """The header's line, the separator and the headers. The line is 0 if there is no header.
 
     The header is the first line that some separator cuts into the required columns.
@@ -66,10 +68,14 @@ def _find_header(path: Path, required: Columns) -> tuple[int, str, list[str]]:
     )
     if not (lacking := absent(header, required)):
         return number, separator, header
-    as_data = {mark: cells for line, mark, cells in candidates if line == number}
+    as_data = {mark: next(_reader(first[number - 1 : number], mark), []) for mark in SEPARATORS}
     if any(URL.match(cell) for cells in as_data.values() for cell in cells):
         raise UserError(f"{path} has no header, and its rows hold URLs. {DOWNLOAD_FIRST}")
-    if not any(_is_media(cell) for cells in as_data.values() for cell in cells):
+    words = first[number - 1].split()[:1] if first else []  # spaces may be the separator
+    pieces = [*words, *(cell for cells in as_data.values() for cell in cells[:MOST_PIECES])]
+    if len(lacking) < len(required):  # then `image` is a header, though there may be an image.jpg
+        pieces = list(filter(_is_media, pieces))
+    if not any(_names_a_file(piece, is_file) for piece in pieces):
         raise no_column(str(path), lacking[0], required, header)
     # Two columns explain themselves, if a file and a caption are all that was asked for.
     pairs = required.keys() == {"file", "caption"} and all(n in required[n] for n in required)
@@ -83,12 +89,18 @@ def _find_header(path: Path, required: Columns) -> tuple[int, str, list[str]]:
     wanted = " and ".join(repr(names[0]) for names in required.values())
     raise UserError(
         f"{path} has no header: row {number} is already data. Add a first row that names each "
-        f"column, with {wanted} among them."
+        f"column, with {wanted} among them. Put a comma or a tab between columns."
     )
 
 
 def _is_media(cell: str) -> bool:
     return CAPTION_NUMBER.sub("", cell.strip()).lower().endswith(MEDIA_SUFFIXES)
+
+
+def _names_a_file(cell: str, is_file: Callable[[str], bool]) -> bool:
+    """Its extension may be left out."""
+    name = CAPTION_NUMBER.sub("", cell.strip())
+    return _is_media(name) or (bool(name) and is_file(name))
 
 
 def _reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
@@ -130,4 +142,4 @@ def _holds_rows(cell: str, separator: str, is_file: Callable[[str], bool]) -> bo
         return "\t" in cell
     lines = (line for line in cell.split("\n") if separator in line)
     pieces = (piece.strip() for line in lines for piece in line.split(separator))
-    return any(_is_media(each) or is_file(each) for each in islice(pieces, MOST_PIECES) if each)
+    return any(_names_a_file(each, is_file) for each in islice(pieces, MOST_PIECES))

@@ -147,8 +147,8 @@ class _Table:
             name = _file_name(place, cell)
             id, file = posixpath.join(self.prefix, name), locate(self.folders, name)
             same, moves = os.path.abspath(file), is_video(file)
-            if self.splits_by_folder and "file_name" in cells["headers"]:
-                split = folder_split(name.rpartition("/")[0].partition("/")[0]) or split
+            if self.splits_by_folder and "file_name" in cells["headers"] and name[:1] != "/":
+                split = folder_split(*name.split("/")[:-1]) or split
         split = split_name(next(iter(texts(cells["split"])), split))
         times = clip_times(place, cells) if moves else None
         del cells["headers"]

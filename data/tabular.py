@@ -18,6 +18,7 @@ from .separated import read_separated
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 ARROW_SUFFIXES = (".parquet", ".arrow")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+ARROW_FILE = b"ARROW1"  # starts Arrow's file format, and not its stream format
 BATCH_ROWS = 64  # of Parquet, whose rows may each hold a picture
 NO_TABLES = {  # by the first bytes of a file
     b"PK\3\4": "a workbook or a zip archive. Save its sheet as CSV (UTF-8), or unpack it",
@@ -108,7 +109,12 @@ def _arrow(path: Path, columns: Columns) -> Rows:
             schema = parquet.schema_arrow
             read = [name for name in schema.names if tidy(name) in wanted] or schema.names[:1]
             batches = parquet.iter_batches(BATCH_ROWS, columns=read, use_threads=False)
+        elif file.read_at(len(ARROW_FILE), 0) == ARROW_FILE:
+            reader = pyarrow.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+            schema = reader.schema
         else:
+            file.seek(0)
             batches = pyarrow.ipc.open_stream(file)
             schema = batches.schema
         files = {tidy(header) for header in columns["file"]}

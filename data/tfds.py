@@ -28,7 +28,8 @@ def find(name: str, data_dir: str) -> Path:
     """The folder of NAME[/CONFIG][:VERSION], in its latest version. `name` may also be a folder."""
     dataset, _, version = name.partition(":")
     places = [data_root(data_dir) / dataset, data_root() / dataset, Path(dataset).expanduser()]
-    for place in places:
+    # As a name, `.` would be the folder of all datasets.
+    for place in places[-1:] if name.startswith(".") else places:
         found = [
             info.parent
             for folders in ("", "*/", "*/*/")

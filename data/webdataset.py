@@ -16,9 +16,9 @@ from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 
 from .example import MEDIA_SUFFIXES, Example, Source, hidden, reading
-from .layout import folder_split, nested_files, shard_split
+from .layout import folder_split, nested_files, shard_split, warn_of_unnamed
 from .load import MAX_FILE_BYTES
-from .messages import brief
+from .messages import brief, listed
 
 END_OF_TAR = bytes(tarfile.BLOCKSIZE)
 CAPTION_FIELDS = ("caption", "captions", "text")  # of KEY.json, where there is no KEY.txt
@@ -28,10 +28,8 @@ Members = dict[str, tarfile.TarInfo]  # by what follows the key in their names, 
 
 def read(source: Source) -> Iterator[Example]:
     unused: Counter[str] = Counter()
-    for path in _tars(source):
+    for path, split in _splits(source, _tars(source)).items():
         name = path.relative_to(source.folder)
-        named = folder_split(*name.parts[:-1]) or shard_split(path.stem)
-        split = named if named and source.path.is_dir() and not source.split_given else source.split
         with reading(path, "a WebDataset tar"):
             for key, members in _samples(_files(path, unused)):
                 id = f"{name.with_suffix('').as_posix()}/{key}"
@@ -52,7 +50,25 @@ def _tars(source: Source) -> list[Path]:
             f"Compressed tars left out: {len(packed):,}, the first being {packed[0]}. To read "
             "them, decompress each to a .tar."
         )
-    return source.matching("*.tar") or nested_files(source, ["*.tar"]) or source.files("*.tar")
+    tars = source.matching("*.tar")
+    if tars and (below := source.matching("*/*.tar")):
+        names = [path.relative_to(source.path) for path in below]
+        source.warn(
+            f"Tars left out, as there are others above them: {listed(names)}. To read all, put "
+            "each split's tars in a folder of its name."
+        )
+    return tars or nested_files(source, ["*.tar"]) or source.files("*.tar")
+
+
+def _splits(source: Source, tars: list[Path]) -> dict[Path, str]:
+    if source.split_given or not source.path.is_dir():
+        return dict.fromkeys(tars, source.split)
+    names = [path.relative_to(source.path) for path in tars]
+    named = {name: folder_split(*name.parts[:-1]) or shard_split(name.stem) for name in names}
+    unnamed = [name for name, split in named.items() if not split]
+    if 0 < len(unnamed) < len(names):
+        warn_of_unnamed(source, unnamed)
+    return {source.path / name: split or source.split for name, split in named.items()}
 
 
 def _filled(example: Example, path: Path, members: Members) -> Example:

@@ -65,7 +65,8 @@ def members(tmp_path, examples, holdout):
 
 
 def test_adding_a_split_moves_no_other(tmp_path):
-    examples, shares = [*map(example, range(50))], {"probe": 0.1, "val": 0.2, "test": 0.3}
+    examples = [example(n, content=encoded(noise_picture(n))) for n in range(50)]
+    shares = {"probe": 0.1, "val": 0.2, "test": 0.3}
     together = members(tmp_path, examples, shares)
     assert [len(ids) for ids in together.values()] == [5, 10, 15]
     for split, share in shares.items():

@@ -139,3 +139,50 @@ def test_sidecar_captions(prepare, put, vlmo, tmp_path):
     }
     _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
     assert "Empty texts: 1" in printed and "lost.txt" in printed
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "split"),
+    [
+        ("default/train/0000.parquet", "default/test_hard/0000.parquet", "test_hard"),
+        ("train/metadata.parquet", "unseen/metadata.parquet", "unseen"),
+        ("train-000.parquet", "holdout-000.parquet", "holdout"),
+        ("000.parquet", "eval-000.parquet", "eval"),
+        ("data/train-00000-of-00001.arrow", "data/test-00000-of-00001.arrow", "test"),
+        ("0.0.0/ab12/mnist-train.arrow", "0.0.0/ab12/mnist-test.arrow", "test"),
+    ],
+)
+def test_no_other_split_joins_train(train, other, split, prepare, tmp_path):
+    for number, name in enumerate([train, other, "cache-0a1b.arrow"]):
+        path, rows = tmp_path / "hub" / name, [hub_row(number, "a")]
+        if name.startswith("cache"):
+            path = (tmp_path / "hub" / other).with_name(name)
+        write_parquet(path, rows)
+        if path.suffix == ".arrow":
+            table = pa.Table.from_pylist(rows)
+            with pa.ipc.new_file(path, table.schema) as writer:
+                writer.write(table)
+    assert contents(prepare("table", tmp_path / "hub")) == {"train": [(0, "a")], split: [(1, "a")]}
+
+
+def test_one_metadata_table_above_deeper_splits(prepare, put, tmp_path):
+    put(*(names := ["images/train/0.jpg", "images/test/0.jpg"]))
+    (tmp_path / "metadata.csv").write_text("file_name,text\n" + ",a\n".join([*names, ""]))
+    assert set(prepare("table", tmp_path)) == {"train", "test"}
+
+
+@pytest.mark.parametrize("layout", ["data/{split}/{label}", "{label}/{split}"])
+def test_classes_in_other_layouts(layout, prepare, put, tmp_path):
+    expected = {"train": ["cat", "dog"], "test": ["cat"]}
+    for split, labels in expected.items():
+        put(*(f"set/{layout.format(split=split, label=label)}/0.png" for label in labels))
+    splits = prepare("classes", tmp_path / "set")
+    assert {name: [r.captions[0] for r in records] for name, records in splits.items()} == expected
+
+
+def test_sidecar_folders_that_name_no_split(put, vlmo, tmp_path):
+    for folder in ("train", "unseen"):
+        put(f"set/{folder}/a.png")
+        (tmp_path / f"set/{folder}/a.txt").write_text("a")
+    _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
+    assert "go to train: 'unseen'" in printed

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture
+from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture, write_video
 from vlmo_jax.data import RENDERED, webdataset
 from vlmo_jax.data.shapes import COLOURS, PLACES
 from vlmo_jax.media.pictures import open_picture
@@ -123,6 +123,31 @@ def test_shards_named_by_split(prepare, tmp_path):
     sizes = {name: len(records) for name, records in prepare("webdataset", tmp_path).items()}
     assert sizes == {"train": 3, "val": 1}
     assert list(prepare("webdataset", tmp_path / "s", "--split=test", "--overwrite")) == ["test"]
+
+
+def test_tars_with_no_split_or_left_out_are_named(vlmo, tmp_path):
+    (tmp_path / "s/val").mkdir(parents=True)
+    for name in ("train-0", "unseen-0", "val/0"):
+        write_tar(tmp_path / f"s/{name}.tar", sample(0, name.encode()))
+    _, printed = vlmo("prepare", "webdataset", tmp_path / "s", "--name=a", f"--data_dir={tmp_path}")
+    assert "go to train: 'unseen-0.tar'" in printed and "above them: 'val/0.tar'" in printed
+
+
+@pytest.mark.parametrize("kind", ["png", "mp4", "text"])
+def test_holdout_is_blind_to_a_tars_name_and_to_the_order_of_lines(kind, prepare, tmp_path):
+    texts, results = [b"%d" % number for number in range(8)], []
+    for name in ("a", "b"):
+        texts.reverse()
+        samples = [sample(key, text) for key, text in enumerate(texts)]
+        for key, text in enumerate(texts if kind == "mp4" else ()):
+            video = write_video(tmp_path / "v.mp4", range(int(text) + 1))
+            samples[key][f"{key}.mp4"] = video.read_bytes()
+        write_tar(tar := tmp_path / f"{name}.tar", *samples)
+        (lines := tmp_path / f"{name}.txt").write_bytes(b"\n".join(texts))
+        source = ("text", lines) if kind == "text" else ("webdataset", tar)
+        splits = prepare(*source, "--holdout=test:0.5", "--overwrite")
+        results.append({record.captions for record in splits["test"]})
+    assert results[0] == results[1] and len(results[0]) == 4
 
 
 def test_repeated_keys_and_joined_tars_lose_nothing(prepare, tmp_path):

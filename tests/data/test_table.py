@@ -97,6 +97,10 @@ def test_a_caption_may_span_lines(prepare, tmp_path):
         ('["a, b", "\\ud83d\\udc36"]', ("a, b", "🐶")),
         ("""['a', "it's"]""", ("a", "it's")),
         ("['a'\n 'b']", ("a", "b")),
+        ('["a", null]', ("a",)),
+        ("[u'a', None, nan, np.str_('b')]", ("a", "b")),
+        ("('a', 'b')", ("a", "b")),
+        ("('sic')", ("('sic')",)),
         ("[]", ()),
         ("[2019]", ("[2019]",)),
         ("['a'] and ['b']", ("['a'] and ['b']",)),
@@ -113,6 +117,21 @@ def test_a_list_in_a_cell(cell, expected, prepare, tmp_path):
 def test_two_columns_need_no_header(text, prepare, tmp_path):
     (tmp_path / "t.txt").write_text(text)
     assert captions(prepare("table", tmp_path / "t.txt")) == {"train": [("007.png", ("a, b", "c"))]}
+
+
+def test_a_table_with_no_header_and_no_extensions(prepare, put, tmp_path):
+    put("My Dog.png")
+    (tmp_path / "t.txt").write_text("My Dog#0\ta\nMy Dog#1\tb")
+    assert "has no header" in prepare("table", tmp_path / "t.txt")
+
+
+def test_tables_that_are_left_out_are_named(vlmo, tmp_path):
+    (tmp_path / "test").mkdir()
+    for name in ("train.csv", "test/captions.csv"):
+        (tmp_path / name).write_text("file,caption\n007.png,a")
+    (tmp_path / "extra.json").write_text('[{"file": "007.png", "caption": "b"}]')
+    _, printed = vlmo("prepare", "table", tmp_path, "--name=b", f"--data_dir={tmp_path}/datasets")
+    assert "'test/captions.csv'" in printed and "'extra.json'" in printed
 
 
 def test_two_spellings_of_a_path_are_one_picture(prepare, tmp_path):
@@ -148,6 +167,8 @@ def test_a_folder_of_tables_in_several_formats(prepare, vlmo, tmp_path):
         (b"file,caption\n", ["no examples"]),
         (b"", ["no column"]),
         (b"1,007.png,a\n", ["no header", "'file' and 'caption'"]),
+        (b"007.png#0 a dog\n", ["no header", "a comma or a tab"]),
+        (b"file,caption\n007.png,\"[{'raw': 'a'}]\"", ["row 2", "is an object"]),
         (b"PK\3\4\x14\0\xff", ["workbook", "CSV"]),
         (b"version https://git-lfs.github.com/spec/v1", ["git lfs pull"]),
         (b"file,caption\nhttps://example.invalid/a.jpg,a", ["row 2", "URL", "img2dataset"]),

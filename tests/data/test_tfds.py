@@ -81,6 +81,13 @@ def test_names_features_and_damage(prepare, tmp_path):
     assert record.captions == ("sea lion",)
 
 
+def test_a_dot_is_the_current_folder(prepare, tmp_path, monkeypatch):
+    build_with_tfds(tmp_path / "datasets/theirs/1.0.0", "tfrecord")
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    assert "No TFDS dataset '.'" in prepare("tfds", ".")
+
+
 def test_a_name_that_tfds_also_has(vlmo, put, tmp_path):
     put("photos/a.png")
     _, printed = vlmo(
