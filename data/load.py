@@ -65,7 +65,7 @@ def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:
             raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         content = picture.read_bytes() if isinstance(picture, Path) else picture()
         image = open_picture(content)
-    except (OSError, UserError) as error:
+    except (OSError, ValueError, UserError) as error:  # a ValueError is from an impossible name
         raise UserError(f"{picture}: {error}" if isinstance(picture, Path) else error) from error
     return _as_jpeg(image, max_side) if 0 < max_side < max(image.size) else (content, image.size)
 

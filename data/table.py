@@ -11,7 +11,7 @@ from statistics import mode
 from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.video import VIDEO_SUFFIXES, Video, is_video
+from vlmo_jax.media.video import VIDEO_SUFFIXES, Video, is_animated, is_video
 from vlmo_jax.pipeline.record import Question
 
 from .cells import TIME_HEADERS, clip_times, per_caption, scene_text, text_values, texts
@@ -32,6 +32,7 @@ QUESTIONS = {
     "answer": ["answer"],
 }
 MP4_BRANDS = (b"ftypis", b"ftypmp", b"ftypqt")  # from the fifth byte of an MP4 or QuickTime file
+MATROSKA = b"\x1a\x45\xdf\xa3"  # starts a WebM or MKV file
 OPTIONAL = {"split": ["split"], "scene_text": ["scene_text"], **TIME_HEADERS}
 
 
@@ -116,6 +117,7 @@ class _Table:
 
     def __init__(self, source: Source, path: Path, split: str, required: Columns) -> None:
         self.path, self.split, self.required = path, split, required
+        self.kept_columns = source.kept_columns
         # Ids and places start from the source, since two folders may use the same names.
         self.prefix = "".join(f"{name}/" for name in path.parent.relative_to(source.folder).parts)
         roots = [source.media] if source.media else dict.fromkeys([path.parent, source.folder])
@@ -137,12 +139,17 @@ class _Table:
         for name in ("caption", "question", "answer", "split"):
             if name in cells:
                 cells[name] = text_values(place, name, cells[name])
+        for name in self.kept_columns:
+            value = cells[KEPT + name]
+            content = value.get("bytes") if isinstance(value, dict) else value
+            if isinstance(content, bytes) and b"\0" in content:
+                raise UserError(f"{place}: its {name} is not text. Leave it out of --columns.")
         split = self.split
         file: str | int = number
         if isinstance(cell, Embedded):
             id = cell.name or f"{self.prefix}{self.path.stem}/{place.rpartition(' ')[2]}"
             same: Hashable = digest(cell.content) if cell.content else place
-            moves = cell.name.lower().endswith(VIDEO_SUFFIXES) or cell.content[4:10] in MP4_BRANDS
+            moves = _moves(cell)
         else:
             name = _file_name(place, cell)
             id, file = posixpath.join(self.prefix, name), locate(self.folders, name)
@@ -153,6 +160,17 @@ class _Table:
         times = clip_times(place, cells) if moves else None
         del cells["headers"]
         return (split, same, times), Row(place, cells, id, split, file, times)
+
+
+def _moves(cell: Embedded) -> bool:
+    content = cell.content
+    return (
+        cell.name.lower().endswith(VIDEO_SUFFIXES)
+        or content[4:10] in MP4_BRANDS
+        or content.startswith(MATROSKA)
+        or content[8:12] == b"AVI "
+        or is_animated(io.BytesIO(content))
+    )
 
 
 def _file_name(place: str, cell: Any) -> str:

@@ -118,23 +118,35 @@ def _arrow(path: Path, columns: Columns) -> Rows:
             batches = pyarrow.ipc.open_stream(file)
             schema = batches.schema
         files = {tidy(header) for header in columns["file"]}
-        holds_bytes = [f.name for f in schema if tidy(f.name) in files and "binary" in str(f.type)]
+        holds_bytes = [
+            f.name
+            for f in schema
+            if tidy(f.name) in files and re.search("binary|bytes", str(f.type))
+        ]
         classes, blank = _class_names(schema.metadata), dict.fromkeys(schema.names)
         for number, row in enumerate((row for each in batches for row in each.to_pylist()), 1):
             for name in holds_bytes:
                 row[name] = _embedded(row[name])
             for name in classes.keys() & row.keys():
-                row[name] = classes[name].get(row[name])
+                cell, names = row[name], classes[name]
+                row[name] = (
+                    list(map(names.get, cell)) if isinstance(cell, list) else names.get(cell)
+                )
             yield number, blank | row
 
 
 def _class_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, dict[int, str]]:
     """Hugging Face stores a class as a number, and the names of the classes in the schema."""
-    with suppress(KeyError, TypeError):
+    with suppress(LookupError, TypeError, AttributeError):
         features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+        # A list of classes is [feature], or has it under "feature".
+        single = {
+            name: f[0] if isinstance(f, list) else f.get("feature", f)
+            for name, f in features.items()
+        }
         return {
             column: {number: name.replace("_", " ") for number, name in enumerate(each["names"])}
-            for column, each in features.items()
+            for column, each in single.items()
             if isinstance(each, dict) and each.get("_type") == "ClassLabel"
         }
     return {}

@@ -13,7 +13,7 @@ from typing import IO
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
-from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
+from vlmo_jax.media.video import MAY_MOVE, VIDEO_SUFFIXES, Video, is_animated
 
 from .example import MEDIA_SUFFIXES, Example, Source, hidden, reading
 from .layout import folder_split, nested_files, shard_split, warn_of_unnamed
@@ -84,6 +84,9 @@ def _filled(example: Example, path: Path, members: Members) -> Example:
     except UserError as error:
         members.clear()
         return replace(example, problem=str(error))
+    if picture and picture.name.lower().endswith(MAY_MOVE):
+        with _opened(path, picture) as file:
+            video = picture if is_animated(file) else None
     if video:
         return replace(example, captions=captions, video=Video(partial(_opened, path, video)))
     assert picture

@@ -1,6 +1,7 @@
 """Hugging Face's downloads, a folder for each class, and captions beside their pictures."""
 
 import json
+import tarfile
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -186,3 +187,28 @@ def test_sidecar_folders_that_name_no_split(put, vlmo, tmp_path):
         (tmp_path / f"set/{folder}/a.txt").write_text("a")
     _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
     assert "go to train: 'unseen'" in printed
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "mkv", "avi"])
+def test_what_moves_is_a_video_in_a_cell_and_in_a_tar(suffix, prepare, tmp_path):
+    path = tmp_path / f"a.{suffix}"
+    if suffix in ("mkv", "avi"):
+        write_video(path, range(3))
+    else:
+        first, *others = map(noise_picture, range(3))
+        first.save(path, save_all=True, append_images=others, duration=100)
+    write_parquet(table := tmp_path / "t.parquet", [{"file": path.read_bytes(), "caption": "a"}])
+    with tarfile.open(tar := tmp_path / "t.tar", "w") as archive:
+        archive.add(path, path.name)
+    for source in [("table", table), ("webdataset", tar)]:
+        assert len(prepare(*source, "--overwrite")["train"][0].frames) == 3
+
+
+def test_several_classes_a_path_with_no_bytes_and_a_kept_picture(prepare, put, tmp_path):
+    put("a.jpg")
+    labels = {"_type": "List", "feature": {"_type": "ClassLabel", "names": ["cat", "dog"]}}
+    row = {"image": {"bytes": None, "path": "a.jpg"}, "text": [1, 0], "mask": PICTURES[0]}
+    metadata = json.dumps({"info": {"features": {"text": labels}}})
+    write_parquet(path := tmp_path / "t.parquet", [row], huggingface=metadata)
+    assert "its mask is not text" in prepare("table", path, "--columns=mask")
+    assert captions(prepare("table", path)) == {"train": {"a.jpg": ("dog", "cat")}}

@@ -134,6 +134,12 @@ def test_tables_that_are_left_out_are_named(vlmo, tmp_path):
     assert "'test/captions.csv'" in printed and "'extra.json'" in printed
 
 
+def test_a_name_that_no_file_can_have_is_skipped(prepare, tmp_path):
+    rows = ({"file": name, "caption": "a"} for name in ("\0.png", "\ud83d.png", "007.png"))
+    (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert captions(prepare("table", path, "--skip_broken")) == {"train": [("007.png", ("a",))]}
+
+
 def test_two_spellings_of_a_path_are_one_picture(prepare, tmp_path):
     (tmp_path / "t.csv").write_text(f"file,caption\n007.png,a\n{tmp_path}/007,b")
     assert captions(prepare("table", tmp_path / "t.csv")) == {"train": [("007.png", ("a", "b"))]}

@@ -97,11 +97,15 @@ def read_clip(
 def is_video(path: str | os.PathLike) -> bool:
     """By its extension. A GIF, WebP, PNG or AVIF file is a video if it moves."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in MAY_MOVE:
-        with suppress(Exception), Image.open(path) as image:  # the builder reports a broken one
-            # Pillow calls a JPEG with a depth map animated, and a JPEG may have any extension.
-            return f".{image.format}".lower() in MAY_MOVE and getattr(image, "is_animated", False)
-    return suffix in VIDEO_SUFFIXES
+    return is_animated(path) if suffix in MAY_MOVE else suffix in VIDEO_SUFFIXES
+
+
+def is_animated(file: str | os.PathLike | IO[bytes]) -> bool:
+    # Pillow calls a JPEG with a depth map animated, and a JPEG may have any extension.
+    formats = [suffix[1:].upper() for suffix in MAY_MOVE]
+    with suppress(Exception), Image.open(file, formats=formats) as image:
+        return getattr(image, "is_animated", False)
+    return False  # the builder reports a broken one
 
 
 class _Reader:
