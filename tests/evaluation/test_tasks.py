@@ -81,6 +81,16 @@ def test_classification_equals_an_independent_computation(score, labelled, model
     }
 
 
+def test_a_class_column_needs_no_captions(score, labelled, vlmo, tmp_path):
+    folder, files = labelled
+    rows = [f"{file},,{label}{' ' * (n % 2)}\n" for n, (file, label) in enumerate(files.items())]
+    (tmp_path / "t.csv").write_text("".join(["file,caption,class\n", *rows]))
+    flags = "--columns=class", "--name=bare", "--split=test", f"--data_dir={tmp_path}"
+    assert vlmo("prepare", "table", tmp_path / "t.csv", *flags)[0] == 0
+    by_folders, _ = score("things", folder, "--task=classification")
+    assert score("bare", tmp_path, "--task=classification")[0] == by_folders
+
+
 def test_class_names_rename_and_add_classes(score, labelled, tmp_path):
     names = {label: label for label in CLASSES} | {"absent": "right", "blue": "RED"}
     (tmp_path / "names.json").write_text(json.dumps(names))

@@ -22,7 +22,7 @@ from vlmo_jax.evaluation.ranking import (
     recalls,
     sides,
 )
-from vlmo_jax.evaluation.reader import SplitReader, Texts, fingerprint
+from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts, fingerprint
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
@@ -86,7 +86,10 @@ class Evaluator:
     ) -> None:
         """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
         run.require(HEAD_OF_TASK[task], f"The {task} task")
-        if needs := lacks(split, HEAD_OF_TASK[task]):
+        needs = lacks(split, HEAD_OF_TASK[task])
+        if task == "classification" and CLASS_COLUMN in split.columns:  # it needs no captions then
+            needs = "" if split.counts["frames"].all() else "pictures"
+        if needs:
             raise UserError(
                 f"{split.name} does not suit {task}, which needs {needs}. Check --task."
             )
