@@ -68,10 +68,11 @@ def _find_header(
     )
     if not (lacking := absent(header, required)):
         return number, separator, header
-    as_data = {mark: next(_reader(first[number - 1 : number], mark), []) for mark in SEPARATORS}
+    line = first[number - 1] if first else ""
+    as_data: dict[str, list[str]] = {mark: next(_reader([line], mark), []) for mark in SEPARATORS}
     if any(URL.match(cell) for cells in as_data.values() for cell in cells):
         raise UserError(f"{path} has no header, and its rows hold URLs. {DOWNLOAD_FIRST}")
-    words = first[number - 1].split()[:1] if first else []  # spaces may be the separator
+    words = line.split()[:1]  # spaces may be the separator
     pieces = [*words, *(cell for cells in as_data.values() for cell in cells[:MOST_PIECES])]
     if len(lacking) < len(required):  # then `image` is a header, though there may be an image.jpg
         pieces = list(filter(_is_media, pieces))
