@@ -90,7 +90,7 @@ def train(
             evaluators=evaluators,
             callbacks=callbacks,
         )
-        stack.enter_context(explain_out_of_memory(run.config, run._layout))
+        stack.enter_context(explain_out_of_memory(run.config, run.layout))
         validation = Validation(run, run.config.evaluators)
         best = BestStep(run, validation)
         step = run.start

@@ -90,7 +90,7 @@ class Run:
         cached = cached_layers(settings, bundle.config, self.optimizer)
         self.model = Model(bundle.config, compute, heads, cached)
         self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
-        self._layout = state_layout(bundle.config, self.optimizer, self.mesh)
+        self.layout = state_layout(bundle.config, self.optimizer, self.mesh)
         self._flops: dict[object, float] = {}
 
         self._context = row_context(settings, bundle.config, self.tokenizer)
@@ -141,7 +141,7 @@ class Run:
             say(notice)
         warn_about_data(self.config, self._data.samples, bundle)
         write_description(self.folder, bundle.config, self.tokenizer)
-        table = parameter_overview.get_parameter_overview(self._layout.params, include_stats=False)
+        table = parameter_overview.get_parameter_overview(self.layout.params, include_stats=False)
         (self.folder / "parameters.txt").write_text(table + "\n", encoding="utf-8")
         sources = (source.samples for source in self._data.sources)
         if shown := [each for each in sources if each.clips or each.split.has_objects]:
@@ -151,7 +151,7 @@ class Run:
         """The latest checkpoint's, or a new one."""
         if self.start:
             window, trees = runs.restore(
-                self.folder, runs.LATEST, self.start, **to_trees(self._layout)
+                self.folder, runs.LATEST, self.start, **to_trees(self.layout)
             )
             scalars = np.int32(self.start), np.float32(self.optimizer.learning_rate)
             return from_trees(trees, *jax.device_put(scalars, replicated(self.mesh))), window
