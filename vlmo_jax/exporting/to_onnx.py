@@ -1,6 +1,8 @@
 """The dual encoder as ONNX graphs, which jax2onnx traces from the model's own code."""
 
 import logging
+import shutil
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,6 +64,7 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
             for name, graph in graphs.items()
         }
     for name, graph in graphs.items():
+        print(f"Converting {name}. For a large model this takes a minute or more.", file=sys.stderr)
         try:
             _convert(graph, folder / name)
         except (OSError, MemoryError):
@@ -80,6 +83,8 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
             (folder / "scene_text_tokenizer.json").write_text(reader, encoding="utf-8")
     signatures = {name: _signature(graphs[name].inputs, expected[name]) for name in graphs}
     (folder / CARD).write_text(onnx_card(bundle, signatures), encoding="utf-8")
+    for weights in folder.glob("*.data"):
+        shutil.copymode(folder / CARD, weights)  # onnx's is owner-only
 
 
 def _graphs(bundle: Bundle) -> dict[str, Graph]:
