@@ -63,8 +63,11 @@ class Previews:
         # A model that squashes has seen the whole picture, which then keeps its shape and detail.
         if run.config.vision_side.crop:
             picture = Image.fromarray(pixels[0]).resize((SIDE, SIDE))
-        grid = heat(embedder, patches, vector).reshape(run.config.vision_side.grid, -1)
-        smooth = Image.fromarray(grid).resize(picture.size, Image.Resampling.BILINEAR)
+        vision = run.config.vision_side
+        grid = heat(embedder, patches, vector).reshape(vision.grid, -1)
+        width, height = (side * vision.covered // vision.image_size or 1 for side in picture.size)
+        smooth = Image.fromarray(grid).resize((width, height), Image.Resampling.BILINEAR)
+        smooth = smooth.crop((0, 0, *picture.size))  # a rim that no patch reads stays dark
         colours = colormaps["inferno"](np.asarray(smooth), bytes=True)[..., :3]
         return jpeg(Image.blend(picture.convert("L").convert("RGB"), Image.fromarray(colours), 0.5))
 
