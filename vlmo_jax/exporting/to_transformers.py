@@ -150,7 +150,7 @@ def _projections(out: Exporter, config: ModelConfig, text_type: str) -> None:
 def _image_processor(vision: VisionConfig) -> Json:
     size = {"height": vision.image_size, "width": vision.image_size}
     if not vision.crop:
-        fitting = {"image_processor_type": "SiglipImageProcessor", "size": size}
+        fitting: Json = {"image_processor_type": "SiglipImageProcessor", "size": size}
     elif vision.crop_to_even:
         raise inexpressible(
             "it rounds the offset of a centre crop to even, as open_clip does, and the processors "
