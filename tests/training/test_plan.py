@@ -97,7 +97,8 @@ def test_a_topology_that_does_not_exist_is_refused(text, reason):
 
 @pytest.mark.slow
 def test_the_flags_that_are_advised_do_fit(tmp_path, monkeypatch):
-    flags = "--config=demo", "--topology=H100:1", "--compiler=cpu", "--config.batch_size=256"
+    flags = "--config=vlmo_stage1:tiny", "--topology=H100:1", "--compiler=cpu"
+    flags += "--config.batch_size=512", "--config.model.layers=2"
     monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.0006")  # 49 MiB
     too_large = planned(tmp_path, *flags, f"--hlo={tmp_path}/step.txt")
     assert not too_large["fits"] and "--config.remat" in too_large["fits_with"]
