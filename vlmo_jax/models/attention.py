@@ -120,7 +120,7 @@ class Attention(nn.Module):
         q, k, v = (rearrange(x, "b t (h d) -> b t h d", h=self.heads) for x in (q, k, v))
         mixed = pattern(q, k, v, bias, lengths, self.causal, self.compute.cudnn)
         if gate is not None:  # any key takes weight from the others, so two softmaxes are blended
-            shorter = jnp.full(k.shape[:1], k.shape[1] - 1) if lengths is None else lengths - 1
+            shorter = jnp.broadcast_to(k.shape[1] if lengths is None else lengths, k.shape[:1]) - 1
             without = pattern(q, k, v, bias, shorter, self.causal, self.compute.cudnn)
             mixed = without + gate[:, None] * (mixed - without)
         out = dense(width, self.compute, "out", zero=self.zero_init)
