@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test coverage test-slow test-page test-lowest test-cuda test-tpu test-beam lint
+.PHONY: install demo test coverage test-slow test-page test-lowest test-cuda test-tpu test-beam lint docs
 
 install: .venv/installed
 
@@ -13,6 +13,9 @@ demo: install
 	$(BIN)/python train.py --config=configs/demo.py --workdir=runs/demo --data_dir=runs/datasets
 	$(BIN)/python eval.py --checkpoint=runs/demo --dataset=scenes --data_dir=runs/datasets \
 		--output=runs/demo/scores.json --picture=runs/demo/retrieval.png
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
 
 test: lint
 	$(PYTEST) -m 'not slow'
@@ -48,6 +51,10 @@ test-beam: .venv-beam/installed
 .venv/installed-slow: .venv/installed-test
 	$(INSTALL) --editable '.[test-slow,onnx]'
 	$(INSTALL) --no-deps jax2onnx==0.17.1
+	touch $@
+
+.venv/installed-docs: .venv/installed
+	$(INSTALL) --editable '.[docs]'
 	touch $@
 
 .venv-lowest/installed: pyproject.toml
