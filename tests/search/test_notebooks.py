@@ -58,7 +58,7 @@ def test_inside_vlmo(tmp_path):
 @pytest.mark.slow
 def test_fine_tune(tmp_path, checkpoint):
     settings = {"steps": 2, "batch_size": 8}
-    assert len(execute("fine_tune", tmp_path, CHECKPOINT=str(checkpoint), SETTINGS=settings)) == 3
+    assert len(execute("fine_tune", tmp_path, CHECKPOINT=str(checkpoint), SETTINGS=settings)) == 4
     assert vlmo_jax.load(tmp_path / "mine-model").embed_texts("a clock").shape == (1, 16)
 
 
