@@ -97,5 +97,6 @@ def test_training_evaluation_embedding_and_the_index_see_the_same(tmp_path):
     vlmo_jax.build_index(folder, tmp_path / "index", checkpoint)
     hits = vlmo_jax.open_index(tmp_path / "index").search("a dog", top=100)
     expected = dict(zip(map(str, files), vectors @ model.embed_texts("a dog")[0], strict=True))
-    scores = {file: hit.score for hit in hits for file in (hit.file, *hit.copies)}
-    assert scores == pytest.approx(expected, abs=1e-5)
+    assert sorted(file for hit in hits for file in (hit.file, *hit.copies)) == sorted(expected)
+    for hit in hits:  # which stands for its copies too
+        assert hit.score == pytest.approx(expected[hit.file], abs=1e-5)
