@@ -327,11 +327,14 @@ def test_the_page_follows_the_files(page, tmp_path, photos, out, checkpoint, sig
 def test_the_command_serves_until_ctrl_c(page, library, index):
     command = [Path(sys.executable).with_name("vlmo"), "serve", "index", "--port=0"]
     options = {"cwd": library.parent, "stdout": subprocess.PIPE, "text": True}
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, **options) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
             page.goto(f"{address}/?q={QUERY}")
             shows(page, index.search(QUERY, 24))
-        finally:
             server.send_signal(signal.SIGINT)
-        assert server.wait(60) == 130
+            assert server.wait(60) == 130
+        finally:
+            server.kill()
