@@ -328,7 +328,7 @@ def test_the_command_serves_until_ctrl_c(page, library, index):
     command = [Path(sys.executable).with_name("vlmo"), "serve", "index", "--port=0"]
     options = {"cwd": library.parent, "stdout": subprocess.PIPE, "text": True}
     # A shell's background job ignores Ctrl-C, and its children would inherit that.
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, **options) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
