@@ -1,5 +1,7 @@
 import io
 import json
+import resource
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from itertools import groupby, islice
@@ -91,6 +93,25 @@ def noise_picture(seed=0, size=(24, 16)):
     return Image.fromarray(
         np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype="u1")
     )
+
+
+@contextmanager
+def files_of_at_most(size):
+    """The system refuses to let any file grow past this size, as a full disk would."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def noise_folder(folder, count):
+    """A new folder with the pictures 0.png, 1.png and so on."""
+    folder.mkdir()
+    for number in range(count):
+        noise_picture(number).save(folder / f"{number}.png")
+    return folder
 
 
 def write_video(path, times=range(40), codec="mpeg4", size=(32, 24)):

@@ -1,11 +1,11 @@
 import os
-import resource
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.helpers import files_of_at_most
 from vlmo_jax.checkpoints.exports import read_export, write_export
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.errors import UserError
@@ -32,13 +32,9 @@ def test_an_export_replaces_nothing_and_follows_a_link(bundle, tmp_path):
 
 @pytest.mark.parametrize("room", [100, 20_000], ids=["in the config", "in the weights"])
 def test_an_export_without_room_says_so_and_leaves_nothing(room, bundle, tmp_path):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(UserError, match=r"no room to write .*out .* Nothing was exported"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-        try:
-            write_export(bundle, tmp_path / "out")
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    message = r"no room to write .*out .* Nothing was exported"
+    with pytest.raises(UserError, match=message), files_of_at_most(room):
+        write_export(bundle, tmp_path / "out")
     assert not os.listdir(tmp_path)
 
 

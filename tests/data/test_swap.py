@@ -1,12 +1,11 @@
 """Replacing a dataset loses nothing: no file of the user, and no work of another command."""
 
 import os
-import resource
-from contextlib import contextmanager
 
 import pytest
 
 from tests.data.test_builder import example, files
+from tests.helpers import files_of_at_most
 from vlmo_jax import UserError
 from vlmo_jax.data import annotate, build, find_words
 from vlmo_jax.pipeline.datasets import Dataset
@@ -72,17 +71,6 @@ def test_prepare_never_replaces_one_that_appeared_meanwhile(tmp_path):
     assert ids(tmp_path) == ["first"]
 
 
-@contextmanager
-def room_for(size):
-    """The system refuses to let any file grow past this size."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-
 def test_a_full_disk_is_named_and_harms_nothing(tmp_path):
     examples = [*map(example, range(200))]
     folder, _ = build(examples.copy, "a", str(tmp_path))
@@ -91,6 +79,6 @@ def test_a_full_disk_is_named_and_harms_nothing(tmp_path):
         lambda: build(examples.copy, "a", str(tmp_path), overwrite=True),
         lambda: annotate("a", reading_with(lambda image: []), str(tmp_path)),
     ):
-        with pytest.raises(UserError, match=r"no room.*is unchanged"), room_for(150_000):
+        with pytest.raises(UserError, match=r"no room.*is unchanged"), files_of_at_most(150_000):
             command()
         assert files(folder) == before and not list(folder.parent.glob(".*"))

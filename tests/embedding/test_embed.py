@@ -9,7 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import vlmo_jax
-from tests.helpers import encoded, micro_model, noise_picture, random_weights, write_video
+from tests.helpers import (
+    encoded,
+    micro_model,
+    noise_folder,
+    noise_picture,
+    random_weights,
+    write_video,
+)
 from tests.pods.jobs import Job
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.exports import write_export
@@ -25,10 +32,7 @@ def model(trained):
 
 @pytest.fixture
 def photos(tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    for number in range(8):
-        noise_picture(number).save(folder / f"{number}.png")
-    return folder
+    return noise_folder(tmp_path / "photos", 8)
 
 
 @pytest.fixture

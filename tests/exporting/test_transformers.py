@@ -1,7 +1,6 @@
 """`--format=transformers`, against transformers itself."""
 
 import os
-import resource
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from tests.exporting.models import (
     random_bundle,
     run_card,
 )
+from tests.helpers import files_of_at_most
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.exporting.to_transformers import write_transformers
 from vlmo_jax.inference.sources import read_checkpoint
@@ -164,12 +164,8 @@ def test_a_users_file_is_never_replaced(export, tmp_path):
 
 def test_without_room_it_says_so_and_leaves_nothing(vlmo, tmp_path):
     write_export(random_bundle(SIGLIP), tmp_path / "ours")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
-    try:
+    with files_of_at_most(20_000):
         result = vlmo("export", tmp_path / "ours", f"--out={tmp_path}/out", "--format=transformers")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert result[0] == 1 and "no room to write" in result[1]
     assert os.listdir(tmp_path) == ["ours"]
 

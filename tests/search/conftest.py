@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import MICRO, noise_picture, random_weights, write_video
+from tests.helpers import MICRO, noise_folder, noise_picture, random_weights, write_video
 from vlmo_jax.checkpoints import bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.media.ocr import Word
@@ -61,10 +61,7 @@ def album(tmp_path_factory, checkpoint):
 
 @pytest.fixture
 def photos(tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    for seed in range(5):
-        noise_picture(seed).save(folder / f"{seed}.png")
-    return folder
+    return noise_folder(tmp_path / "photos", 5)
 
 
 @pytest.fixture

@@ -2,16 +2,15 @@
 
 import json
 import os
-import resource
 import shutil
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.helpers import noise_picture, write_video
+from tests.helpers import files_of_at_most, noise_picture, write_video
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.search import nearest, writer
 from vlmo_jax.search.finder import Finder
@@ -103,16 +102,6 @@ def test_the_users_files_in_an_index_survive_an_update(photos, out):
     (photos / "0.png").unlink()
     assert build_index(photos, out).forgotten == 1
     assert [file.read_text() for file in mine] == ["mine"] * 3
-
-
-@contextmanager
-def files_of_at_most(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path, photos, out, monkeypatch):
