@@ -17,7 +17,7 @@ from vlmo_jax.options import check_limits, keys_of
 
 T = TypeVar("T")
 
-TYPO_LIKENESS = 0.85  # an added key that is this like one of ours is taken for a slip
+TYPO_LIKENESS = 0.85  # difflib's ratio from which an added key counts as a mistyped one of ours
 
 
 def base_config(size: str | None = None) -> ConfigDict:

@@ -17,7 +17,7 @@ from vlmo_jax.objectives import phases
 from vlmo_jax.objectives.base import Objective, heads_of
 from vlmo_jax.pipeline.batch import Batch
 
-HEADS = 2  # what the seed's key is folded with, after the step's two
+HEADS = 2  # what the seed's key is folded with; training/step.py takes 0 and 1
 
 
 def first_weights(
@@ -28,12 +28,10 @@ def first_weights(
 ) -> Weights:
     """Flax learns a head's shapes from its input, so the objectives are traced on `examples`."""
     model = Model(config, extra_heads=heads_of(objectives, config))
-    names, key = (
-        set(model.extra_heads.modules),
-        jax.random.fold_in(jax.random.key(settings.seed), HEADS),
-    )
+    names = set(model.extra_heads.modules)
     if not names:
         return {}
+    key = jax.random.fold_in(jax.random.key(settings.seed), HEADS)
 
     def use_heads(model: Model, batch: Batch) -> None:
         fed = [each for each in objectives if each.name not in batch.skipped]

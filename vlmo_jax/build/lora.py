@@ -26,7 +26,7 @@ FROZEN = (
     r"^(patch_embedding|word_embedding|relative_bias|vision_pool|text_pool)/",
     r"^(vision|language)_type$",
 )
-FACTORS = 3  # what the seed's key is folded with, after the step's two and the heads' one
+FACTORS = 3  # what the seed's key is folded with; training/step.py and extra_heads.py take 0 to 2
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class FrozenCache:
 
     def __init__(self, model: Model, frozen: Weights) -> None:
         self._layers = model.cached_layers
-        # Scene text and a training run's options change nothing under the cut.
+        # Neither scene text nor remat changes what the cached layers compute.
         self._model = Model(
             replace(model.config, scene_text=None), replace(model.compute, remat=False)
         )
@@ -68,11 +68,12 @@ class FrozenCache:
     ) -> np.ndarray:
         keys = [digest(*row) for row in zip(*inputs, strict=True)]
         found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
-        missing = list({key: row for row, key in enumerate(keys) if key not in found}.values())
+        row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
+        missing = [row for key, row in row_of.items() if key not in found]
         for start in range(0, len(missing), ROWS_AT_ONCE):
             rows = missing[start : start + ROWS_AT_ONCE]
-            filled_up = np.resize(rows, ROWS_AT_ONCE)
-            computed = np.asarray(compute(self._frozen, *(array[filled_up] for array in inputs)))
+            padded = np.resize(rows, ROWS_AT_ONCE)  # by repeating rows
+            computed = np.asarray(compute(self._frozen, *(array[padded] for array in inputs)))
             with explain_full_disk(self.folder, "Set XDG_CACHE_HOME to a folder on a larger disk."):
                 for row, hidden in zip(rows, computed, strict=False):
                     found[keys[row]] = hidden
@@ -87,7 +88,7 @@ class FrozenCache:
         return lower_output(encode, self._layers.text)
 
     def _bound(self, frozen: dict[str, Array]) -> Model:
-        """A weight that learns is NaN here, so the run would stop if one lay under the cut."""
+        """A weight that learns is NaN here, so the run would stop if a cached layer read one."""
         shapes = weight_shapes(self._model.config)
         params = {
             path: frozen.get(path, jnp.full(shape, jnp.nan)) for path, shape in shapes.items()

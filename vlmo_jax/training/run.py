@@ -182,7 +182,9 @@ class Run:
         sharding = batch_sharding(self.mesh)
         own_rows = hosts.rows_of_host(sharding, self.config.batch_size).tolist()
         remaining = self._batches(own_rows)[self.start : self.optimizer.steps]
-        batch_bytes = len(own_rows) * largest_row_bytes(self._data.sources, self._context)
+        batch_bytes = 0
+        if workers:  # only their shared memory depends on it, and it decodes a row of each source
+            batch_bytes = len(own_rows) * largest_row_bytes(self._data.sources, self._context)
 
         def to_devices(batch: Batch) -> Batch:
             return hosts.to_devices(sharding, trimmed(batch, self.model.config.text))
