@@ -10,13 +10,14 @@ from flax.traverse_util import flatten_dict
 
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
+from vlmo_jax.exporting.exporter import TRAINING_ONLY
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pretrained.report import module_names
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
 
 # The fields that a run may change while the weights that it started from keep their meaning.
 SET_BY_A_RUN = {
-    *("drop_path", "patch_dropout", "dropout"),
+    *TRAINING_ONLY,
     *("vl_layers", "time_layers", "frames", "final_norm", "experts", "relative_span"),
     *("pooling", "projection", "projection_bias", "projection_relu"),
 }

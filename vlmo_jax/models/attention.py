@@ -65,7 +65,7 @@ def _suits_cudnn(q: Heads, bias: Bias) -> bool:
 def _cudnn_attend(
     q: Heads, k: Heads, v: Heads, bias: Bias, lengths: Lengths, causal: bool
 ) -> Heads:
-    """cuDNN takes even lengths and a depth that 8 divides. Zeros fill up, and change no score."""
+    """cuDNN takes even lengths and a depth that 8 divides. Padding with zeros changes no score."""
     (batch, queries, _, depth), keys = q.shape, k.shape[1]
     if lengths is None and keys % 2:
         lengths = jnp.full(batch, keys)

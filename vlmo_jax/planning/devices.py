@@ -15,7 +15,8 @@ TOPOLOGY = re.compile(
 )
 MOST_CHIPS = {"tpu": 16_384, "gpu": 16_384, "cpu": 1024}  # by compiler
 GPUS_IN_A_NODE = 8
-TPUS = {"v4": ("v4", 2), "v5e": ("v5litepod", 1), "v5p": ("v5p", 2), "v6e": ("v6e", 1)}  # cores
+# Each kind's name in TPU_ACCELERATOR_TYPE, and the cores of one chip.
+TPUS = {"v4": ("v4", 2), "v5e": ("v5litepod", 1), "v5p": ("v5p", 2), "v6e": ("v6e", 1)}
 
 # The SXM cards, in the text form of XLA's GpuTargetConfigProto. cost.CHIPS has their memory.
 _HOPPER = """
