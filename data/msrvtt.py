@@ -14,6 +14,7 @@ TEST_1K_A = ("MSRVTT_JSFUSION_test.csv", "val_list_jsfusion.txt", "test_list.txt
 TRAIN_9K = ("MSRVTT_train.9k.csv", "train_list_jsfusion.txt", "MSRVTT_train.csv", "train_list.txt")
 LISTS: dict[str, dict[str, tuple[str, ...]]] = {
     "9k": {"train": TRAIN_9K, "test": TEST_1K_A},
+    "all_captions": {"train": TRAIN_9K, "test": TEST_1K_A},
     "7k": {"train": ("MSRVTT_train.7k.csv",), "test": TEST_1K_A},
     "full": {split: (f"{split}_list_full.txt",) for split in ("train", "val", "test")},
 }
@@ -31,7 +32,10 @@ def read(source: Source) -> Iterator[Example]:
     for split, names in LISTS[protocol].items():
         path = source.needed(*names)
         with reading(path, "an MSR-VTT split list"):
-            for id, texts in _listed(source, path, captions).items():
+            listed = _listed(source, path, captions)
+            if protocol == "all_captions":  # in place of 1k-A's one query a clip
+                listed = {id: captions[id] for id in listed}
+            for id, texts in listed.items():
                 if not texts:
                     raise UserError(
                         f"{path} lists {id}, which no annotation file has captions for."

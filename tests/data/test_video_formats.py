@@ -133,6 +133,8 @@ def test_msrvtt_as_frozen_in_time_lays_it_out(prepare, clips, tmp_path):
     (lists / "jsfusion_val_caption_idx.pkl").write_bytes(pickle.dumps({"video1": np.int64(1)}))
     expected = {"train": {"video0": ("0", "2")}, "test": {"video1": ("3",)}}
     assert captions(prepare("msrvtt", tmp_path)) == expected
+    every = prepare("msrvtt", tmp_path, "--protocol=all_captions", "--overwrite")
+    assert captions(every) == expected | {"test": {"video1": ("1", "3")}}
 
 
 @needs_real_data

@@ -40,7 +40,7 @@ def _flags() -> Flags:
     flags.text("columns", "", "Other columns or features to keep with each record: a,b.")
     flags.text("ocr_from", "", "A file or folder of OCR that you already have.")
     flags.text("objects_from", "", "A file or folder of objects that you already have.")
-    flags.text("protocol", "", "MSR-VTT: 9k (the default), 7k or full. DiDeMo: 30s or whole.")
+    flags.text("protocol", "", "MSR-VTT: 9k (default), all_captions, 7k, full. DiDeMo: 30s, whole.")
     flags.number("max_frames", "Keep up to this many evenly spaced frames of a video; else 32.")
     flags.number("max_side", "Shrink pictures to this many pixels; else keep their bytes.")
     flags.number("seed", "The seed of a rendered dataset.")
