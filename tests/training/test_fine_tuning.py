@@ -20,13 +20,15 @@ from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.configs import finetune
+from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
-from vlmo_jax.training.frozen_cache import FrozenCache
+from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.run import Run
 
 STACK = StackConfig(width=8, layers=2, heads=2, mlp_width=16)
@@ -95,22 +97,52 @@ def test_the_moving_average_is_what_loads_and_it_survives_a_resume(config, tmp_p
     assert read_run(tmp_path).weights["itc_log_scale"] == pytest.approx(average, abs=1e-6)
 
 
-def test_the_cache_changes_no_loss_and_is_read_in_later_epochs(config, tmp_path, monkeypatch):
-    config.optimizer.freeze_layers = 1
+def entries(tmp_path):
+    return set((tmp_path / "cache").glob("*/frozen/*/*/*"))
+
+
+def test_the_cache_changes_no_loss_or_score_and_is_read_in_later_epochs(config, tmp_path):
+    config.optimizer.update(freeze_layers=1, lock="vision")
+    config.eval_every = 3
     vlmo_jax.train(config, tmp_path / "plain")
     config.cache_frozen, sizes = True, []
 
     def count_entries(step, metrics):
-        entries = list((tmp_path / "cache").glob("*/frozen/*/image/*/*"))
-        sizes.append(len(entries))
+        sizes.append(len(entries(tmp_path)))
         if step == 4:  # a damaged entry is computed again
-            for entry in entries:
+            for entry in entries(tmp_path):
                 entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
 
     vlmo_jax.train(config, tmp_path / "cached", callbacks=[count_entries])
-    assert sizes == [8, 16, 24, 24, 24, 24]
+    assert sizes[-5] < sizes[-4] == sizes[-1]  # an epoch is three steps
     for ours, plain in zip(logged(tmp_path / "cached"), logged(tmp_path / "plain"), strict=True):
         assert ours == pytest.approx(plain, rel=1e-4)
+    assert "val/t2v_r1" in ours
+
+
+def test_an_entry_depends_on_the_weights_under_it_and_on_no_others(config, tmp_path):
+    module, frames = Model(TOWERS, cached_layers=CachedLayers(image=1)), np.zeros((1, 1, 16, 16, 3))
+
+    def entries_after_changing(path):
+        FrozenCache(module, WEIGHTS | {path: WEIGHTS[path] + 1e-6}).images(frames.astype(np.uint8))
+        return len(entries(tmp_path))
+
+    assert entries_after_changing("text_stack/layer_0/attention_norm/bias") == 1
+    assert entries_after_changing("stack/layer_1/attention_norm/bias") == 1
+    assert entries_after_changing("stack/layer_0/attention_norm/bias") == 2
+
+
+@pytest.mark.parametrize("layers", [CachedLayers(1, 2), CachedLayers(2, 1)], ids=str)
+def test_validation_gets_the_same_vectors_from_the_cache(config, layers):
+    module, params = Model(TOWERS, cached_layers=layers), unflatten_dict(WEIGHTS, sep="/")
+    plain = Runner(module, params, None)
+    cached = CachedRunner(FrozenCache(module, WEIGHTS), module, params, None)
+    batch = random_batch(TOWERS, 4)
+    for method, names in ("visual_vector", ["frames"]), ("encode_text", ["tokens", "lengths"]):
+        rows = list(zip(*(batch[name] for name in names), strict=True))
+        expected = plain(method, rows, 4)
+        assert np.ptp(expected, axis=0).max() > 1e-3
+        np.testing.assert_allclose(cached(method, rows, 4), expected, atol=1e-5)
 
 
 def deeper(config):
@@ -122,8 +154,8 @@ def deeper(config):
     ("model", "frames", "layers"),
     [
         (deeper(micro_model(heads=("itc", "vl_itc"))), 1, (3, 3)),
-        pytest.param(deeper(with_time(TOWERS, 2)), 3, (2, 1), marks=pytest.mark.slow),
-        pytest.param(deeper(reading()), 1, (2, 0), marks=pytest.mark.slow),
+        pytest.param(deeper(with_time(TOWERS, 2)), 3, (2, 2), marks=pytest.mark.slow),
+        pytest.param(deeper(reading()), 1, (2, 1), marks=pytest.mark.slow),
     ],
     ids=["mome", "time", "scene text"],
 )
@@ -143,9 +175,6 @@ def test_cached_layers_stop_under_all_that_mixes_inputs(config, model, frames, l
     fixed = unflatten_dict(weights, sep="/"), module, LossConfig((("itc", 1.0),))
     loss = jax.jit(lambda batch: total_loss(*fixed, batch, jax.random.key(0))[0])
     assert loss(cache(batch) | blind) == pytest.approx(float(loss(batch)), abs=1e-5)
-
-    path = min(frozen)
-    assert FrozenCache(module, frozen | {path: frozen[path] + 1e-6}).folder != cache.folder
 
 
 @pytest.mark.parametrize(

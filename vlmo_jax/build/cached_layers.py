@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Collection
+from typing import Literal
 
 from vlmo_jax.build.optimizer import OptimizerConfig, trainable
 from vlmo_jax.build.settings import Settings
-from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.checkpoints.bundle import Weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig
 
-IMAGE_INPUT = r"patch_embedding/|relative_bias/|vision_type$"
-TEXT_INPUT = r"word_embedding/"
+Side = Literal["image", "text"]
 
 
 def cached_layers(
@@ -27,12 +27,7 @@ def cached_layers(
             "Set model.drop_path and model.patch_dropout to 0."
         )
     learned = trainable(weight_shapes(model), optimizer)
-    image = _frozen_layers(learned, IMAGE_INPUT, "stack", _image_limit(model))
-    if model.is_mome:
-        text_input = f"{TEXT_INPUT}|relative_bias/|language_type$"
-        text = _frozen_layers(learned, text_input, "stack", _limit(model, model.text_stack.layers))
-    else:
-        text = _frozen_layers(learned, TEXT_INPUT, "text_stack", model.text_stack.layers - 1)
+    image, text = _frozen_layers(model, "image", learned), _frozen_layers(model, "text", learned)
     if not image and not text:
         raise UserError(
             "cache_frozen finds no frozen lower layers. Set optimizer.freeze_layers or "
@@ -41,22 +36,36 @@ def cached_layers(
     return CachedLayers(image, text)
 
 
-def _frozen_layers(learned: Collection[str], embedding: str, stack: str, limit: int) -> int:
-    """How many layers, up to `limit`, have nothing in or under them that learns."""
-    if any(re.match(embedding, path) for path in learned):
-        return 0
-    numbers = (re.match(rf"{stack}/layer_(\d+)/", path) for path in learned)
-    return min([limit, *(int(number[1]) for number in numbers if number)])
+def weights_under(model: ModelConfig, side: Side, layers: int, weights: Weights) -> Weights:
+    """Those that a side's embedding and its lower `layers` read."""
+    pattern = _lower_part(model, side, layers)
+    return {path: weight for path, weight in weights.items() if layers and pattern.match(path)}
 
 
-def _limit(model: ModelConfig, layers: int) -> int:
-    """The last layer computes only some tokens, and VLMo's second pair forks under its experts."""
-    fork = model.vision_side.stack.vl_layers if "vl_itc" in model.heads else 0
-    return layers - max(1, fork)
+def _lower_part(model: ModelConfig, side: Side, layers: int) -> re.Pattern[str]:
+    if side == "image":
+        embedding, stack = "patch_embedding/|relative_bias/|vision_type$", "stack"
+    elif model.is_mome:
+        embedding, stack = "word_embedding/|relative_bias/|language_type$", "stack"
+    else:
+        embedding, stack = "word_embedding/", "text_stack"
+    numbers = "|".join(map(str, range(layers)))
+    return re.compile(f"{embedding}|{stack}/layer_({numbers})/")
 
 
-def _image_limit(model: ModelConfig) -> int:
-    """A frame is cached by itself, so only under the layers that see time or scene text."""
+def _frozen_layers(model: ModelConfig, side: Side, learned: Collection[str]) -> int:
+    """The most layers that can be cached, with nothing in or under them that learns."""
+    for layers in range(_limit(model, side), 0, -1):
+        if not any(map(_lower_part(model, side, layers).match, learned)):
+            return layers
+    return 0
+
+
+def _limit(model: ModelConfig, side: Side) -> int:
+    """The layers under all that forks a pass, or shows a frame other frames or scene text."""
     stack = model.vision_side.stack
+    forking = stack.vl_layers if "vl_itc" in model.heads else 0  # VLMo's second pair of vectors
+    if side == "text":
+        return model.text_stack.layers - forking
     aggregating = model.scene_text.layers if model.scene_text else 0
-    return min(_limit(model, stack.layers), stack.layers - max(stack.time_layers, aggregating))
+    return stack.layers - max(forking, stack.time_layers, aggregating)

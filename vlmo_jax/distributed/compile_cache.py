@@ -4,13 +4,13 @@ import os
 import secrets
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import jax
 from etils import epath
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from vlmo_jax.distributed import hosts
+from vlmo_jax.storage.paths import cache_root
 
 
 def use_compile_cache(all_hosts: bool = False) -> None:
@@ -19,8 +19,7 @@ def use_compile_cache(all_hosts: bool = False) -> None:
     With `all_hosts`, every host must make this call, before they compile anything together.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(root / "vlmo_jax"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_root()))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         # JAX keeps only what took a second to compile, which a small model's queries would repeat.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

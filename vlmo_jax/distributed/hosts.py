@@ -90,6 +90,13 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(each.tobytes()) for each in np.concatenate(pieces, axis=1)]
 
 
+def copy_to_host(tree: T) -> T:
+    """Whole NumPy copies of arrays that may lie on many hosts. Every host must make this call."""
+    if jax.process_count() > 1:
+        tree = multihost_utils.process_allgather(tree, tiled=True)
+    return jax.tree.map(np.array, tree)
+
+
 def wait_for_all() -> None:
     """A host that exits gives the others only EXIT_SECONDS, and the leader may need longer."""
     with together():

@@ -39,7 +39,7 @@ HEAD_TRAINED_BY = {
 }
 
 
-def _apply(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
+def apply_method(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         outputs: Any = model.apply({"params": params}, *inputs, method=method)
         return replicate(outputs["itc"] if isinstance(outputs, dict) else outputs)
@@ -65,7 +65,7 @@ class Runner:
         self.step: int | None = None  # of the run that trained the weights, where that is known
         self._rows_at_once = batch_size
         options = compiler_options(jax.default_backend(), model.compute.deterministic)
-        self._apply = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=options)
+        self._apply = jax.jit(apply_method, static_argnums=(0, 1, 2), compiler_options=options)
 
     def on_all_hosts(self) -> "Runner":
         if jax.process_count() == 1:
@@ -159,12 +159,14 @@ class Runner:
             batch = list(islice(rows, len(own)))
             batch += batch[-1:] * (len(own) - len(batch))
             columns = [np.stack(column) for column in zip(*batch, strict=True)]
-            if method == "encode_text":
-                columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
-            inputs = hosts.to_devices(self._by_row, columns)
-            running.append(
-                (self._apply(self.model, method, self._mesh, self.params, *inputs), start)
-            )
+            running.append((self._run_batch(method, columns), start))
             if len(running) > 1:
                 yield np.asarray(running.pop(0)[0])
         yield from (np.asarray(outputs)[: count - start] for outputs, start in running)
+
+    def _run_batch(self, method: str, columns: list[np.ndarray]) -> Array:
+        """`columns` are the method's arguments, for this host's rows."""
+        if method == "encode_text":
+            columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
+        inputs = hosts.to_devices(self._by_row, columns)
+        return self._apply(self.model, method, self._mesh, self.params, *inputs)

@@ -13,6 +13,8 @@ import flax.linen as nn
 from vlmo_jax.models.layers import Hidden
 from vlmo_jax.models.stack import Stack
 
+Call = Callable[..., Hidden]
+
 
 class CachedLayers(NamedTuple):
     """How many lower layers of each side come from the cache."""
@@ -22,11 +24,15 @@ class CachedLayers(NamedTuple):
 
 
 def lower_output(encode: Callable[[], Any], layers: int) -> Hidden:
-    """The tokens after that many layers, in the pass that `encode` runs."""
+    """The tokens after that many layers, in the pass that `encode` runs.
+
+    After all the layers, they are only those that the pooling reads, and have had no final norm.
+    """
     found = []
 
-    def stop_early(call: Callable[..., Hidden], x: Hidden, *args: Any, **options: Any) -> Hidden:
-        found.append(call(x, *args, **options | {"layers": slice(layers)}))
+    def stop_early(call: Call, stack: Stack, x: Hidden, *args: Any, **options: Any) -> Hidden:
+        with nn.intercept_methods(_without_the_final_norm):
+            found.append(call(x, *args, **options | {"layers": slice(layers)}))
         return found[0]  # nothing uses what is made of it
 
     with _around_the_bottom(stop_early):
@@ -40,16 +46,19 @@ def starting_from(hidden: Hidden | None, layers: int) -> Iterator[None]:
     if hidden is None:
         yield
         return
+    rows = hidden.reshape(-1, *hidden.shape[-2:])  # a row for each frame
 
-    def start_late(call: Callable[..., Hidden], x: Hidden, *args: Any, **options: Any) -> Hidden:
+    def start_late(call: Call, stack: Stack, x: Hidden, *args: Any, **options: Any) -> Hidden:
+        if layers == stack.config.layers:
+            return stack.finish(rows)
         top = options.get("layers", slice(None)).stop
-        return call(hidden.reshape(x.shape), *args, **options | {"layers": slice(layers, top)})
+        return call(rows, *args, **options | {"layers": slice(layers, top)})
 
     with _around_the_bottom(start_late):
         yield
 
 
-def _around_the_bottom(replacement: Callable[..., Hidden]) -> Any:
+def _around_the_bottom(replacement: Call) -> Any:
     """Replaces the call that starts at a tower's first layer. The scene text's is left alone."""
 
     def intercept(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
@@ -58,7 +67,13 @@ def _around_the_bottom(replacement: Callable[..., Hidden]) -> Any:
         if tower and context.method_name == "__call__":
             from_the_bottom = not options.get("layers", slice(None)).start
             if from_the_bottom:
-                return replacement(call, *args, **options)
+                return replacement(call, module, *args, **options)
         return call(*args, **options)
 
     return nn.intercept_methods(intercept)
+
+
+def _without_the_final_norm(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+    if isinstance(context.module, Stack) and context.method_name == "finish":
+        return args[0]
+    return call(*args, **options)

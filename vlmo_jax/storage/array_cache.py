@@ -1,7 +1,6 @@
 """Arrays on a disk, each under the hash of what it was computed from."""
 
 import hashlib
-import os
 import uuid
 import zlib
 from pathlib import Path
@@ -9,10 +8,6 @@ from pathlib import Path
 import numpy as np
 
 CHECKSUM_BYTES = 4
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vlmo_jax"
 
 
 def digest(*parts: bytes | np.ndarray) -> str:

@@ -11,6 +11,11 @@ from etils.epath.backend import fsspec_backend
 from vlmo_jax.errors import UserError
 
 
+def cache_root() -> Path:
+    """The folder of all that the library can compute again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vlmo_jax"
+
+
 def is_remote(path: str | os.PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
 

@@ -1,30 +1,39 @@
-"""`cache_frozen`: adds to each batch what the frozen lower layers make of its pictures and texts.
+"""`cache_frozen`: what the frozen lower layers make of a picture or a text is computed once.
 
 An entry is named by the hash of its very pixels or tokens, in a folder that is named by the hash of
-the frozen weights, the architecture and the number format. So none can ever be stale.
+the program that computes it and of the weights that the program reads. So none can ever be stale.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Array
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
 
+from vlmo_jax.build.cached_layers import weights_under
 from vlmo_jax.checkpoints.bundle import Weights, weight_shapes
-from vlmo_jax.models.cached_layers import lower_output
+from vlmo_jax.distributed import hosts
+from vlmo_jax.inference.runner import Runner, apply_method
+from vlmo_jax.models.cached_layers import lower_output, starting_from
 from vlmo_jax.models.compiler import compiler_options
-from vlmo_jax.models.layers import Hidden
+from vlmo_jax.models.dual_encoder import Frames, Lengths
+from vlmo_jax.models.embeddings import TokenIds
+from vlmo_jax.models.layers import Hidden, Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.batch import Batch
-from vlmo_jax.storage.array_cache import ArrayCache, cache_root, digest
+from vlmo_jax.pipeline.tokenizer import Tokenizer
+from vlmo_jax.storage.array_cache import ArrayCache, digest
 from vlmo_jax.storage.full_disk import explain_full_disk
+from vlmo_jax.storage.paths import cache_root
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROWS_AT_ONCE = 8  # one shape is compiled, and a few misses do not cost a whole batch
 
 
@@ -32,65 +41,125 @@ class FrozenCache:
     """The cache of one model's frozen layers, on this host."""
 
     def __init__(self, model: Model, frozen: Weights) -> None:
-        self._layers = model.cached_layers
+        self.layers = image, text = model.cached_layers
+        self.folder = cache_root() / "frozen"
+        config = model.config
         # Neither scene text nor remat changes what the cached layers compute.
-        self._model = Model(
-            replace(model.config, scene_text=None), replace(model.compute, remat=False)
+        plain = Model(replace(config, scene_text=None), replace(model.compute, remat=False))
+        self._image = _LowerLayers(
+            plain, "encode_visual", image, weights_under(config, "image", image, frozen)
         )
-        self._frozen = jax.device_put(frozen, jax.local_devices()[0])
-        described = FORMAT_VERSION, model.config, self._model.compute, self._layers, sorted(frozen)
-        fingerprint = digest(repr(described).encode(), *(frozen[path] for path in sorted(frozen)))
-        self.folder = cache_root() / "frozen" / fingerprint
-        options = compiler_options(jax.default_backend(), model.compute.deterministic)
-        self._images = jax.jit(self._lower_image, compiler_options=options)
-        self._texts = jax.jit(self._lower_text, compiler_options=options)
+        self._text = _LowerLayers(
+            plain, "encode_text", text, weights_under(config, "text", text, frozen)
+        )
 
     def __call__(self, batch: Batch) -> Batch:
         """The batch with `cached_image` and `cached_text`, if it holds pictures and captions."""
         if "frames" not in batch or "tokens" not in batch:
             return batch
-        config, dtype = self._model.config, jnp.dtype(self._model.compute.dtype)
-        if self._layers.image:
-            shape = config.vision_side.tokens, config.vision_side.stack.width
-            frames = rearrange(np.asarray(batch.frames), "b t ... -> (b t) 1 ...")
-            hidden = self._rows(
-                ArrayCache(self.folder / "image", shape, dtype), self._images, frames
-            )
-            batch |= {"cached_image": hidden.reshape(batch.size, -1, *shape)}
-        if self._layers.text:
-            shape = config.text_side.length, config.text_stack.width
-            cache = ArrayCache(self.folder / "text", shape, dtype)
-            batch |= {"cached_text": self._rows(cache, self._texts, batch.tokens, batch.lengths)}
+        if self.layers.image:
+            batch |= {"cached_image": self.images(batch.frames)}
+        if self.layers.text:
+            batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
         return batch
 
-    def _rows(
-        self, cache: ArrayCache, compute: Callable[..., Hidden], *inputs: np.ndarray | Array
-    ) -> np.ndarray:
+    def images(self, frames: Frames | np.ndarray) -> Float[np.ndarray, "batch frames tokens width"]:
+        """Each frame is an entry of its own, which any clip length can use."""
+        hidden = self._image(rearrange(np.asarray(frames), "b t ... -> (b t) 1 ..."))
+        return rearrange(hidden, "(b t) ... -> b t ...", b=len(frames))
+
+    def texts(
+        self, tokens: TokenIds | np.ndarray, lengths: Lengths | np.ndarray
+    ) -> Float[np.ndarray, "batch tokens width"]:
+        return self._text(np.asarray(tokens), np.asarray(lengths))
+
+
+class _LowerLayers:
+    """The lower `layers` of the pass that `method` runs, as a function with a memory on disk."""
+
+    def __init__(self, model: Model, method: str, layers: int, weights: Weights) -> None:
+        self._weights = jax.device_put(weights, jax.local_devices()[0])
+        self._weights_hash = digest(
+            *(part for path in sorted(weights) for part in (path.encode(), weights[path]))
+        )
+        self._caches: dict[tuple, ArrayCache] = {}  # by the shapes of the inputs
+
+        def lower_layers(weights: dict[str, Array], *inputs: Array) -> Hidden:
+            encode = getattr(_bound(model, weights), method)
+            return lower_output(partial(encode, *inputs), layers)
+
+        options = compiler_options(jax.default_backend(), model.compute.deterministic)
+        self._compute = jax.jit(lower_layers, compiler_options=options)
+
+    def __call__(self, *inputs: np.ndarray) -> Float[np.ndarray, "batch tokens width"]:
+        cache = self._cache_for(inputs)
         keys = [digest(*row) for row in zip(*inputs, strict=True)]
         found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
         row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
         missing = [row for key, row in row_of.items() if key not in found]
         for start in range(0, len(missing), ROWS_AT_ONCE):
             rows = missing[start : start + ROWS_AT_ONCE]
-            padded = np.resize(rows, ROWS_AT_ONCE)  # by repeating rows
-            computed = np.asarray(compute(self._frozen, *(array[padded] for array in inputs)))
-            with explain_full_disk(self.folder, "Set XDG_CACHE_HOME to a folder on a larger disk."):
+            computed = np.asarray(self._compute(self._weights, *_repeated(inputs, rows)))
+            with explain_full_disk(cache.folder, "Set XDG_CACHE_HOME to a larger disk's folder."):
                 for row, hidden in zip(rows, computed, strict=False):
                     found[keys[row]] = hidden
                     cache.put(keys[row], hidden)
         return np.stack([found[key] for key in keys])
 
-    def _lower_image(self, frozen: dict[str, Array], frames: Array) -> Hidden:
-        return lower_output(partial(self._bound(frozen).encode_visual, frames), self._layers.image)
+    def _cache_for(self, inputs: tuple[np.ndarray, ...]) -> ArrayCache:
+        shapes = tuple(array.shape[1:] for array in inputs)
+        if shapes not in self._caches:
+            program = self._compute.lower(self._weights, *_repeated(inputs, [0]))
+            name = digest(f"{FORMAT_VERSION} {self._weights_hash} {program.as_text()}".encode())
+            output = program.out_info
+            folder = cache_root() / "frozen" / name
+            self._caches[shapes] = ArrayCache(folder, output.shape[1:], output.dtype)
+        return self._caches[shapes]
 
-    def _lower_text(self, frozen: dict[str, Array], tokens: Array, lengths: Array) -> Hidden:
-        encode = partial(self._bound(frozen).encode_text, tokens, lengths)
-        return lower_output(encode, self._layers.text)
 
-    def _bound(self, frozen: dict[str, Array]) -> Model:
-        """A weight that learns is NaN here, so the run would stop if a cached layer read one."""
-        shapes = weight_shapes(self._model.config)
-        params = {
-            path: frozen.get(path, jnp.full(shape, jnp.nan)) for path, shape in shapes.items()
-        }
-        return self._model.bind({"params": unflatten_dict(params, sep="/")})
+def _repeated(inputs: tuple[np.ndarray, ...], rows: list[int]) -> list[np.ndarray]:
+    """Those rows of each array, repeated until there are `ROWS_AT_ONCE`."""
+    return [array[np.resize(rows, ROWS_AT_ONCE)] for array in inputs]
+
+
+def _bound(model: Model, weights: dict[str, Array]) -> Model:
+    """Every other weight is NaN here, so the run would stop if a cached layer read one."""
+    shapes = weight_shapes(model.config)
+    params = {path: weights.get(path, jnp.full(shape, jnp.nan)) for path, shape in shapes.items()}
+    return model.bind({"params": unflatten_dict(params, sep="/")})
+
+
+class CachedRunner(Runner):
+    """A runner whose dual encoder starts from the cache, for validation."""
+
+    def __init__(
+        self,
+        cache: FrozenCache,
+        model: Model,
+        params: Params,
+        tokenizer: Tokenizer | None,
+        mesh: Mesh | None = None,
+    ) -> None:
+        super().__init__(model, params, tokenizer, mesh=mesh)
+        self._cache = cache
+        options = compiler_options(jax.default_backend(), model.compute.deterministic)
+        self._apply_above: Callable[..., Array] = jax.jit(
+            _apply_above, static_argnums=(0, 2, 3, 4), compiler_options=options
+        )
+
+    def _run_batch(self, method: str, columns: list[np.ndarray]) -> Array:
+        image, text = self._cache.layers
+        if method == "visual_vector" and image:
+            layers, hidden = image, self._cache.images(columns[0])
+        elif method == "encode_text" and text:
+            layers, hidden = text, self._cache.texts(*columns)
+        else:
+            return super()._run_batch(method, columns)
+        hidden, *inputs = hosts.to_devices(self._by_row, [hidden, *columns])
+        arguments = self.model, method, self._mesh, self.params, *inputs
+        return self._apply_above(layers, hidden, *arguments)
+
+
+def _apply_above(layers: int, hidden: Hidden, *arguments: Any) -> Array:
+    with starting_from(hidden, layers):
+        return apply_method(*arguments)

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from clu import parameter_overview
 from flax.traverse_util import flatten_dict
-from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from vlmo_jax.build.cached_layers import cached_layers
@@ -32,7 +31,9 @@ from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops, peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import heads_of
 from vlmo_jax.pipeline.batch import Batch
@@ -42,7 +43,7 @@ from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
-from vlmo_jax.training.frozen_cache import FrozenCache
+from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, make_step, state_layout, to_trees
@@ -92,6 +93,7 @@ class Run:
         self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
         self.layout = state_layout(bundle.config, self.optimizer, self.mesh)
         self._flops: dict[object, float] = {}
+        self._cache: FrozenCache | None = None
 
         self._context = row_context(settings, bundle.config, self.tokenizer)
         self.frames = self._context.frames
@@ -192,24 +194,31 @@ class Run:
         if not self.config.cache_frozen:
             yield from stream(remaining, workers, to_devices, batch_bytes)
             return
-        cache = self._frozen_cache(state)
+        cache = self._frozen_cache(state.params)
         # The cache runs programs of its own, so it stays in the step's thread.
         with closing(stream(remaining, workers, lambda batch: batch, batch_bytes)) as on_host:
             for batch in on_host:
                 yield to_devices(cache(batch))
 
-    def _frozen_cache(self, state: State) -> FrozenCache:
-        params = flatten_dict(state.params, sep="/")
-        learned = trainable(params, self.optimizer)
-        frozen = {path: weight for path, weight in params.items() if path not in learned}
-        if jax.process_count() > 1:
-            frozen = multihost_utils.process_allgather(frozen, tiled=True)
-        cache = FrozenCache(self.model, jax.tree.map(np.array, frozen))  # the step donates its own
+    def runner(self, params: Params) -> Runner:
+        """For validation, on the run's own devices."""
+        if self.config.cache_frozen:
+            cache = self._frozen_cache(params)
+            return CachedRunner(cache, self.model, params, self.tokenizer, self.mesh)
+        return Runner(self.model, params, self.tokenizer, mesh=self.mesh)
+
+    def _frozen_cache(self, params: Params) -> FrozenCache:
+        if self._cache:
+            return self._cache
+        weights = flatten_dict(params, sep="/")
+        learned = trainable(weights, self.optimizer)
+        frozen = {path: weight for path, weight in weights.items() if path not in learned}
+        self._cache = FrozenCache(self.model, hosts.copy_to_host(frozen))
         image, text = self.model.cached_layers
-        say(f"Caching {image} vision layers and {text} text layers in {cache.folder}.")
+        say(f"Caching {image} vision layers and {text} text layers in {self._cache.folder}.")
         if self.config.augment:
             say("With cache_frozen, pictures are shown as in evaluation, so augment has no effect.")
-        return cache
+        return self._cache
 
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""

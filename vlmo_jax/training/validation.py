@@ -10,10 +10,9 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-import jax
 from flax.traverse_util import flatten_dict
-from jax.experimental import multihost_utils
 
+from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import tasks
 from vlmo_jax.inference.model import LoadedModel
@@ -106,7 +105,7 @@ class Validation:
 
     def _built_in_results(self, params: Params) -> dict[str, tasks.Result]:
         run = self._run
-        runner = Runner(run.model, params, run.tokenizer, mesh=run.mesh)
+        runner = run.runner(params)
         return {
             name: tasks.Evaluator(runner, self._splits[name], task, frames=run.frames)()
             for name, task in self._tasks.items()
@@ -118,9 +117,7 @@ def loaded_model(run: Run, params: Params) -> LoadedModel:
 
     It holds a copy, since the next step donates the state's arrays.
     """
-    if jax.process_count() > 1:
-        params = multihost_utils.process_allgather(params, tiled=True)
-    runner = Runner(run.model, jax.device_get(params), run.tokenizer)
+    runner = Runner(run.model, hosts.copy_to_host(params), run.tokenizer)
     return LoadedModel(runner, Report(tuple(flatten_dict(params, sep="/"))))
 
 
