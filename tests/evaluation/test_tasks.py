@@ -187,6 +187,7 @@ def test_a_query_bank_corrects_text_to_picture_alone(score, model, data_dir, vlm
     expected["t2v_medr"] = np.median(places)
     assert scores == plain | expected | {"query_bank": len(bank)} and plain | expected != plain
 
-    assert not set(bank_captions(toy["test"], queries[1:])) & set(queries[1:])
+    respelt = [f" {query.upper()}." for query in queries[1:]]
+    assert bank_captions(toy["test"], respelt) == sorted({queries[0]} - set(queries[1:]))
     flags = f"--checkpoint={trained}", f"--data_dir={data_dir}", "--query_bank=toy"
     assert "is the split to be scored" in vlmo("eval", "--dataset=toy", "--split=train", *flags)[1]

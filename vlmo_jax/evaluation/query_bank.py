@@ -5,6 +5,8 @@
 The bank holds captions like the queries, such as those of a training split. Nothing is trained.
 """
 
+import math
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -60,9 +62,16 @@ def bank_captions(
     if not len(records):
         raise UserError(f"{split.name} has no captions, so it cannot be a query bank.")
     total = len(records) if paragraphs else int(counts.sum())
-    stride = -(-total // MOST_CAPTIONS)
+    stride = math.ceil(total / MOST_CAPTIONS)
     own = hosts.share_of_host(records[::stride].tolist())
     found: list[str] = []
     for captions in read_ahead(lambda index: split[own[index]].captions, len(own)):
         found += [" ".join(captions)] if paragraphs else captions
-    return sorted(set().union(*hosts.gather(found)).difference(queries))
+    captions_of_all_hosts = set().union(*hosts.gather(found))
+    asked = set(map(_wording, queries))
+    return sorted(caption for caption in captions_of_all_hosts if _wording(caption) not in asked)
+
+
+def _wording(text: str) -> str:
+    """Without case, spacing and punctuation, in which two copies of a benchmark often differ."""
+    return re.sub(r"\W", "", text.casefold())

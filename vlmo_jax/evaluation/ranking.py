@@ -56,11 +56,13 @@ def ranks(
         places = _places(scores, right)
         if rerank and rescore:
             k = min(rerank, scores.shape[1])
-            within = np.flatnonzero(right.any(axis=1) & (places <= k))[:, None]
-            # Among equal scores the wrong ones come first, here too.
-            top = np.lexsort((right[within[:, 0]], -scores[within[:, 0]]))[:, :k]
-            extra = rescore(np.repeat(start + within, k), top.ravel()).reshape(top.shape)
-            places[within[:, 0]] = _places(scores[within, top] + extra, right[within, top])
+            # Only a query with a match among its top k can change its place.
+            movable = np.flatnonzero(right.any(axis=1) & (places <= k))
+            # By falling score. Among equal scores the wrong ones come first, here too.
+            top = np.lexsort((right[movable], -scores[movable]))[:, :k]
+            extra = rescore(np.repeat(start + movable, k), top.ravel()).reshape(top.shape)
+            shortlist = movable[:, None], top
+            places[movable] = _places(scores[shortlist] + extra, right[shortlist])
         results.append(places[right.any(axis=1)])
     return np.concatenate(results)
 
@@ -75,7 +77,8 @@ def best_candidates(queries: Side, gallery: Side) -> Int[np.ndarray, "queries"]:
 
 def _places(scores: np.ndarray, right: np.ndarray) -> Int[np.ndarray, "queries"]:
     best = np.max(scores, axis=1, keepdims=True, where=right, initial=-np.inf)
-    return 1 + np.count_nonzero(~((scores < best) | right), axis=1)  # so NaN ranks last
+    beaten = scores < best  # false for a tie or a NaN, so neither favours the right answer
+    return 1 + np.count_nonzero(~beaten & ~right, axis=1)
 
 
 def recalls(direction: str, places: Int[np.ndarray, "queries"]) -> dict[str, float]:

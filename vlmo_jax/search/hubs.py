@@ -45,6 +45,7 @@ def read_penalties(store: Store) -> Penalties | None:
     if not store.header.query_bank or not (known := store.penalties()):
         return None
     values = np.array(list(known.values()), np.float32)
-    penalties = np.full(max(known) + 2, values.mean())  # `take` clips later ids to the last
+    # One entry more than the known ids need: a search reads that last one for any later id.
+    penalties = np.full(max(known) + 2, values.mean())
     penalties[list(known)] = values
     return penalties
