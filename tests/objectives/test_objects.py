@@ -3,15 +3,19 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from scipy.special import logsumexp
 
 from tests.helpers import random_batch, random_params
 from tests.models.test_scene_text import BERT, PATHS
 from tests.models.test_space_time import CLIPS, ROWS, with_time
+from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.oa_trans import MaskContrast, TagContrast
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.objects import ObjectOptions
+from vlmo_jax.training.frozen_cache import FrozenCache
 
 MODEL = Model(
     with_time(replace(PATHS["vit"], heads=("itc",), text=replace(BERT, projection_relu=True)))
@@ -82,3 +86,23 @@ def test_the_papers_loss_with_objects_in_all_some_one_or_none(streams, symmetric
         expected = [tag, mask, nce(clip, caption) + nce(caption, clip) + 0.5 * (tag + mask)]
         total, terms = loss(BATCH | {"objects_found": found})
         np.testing.assert_allclose([terms["tag"], terms["mask"], total], expected, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("time_layers", "layers"),
+    [(0, CachedLayers(2, 2)), pytest.param(1, CachedLayers(1, 1), marks=pytest.mark.slow)],
+    ids=["whole towers that pool their first token", "under time"],
+)
+def test_anchors_and_tags_come_from_the_cache(time_layers, layers, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    config = replace(PATHS["vit"], heads=("itc",), text=BERT)
+    config = with_time(config, time_layers) if time_layers else config
+    model, params = Model(config, cached_layers=layers), random_params(config)
+    losses = LossConfig((("itc", 2.0), ("tag", 0.5), ("mask", 0.5)))
+    terms = jax.jit(lambda batch: total_loss(params, model, losses, batch, jax.random.key(0))[1])
+
+    batch = Batch(BATCH | {"objects_found": np.ones(ROWS, bool)})
+    cached = FrozenCache(model, flatten_dict(params, sep="/"))(batch)
+    blind = {name: 0 * batch[name] for name in ("frames", "tokens", "anchor", "tag_tokens")}
+    for name, term in terms(cached | blind).items():
+        assert term == pytest.approx(float(terms(batch)[name]), abs=1e-5), name

@@ -5,10 +5,18 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
-from tests.helpers import checked, logged, noise_picture, shrink, start_of, write_video
+from tests.helpers import checked, logged, micro_model, noise_picture, shrink, start_of, write_video
+from vlmo_jax.build.config import read_settings
+from vlmo_jax.build.data import row_context
 from vlmo_jax.build.loss import loss_config
 from vlmo_jax.configs import finetune, linear_probe, oa_trans
 from vlmo_jax.inference.sources import read_checkpoint
+from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.pictures import fit, open_picture
+from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.pipeline.features import Pictures
+from vlmo_jax.pipeline.rows import one_row
+from vlmo_jax.pipeline.samples import Samples
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +103,21 @@ def test_paper_presets(preset):
     objects = {"tag": 0.5, "mask": 0.5} if pretraining else {}
     assert dict(loss_config(checked(config)).weights) == {"itc": 2.0} | objects
     assert config.video.frames == (4 if pretraining else 12 if "12f" in preset else 8)
+
+
+def test_the_cache_holds_only_the_frames_that_evaluation_takes(data_dir):
+    config = shrink(oa_trans.get_config("tiny"), data_dir)
+    config.video.frames = 2
+    split = Dataset("toy_clips", data_dir)["train"]
+    samples = Samples(split, (Pictures(),), clips=True)
+
+    def different_clips(cache_frozen):
+        config.cache_frozen = cache_frozen
+        context = row_context(read_settings(config), micro_model(), None)
+        rows = (one_row(samples, context, 0, np.random.default_rng(seed)) for seed in range(8))
+        return {row["frames"].tobytes() for row in rows}
+
+    stored, vision = split[0].frames, micro_model().vision
+    scored = [fit(open_picture(stored[n]), vision) for n in sample_indices(len(stored), 2)]
+    assert different_clips(True) == {np.stack(scored).tobytes()}
+    assert len(different_clips(False)) > 1

@@ -78,7 +78,8 @@ def row_context(settings: Settings, model: ModelConfig, tokenizer: Tokenizer | N
     # A cache is of use only for a picture that comes again with the same pixels.
     augmentation = settings.augmentation if settings.augment and not settings.cache_frozen else None
     frames = settings.video.frames or default_frames(model.vision)
-    return Context(model, tokenizer, augmentation, frames, settings.objects)
+    random_frames = not settings.cache_frozen
+    return Context(model, tokenizer, augmentation, frames, settings.objects, random_frames)
 
 
 def _needs(objective: Objective, split: Split) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.cached_layers import starting_from
 from vlmo_jax.models.dual_encoder import Vectors
 from vlmo_jax.models.layers import fold
 from vlmo_jax.models.model import Model
@@ -61,9 +62,10 @@ class TagContrast(ObjectContrast):
 
     def embed(self, model: Model, batch: Batch, keys: Keys) -> Embedded:
         keys = fold(keys, Noise.TAGS)
-        vectors = model.encode_text(
-            batch.tag_tokens, batch.tag_lengths, keys, words=batch.tag_words
-        )
+        with starting_from(batch.get("cached_tags"), model.cached_layers.text):
+            vectors = model.encode_text(
+                batch.tag_tokens, batch.tag_lengths, keys, words=batch.tag_words
+            )
         return {"tags": vectors["itc"]}
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
@@ -80,7 +82,10 @@ class MaskContrast(ObjectContrast):
 
     def embed(self, model: Model, batch: Batch, keys: Keys) -> Embedded:
         keys = fold(keys, Noise.ANCHOR)
-        vectors = model.encode_visual(batch.anchor, None, keys, keep_patches=batch.anchor_patches)
+        with starting_from(batch.get("cached_anchor"), model.cached_layers.image):
+            vectors = model.encode_visual(
+                batch.anchor, keys=keys, keep_patches=batch.anchor_patches
+            )
         return {"anchor": vectors["itc"]}
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:

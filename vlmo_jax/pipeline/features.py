@@ -32,7 +32,8 @@ class Pictures(Feature):
     def read(self, sample: Sample) -> Row:
         stored = sample.record.frames
         if len(stored) > 1:
-            sample.frame_numbers = sample_indices(len(stored), sample.clip_length, sample.rng)
+            rng = sample.rng if sample.context.random_frames else None
+            sample.frame_numbers = sample_indices(len(stored), sample.clip_length, rng)
         images = [sample.picture(number) for number in sample.frame_numbers]
         sample.view = sample.choose_view(images[0])
         return {

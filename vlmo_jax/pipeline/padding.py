@@ -15,6 +15,7 @@ LENGTHS_OF = {
     "hard_tokens": "hard_lengths",
     "tag_tokens": "tag_lengths",
     "tag_words": "tag_lengths",
+    "cached_tags": "tag_lengths",
 }
 
 

@@ -34,6 +34,7 @@ class Context:
     augmentation: Augmentation | None = None
     frames: int = CLIP_FRAMES
     objects: ObjectOptions = field(default_factory=ObjectOptions)
+    random_frames: bool = True  # or the middle one of each segment, as in evaluation
 
     @cached_property
     def answer_classes(self) -> dict[str, int]:

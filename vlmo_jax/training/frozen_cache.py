@@ -7,7 +7,7 @@ the program that computes it and of the weights that the program reads. So none 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,9 @@ from vlmo_jax.storage.paths import cache_root
 FORMAT_VERSION = 2
 ROWS_AT_ONCE = 8  # one shape is compiled, and a few misses do not cost a whole batch
 
+Rows = np.ndarray | Array
+Tree = TypeVar("Tree")
+
 
 class FrozenCache:
     """The cache of one model's frozen layers, on this host."""
@@ -54,13 +57,19 @@ class FrozenCache:
         )
 
     def __call__(self, batch: Batch) -> Batch:
-        """The batch with `cached_image` and `cached_text`, if it holds pictures and captions."""
+        """The batch with a `cached_*` array for each of the dual encoder's inputs that it holds."""
         if "frames" not in batch or "tokens" not in batch:
             return batch
         if self.layers.image:
             batch |= {"cached_image": self.images(batch.frames)}
+            if "anchor_patches" in batch:
+                anchors = self._image(batch.anchor, keep_patches=batch.anchor_patches)
+                batch |= {"cached_anchor": anchors}
         if self.layers.text:
             batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
+            if "tag_words" in batch:
+                tags = self._text(batch.tag_tokens, batch.tag_lengths, words=batch.tag_words)
+                batch |= {"cached_tags": tags}
         return batch
 
     def images(self, frames: Frames | np.ndarray) -> Float[np.ndarray, "batch frames tokens width"]:
@@ -71,7 +80,7 @@ class FrozenCache:
     def texts(
         self, tokens: TokenIds | np.ndarray, lengths: Lengths | np.ndarray
     ) -> Float[np.ndarray, "batch tokens width"]:
-        return self._text(np.asarray(tokens), np.asarray(lengths))
+        return self._text(tokens, lengths)
 
 
 class _LowerLayers:
@@ -84,32 +93,39 @@ class _LowerLayers:
         )
         self._caches: dict[tuple, ArrayCache] = {}  # by the shapes of the inputs
 
-        def lower_layers(weights: dict[str, Array], *inputs: Array) -> Hidden:
+        def lower_layers(weights: dict[str, Array], *inputs: Array, **masks: Array) -> Hidden:
             encode = getattr(_bound(model, weights), method)
-            return lower_output(partial(encode, *inputs), layers)
+            return lower_output(partial(encode, *inputs, **masks), layers)
 
         options = compiler_options(jax.default_backend(), model.compute.deterministic)
         self._compute = jax.jit(lower_layers, compiler_options=options)
 
-    def __call__(self, *inputs: np.ndarray) -> Float[np.ndarray, "batch tokens width"]:
-        cache = self._cache_for(inputs)
+    def __call__(self, *inputs: Rows, **masks: Rows) -> Float[np.ndarray, "batch tokens width"]:
+        """`masks` are OA-Trans's, of the tokens to pool. Their values change no layer's output.
+
+        They are passed on because, without one, the last layer may compute only a class token.
+        """
+        inputs, masks = jax.tree.map(np.asarray, (inputs, masks))
+        cache = self._cache_for(inputs, masks)
         keys = [digest(*row) for row in zip(*inputs, strict=True)]
         found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
         row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
         missing = [row for key, row in row_of.items() if key not in found]
         for start in range(0, len(missing), ROWS_AT_ONCE):
             rows = missing[start : start + ROWS_AT_ONCE]
-            computed = np.asarray(self._compute(self._weights, *_repeated(inputs, rows)))
+            own_inputs, own_masks = _repeated((inputs, masks), rows)
+            computed = np.asarray(self._compute(self._weights, *own_inputs, **own_masks))
             with explain_full_disk(cache.folder, "Set XDG_CACHE_HOME to a larger disk's folder."):
                 for row, hidden in zip(rows, computed, strict=False):
                     found[keys[row]] = hidden
                     cache.put(keys[row], hidden)
         return np.stack([found[key] for key in keys])
 
-    def _cache_for(self, inputs: tuple[np.ndarray, ...]) -> ArrayCache:
-        shapes = tuple(array.shape[1:] for array in inputs)
+    def _cache_for(self, inputs: tuple[Rows, ...], masks: dict[str, Rows]) -> ArrayCache:
+        shapes = tuple(array.shape[1:] for array in (*inputs, *masks.values()))
         if shapes not in self._caches:
-            program = self._compute.lower(self._weights, *_repeated(inputs, [0]))
+            inputs, masks = _repeated((inputs, masks), [0])
+            program = self._compute.lower(self._weights, *inputs, **masks)
             name = digest(f"{FORMAT_VERSION} {self._weights_hash} {program.as_text()}".encode())
             output = program.out_info
             folder = cache_root() / "frozen" / name
@@ -117,9 +133,9 @@ class _LowerLayers:
         return self._caches[shapes]
 
 
-def _repeated(inputs: tuple[np.ndarray, ...], rows: list[int]) -> list[np.ndarray]:
+def _repeated(arrays: Tree, rows: list[int]) -> Tree:
     """Those rows of each array, repeated until there are `ROWS_AT_ONCE`."""
-    return [array[np.resize(rows, ROWS_AT_ONCE)] for array in inputs]
+    return jax.tree.map(lambda array: array[np.resize(rows, ROWS_AT_ONCE)], arrays)
 
 
 def _bound(model: Model, weights: dict[str, Array]) -> Model:
