@@ -1,13 +1,17 @@
-"""The index here was written by a release. It must keep opening, and is never made again."""
+"""The indexes here were written by releases. They must keep opening, and are never made again."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import vlmo_jax
 from tests.stored.test_formats import EXPECTED, FOLDER
 from vlmo_jax.pipeline.datasets import Dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 
 
 def test_an_index_knows_its_model_and_gives_the_stored_scores(tmp_path):
@@ -18,3 +22,12 @@ def test_an_index_knows_its_model_and_gives_the_stored_scores(tmp_path):
         scores = {hit.file: hit.score for hit in index.search(record.captions[0])}
         found = [scores[f"photos/{number}.png"] for number in range(len(expected))]
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_an_index_keeps_its_words_and_its_query_bank(tmp_path):
+    """The same pictures in format 2, indexed with `ocr` and a `query_bank`."""
+    copy = shutil.copytree(Path(__file__).with_name("index_2"), tmp_path / "index")
+    index = vlmo_jax.open_index(copy, FOLDER / "export")
+    for query, expected in json.loads(Path(__file__).with_name("index_2.json").read_text()).items():
+        scores = {Path(hit.file).name: hit.score for hit in index.search(query)}
+        assert scores == pytest.approx(expected, abs=1e-5)

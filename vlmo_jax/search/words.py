@@ -10,11 +10,8 @@ from typing import NamedTuple
 from vlmo_jax.search.store import Store
 
 MAX_WORDS = 64  # of a query
-NEAR_FROM, NEAR_UP_TO, NEAR_WEIGHT = (
-    5,
-    30,
-    0.5,
-)  # letters; a word that is one letter off counts less
+NEAR_FROM, NEAR_UP_TO = 5, 30  # the letters of a word that may be read with one of them wrong
+NEAR_WEIGHT = 0.5  # of such a match
 # Chinese and Japanese have no spaces, so each character is stored as a word.
 UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 # Few photos have any text, so rarity alone would take these English words for telling ones.
