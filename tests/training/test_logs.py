@@ -98,10 +98,11 @@ def test_a_collapsed_temperature_is_told_once_unless_it_is_fixed(collapsed, caps
 
 
 def test_a_loss_at_chance_is_told(capsys):
-    for metrics in ({"itc": 3.2}, {"mlm": 9.0}, {"itc": 3.46}):
+    for metrics in {"itc": 3.2, "sigmoid": 4.0}, {"mlm": 9.0}, {"itc": 3.46}, {"sigmoid": 4.4}:
         warn_if_at_chance(metrics, batch_size=32)
-    (warning,) = capsys.readouterr().out.splitlines()
-    assert "Its itc loss is 3.46, and guessing gives ln(32) = 3.47" in warning
+    softmax, sigmoid = capsys.readouterr().out.splitlines()
+    assert "Its itc loss is 3.46, and guessing gives 3.47" in softmax
+    assert "Its sigmoid loss is 4.40, and guessing gives 4.45" in sigmoid
 
 
 def test_text_that_the_tokenizer_cannot_read_is_told(trained, data_dir, tmp_path, capsys):

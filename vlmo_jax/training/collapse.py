@@ -16,13 +16,17 @@ NEAR_CHANCE = 0.98  # of the loss of a model that guesses
 
 
 def warn_if_at_chance(metrics: Mapping[str, float], batch_size: int) -> None:
-    """If all vectors become alike, InfoNCE stays at ln(batch), whatever the temperature does."""
-    chance = math.log(batch_size)
-    if "itc" in metrics and metrics["itc"] > NEAR_CHANCE * chance:
-        say(
-            f"Warning: the run ends at chance. Its itc loss is {metrics['itc']:.2f}, and guessing "
-            f"gives ln({batch_size}) = {chance:.2f}. Lower learning_rate, or train for longer."
-        )
+    """If all vectors become alike, the best that a model can do is to give each pair 1 / batch."""
+    if batch_size < 2:
+        return
+    right_pair = math.log(batch_size)
+    wrong_pairs = (batch_size - 1) * -math.log(1 - 1 / batch_size)
+    for name, chance in ("itc", right_pair), ("sigmoid", right_pair + wrong_pairs):
+        if name in metrics and metrics[name] > NEAR_CHANCE * chance:
+            say(
+                f"Warning: the run ends at chance. Its {name} loss is {metrics[name]:.2f}, and "
+                f"guessing gives {chance:.2f}. Lower learning_rate, or train for longer."
+            )
 
 
 class TemperatureWatch:
