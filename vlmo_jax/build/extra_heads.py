@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from vlmo_jax.build.seeds import Stream, seed_key
 from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Weights
 from vlmo_jax.errors import UserError
@@ -16,8 +17,6 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.objectives import phases
 from vlmo_jax.objectives.base import Objective, heads_of
 from vlmo_jax.pipeline.batch import Batch
-
-HEADS = 2  # what the seed's key is folded with; training/step.py takes 0 and 1
 
 
 def first_weights(
@@ -31,7 +30,7 @@ def first_weights(
     names = set(model.extra_heads.modules)
     if not names:
         return {}
-    key = jax.random.fold_in(jax.random.key(settings.seed), HEADS)
+    key = seed_key(settings.seed, Stream.EXTRA_HEADS)
 
     def use_heads(model: Model, batch: Batch) -> None:
         fed = [each for each in objectives if each.name not in batch.skipped]

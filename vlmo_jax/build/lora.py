@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from vlmo_jax.build.seeds import Stream, seed_key
+from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.options import option
-
-FlatParams = dict[str, Array]
 
 ADAPTED = re.compile(r"^(text_)?stack/layer_\d+/(?!time_).*/kernel$")
 # The rest of the towers. Projections, heads, the temperature, time and scene text train in full.
@@ -26,7 +26,6 @@ FROZEN = (
     r"^(patch_embedding|word_embedding|relative_bias|vision_pool|text_pool)/",
     r"^(vision|language)_type$",
 )
-FACTORS = 3  # what the seed's key is folded with; training/step.py and extra_heads.py take 0 to 2
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def with_lora(
     scale = (options.alpha or options.rank) / options.rank
 
     def init(params: Any) -> LoraState:
-        key, factors = jax.random.fold_in(jax.random.key(seed), FACTORS), {}
+        key, factors = seed_key(seed, Stream.LORA_FACTORS), {}
         for number, path in enumerate(sorted(filter(ADAPTED.search, params))):
             inputs, outputs = params[path].shape
             noise = jax.random.normal(jax.random.fold_in(key, number), (inputs, options.rank))

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 
 from vlmo_jax.build.lora import LoraOptions, with_lora
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.options import option
 
-FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
 Factory = Callable[[optax.Schedule], optax.GradientTransformation]
 Rate = float | Float[Array, ""]
 T = TypeVar("T")

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 Params = dict[str, Any]
+FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
 Hidden = Float[Array, "batch tokens width"]
 # One key per row, so that a row's noise is the same however the batch is split. None: no noise.
 RowKeys = Key[Array, "batch"] | None

@@ -12,22 +12,20 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from vlmo_jax.build.optimizer import (
-    FlatParams,
     OptimizerConfig,
     make_optimizer,
     moving_average,
     trainable,
 )
+from vlmo_jax.build.seeds import Stream, seed_key
 from vlmo_jax.distributed.sharding import batch_sharding, fsdp_shardings, replicated
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.layers import Params
+from vlmo_jax.models.layers import FlatParams, Params
 from vlmo_jax.models.model import Model, initial_params, param_shapes
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.phases import Terms
 from vlmo_jax.pipeline.batch import Batch
-
-INITIALISATION, NOISE = range(2)  # what the seed's key is folded with
 
 
 class State(NamedTuple):
@@ -83,7 +81,7 @@ def make_init(
     """`init(seed, imported)` gives a state. What is not imported is created in its shards."""
 
     def init(learning_rate: float, seed: int, imported: FlatParams) -> State:
-        key = jax.random.fold_in(jax.random.key(seed), INITIALISATION)
+        key = seed_key(seed, Stream.WEIGHTS)
         params = flatten_dict(initial_params(model.config, key), sep="/") | imported
         return _first_state(params, optimizer, learning_rate)
 
@@ -97,7 +95,7 @@ def make_step(
     """`step(state, batch, seed)` gives the next state and the metrics. It donates the state."""
 
     def step(state: State, batch: Batch, seed: int) -> tuple[State, Terms]:
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), NOISE), state.step)
+        key = jax.random.fold_in(seed_key(seed, Stream.NOISE), state.step)
         params = flatten_dict(state.params, sep="/")
 
         # Frozen parameters are constants here, so no gradient is computed for them.
