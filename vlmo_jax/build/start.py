@@ -24,6 +24,7 @@ from vlmo_jax.objectives.base import features_of
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import texts_read
+from vlmo_jax.pipeline.features import MaskedWords
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import (
@@ -75,7 +76,7 @@ def _model(
     model = with_heads(ModelConfig(vision, text, source.config.heads), objectives, settings.model)
     model = _with_time(model, settings.video)
     model = with_scene_text(model, source, settings.scene_text)
-    if "mlm" in model.heads and tokenizer and tokenizer.mask_id is None:
+    if MaskedWords() in features_of(objectives) and tokenizer and tokenizer.mask_id is None:
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
     if "vqa" in model.heads:
         model = replace(model, answers=_answers(source.config, settings, splits))

@@ -14,6 +14,7 @@ from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.embeddings import (
     PatchEmbedding,
     PatchMask,
+    Positions,
     TokenIds,
     WordEmbedding,
     draw_kept_tokens,
@@ -223,8 +224,8 @@ class DualEncoder(nn.Module):
     def _project(self, pooled: Vectors) -> Vectors:
         return self.vision_projection(pooled) if self.config.vision_side.projection else pooled
 
-    def _words(self, tokens: TokenIds, keys: RowKeys) -> Hidden:
-        return self._typed(self.word_embedding(tokens, fold(keys, DROPOUT)), LANGUAGE)
+    def _words(self, tokens: TokenIds, keys: RowKeys, positions: Positions | None = None) -> Hidden:
+        return self._typed(self.word_embedding(tokens, fold(keys, DROPOUT), positions), LANGUAGE)
 
     def _typed(self, x: Hidden, name: str) -> Hidden:
         return x + self.types[name] if self.types else x

@@ -20,6 +20,7 @@ from vlmo_jax.models.layers import (
 
 Images = UInt8[Array, "batch height width 3"]
 TokenIds = Int[Array, "batch length"]
+Positions = Int[Array, "length"]  # each token's place in its text
 PatchMask = Bool[Array, "batch patches"]
 
 
@@ -89,14 +90,17 @@ class WordEmbedding(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, tokens: TokenIds, keys: RowKeys = None) -> Hidden:
+    def __call__(
+        self, tokens: TokenIds, keys: RowKeys = None, positions: Positions | None = None
+    ) -> Hidden:
         config = self.config
         words = self.param("words", normal, (config.vocab_size, self.width))
         x = jnp.take(replicate(words), tokens, axis=0)
         if config.segment:
             x += self.param("segment", normal, (self.width,))
         if config.absolute_positions:
-            x += self.param("positions", normal, (config.length, self.width))[: tokens.shape[1]]
+            table = self.param("positions", normal, (config.length, self.width))
+            x += table[: tokens.shape[1]] if positions is None else replicate(table)[positions]
         if config.embedding_norm_eps:
             x = layer_norm(config.embedding_norm_eps, "norm")(x)
         if keys is not None and config.dropout:

@@ -8,9 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Array, Float, Int, Key, UInt8
+from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.attention import MASK_VALUE
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import (
@@ -21,7 +22,7 @@ from vlmo_jax.models.dual_encoder import (
     Lengths,
     Vectors,
 )
-from vlmo_jax.models.embeddings import PatchMask, TokenIds, patchify
+from vlmo_jax.models.embeddings import PatchMask, Positions, TokenIds, patchify
 from vlmo_jax.models.heads import Classifier, PatchHead, WordHead
 from vlmo_jax.models.layers import Hidden, Params, RowKeys, dense, fold
 from vlmo_jax.models.scene_text import SceneText
@@ -122,6 +123,44 @@ class Model(DualEncoder):
             joint=True,
             outputs=outputs,
         )
+
+    def fuse_one_way(
+        self,
+        frames: Frames,
+        tokens: TokenIds,
+        positions: Positions,
+        visible: Bool[Array, "length length"],
+        keys: RowKeys = None,
+        outputs: slice = EVERY_TOKEN,
+    ) -> Hidden:
+        """`fuse`, with a picture that sees only itself, as the source does in UniLM.
+
+        Token i has the place `positions[i]`, which tokens may share. It sees the picture, and each
+        token j for which `visible[i, j]` is true.
+        """
+        image, text = self.patches(frames), self._words(tokens, keys, positions)
+        patches, length = image.shape[1], text.shape[1]
+        places = jnp.concatenate([jnp.arange(patches), patches + positions])
+        sees_picture = jnp.ones((patches + length, patches), bool)
+        sees_text = jnp.concatenate([jnp.zeros((patches, length), bool), visible])
+        hidden = jnp.where(jnp.concatenate([sees_picture, sees_text], axis=1), 0, MASK_VALUE)
+        return self.stack(
+            jnp.concatenate([image, text], axis=1),
+            ((VISION, patches), (LANGUAGE, length)),
+            self._bias_between(places, places) + hidden,
+            keys=fold(keys, DROP_PATH),
+            joint=True,
+            outputs=outputs,
+        )
+
+    def _bias_between(
+        self, queries: Int[Array, "queries"], keys: Int[Array, "keys"]
+    ) -> Float[Array, "layers #heads queries keys"]:
+        """The relative bias between these places of [image; text], or zeros if there is none."""
+        bias = self._bias(image=True, length=self.config.text_side.length)
+        if bias is None:
+            return jnp.zeros((self.config.text_stack.layers, 1, len(queries), len(keys)))
+        return bias[:, :, queries][..., keys]
 
     def pooled(self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys) -> Vectors:
         t_cls = image.shape[1]

@@ -8,7 +8,7 @@ from jaxtyping import Array, Key
 
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives import oa_trans, sigmoid, vista, vlmo
+from vlmo_jax.objectives import captioning, oa_trans, sigmoid, vista, vlmo
 from vlmo_jax.objectives.base import Objective, Scalar
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.phases import Terms, Weighted, weighted_loss
@@ -29,6 +29,7 @@ BUILT_IN: tuple[Objective, ...] = (
     vlmo.MaskedImageModelling(),
     vlmo.QuestionAnswering(),
     vlmo.VisualReasoning(),
+    captioning.Captioning(),
 )
 
 

@@ -3,6 +3,7 @@
 import string
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,14 @@ class Encoded(NamedTuple):
     tokens: Int[np.ndarray, "length"]
     length: np.int32
     words: list[int | None]  # the word that each token is a piece of; None for special tokens
+
+
+class Markers(NamedTuple):
+    """The ids of the special tokens with which a model writes a text."""
+
+    start: int
+    mask: int
+    end: int
 
 
 class Tokenizer:
@@ -89,6 +98,23 @@ class Tokenizer:
     def _encode(self, text: str | list[str]) -> tokenizers.Encoding:
         # `tokenizers` works through all of a text before it cuts it.
         return self._inner.encode(text[:MAX_CHARACTERS], is_pretokenized=isinstance(text, list))
+
+    @cached_property
+    def markers(self) -> Markers:
+        """Raises if a model could not write with this tokenizer."""
+        empty = self("")
+        if self.mask_id is None:
+            fault = "has no [MASK] token"
+        elif empty.length != 2:
+            fault = "does not put one token before a text and one after it"
+        elif self._inner.decoder is None:
+            fault = "has no decoder to join its tokens into text"
+        else:
+            return Markers(int(empty.tokens[0]), self.mask_id, int(empty.tokens[1]))
+        raise UserError(
+            f"The tokenizer {fault}, which captioning needs. Train with one that is like BERT's, "
+            "such as --config.tokenizer=learn."
+        )
 
     def decode(self, tokens: Int[np.ndarray, "length"]) -> str:
         return self._inner.decode(tokens.tolist())
