@@ -17,6 +17,7 @@ from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.inference.captioner import BEAMS, caption_row, write_captions
 from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
@@ -220,6 +221,15 @@ class LoadedModel:
         self._run.require("vqa", "answer")
         logits = self._run("vqa", [self._pair(image, question)], 1)
         return self._run.config.answers[logits.argmax()]
+
+    def caption(self, images: Picture | Iterable[Picture], beams: int = BEAMS) -> list[str]:
+        """A caption for each picture, or for the middle frame of each video file.
+
+        It is the most probable one that a search with so many `beams` finds. 1 is greedy.
+        """
+        images = _as_list(images)
+        rows = (caption_row(self._run, image) for image in images)
+        return write_captions(self._run, rows, len(images), beams)
 
     def attention_maps(
         self, file: Picture, words: str | Iterable[str], frames: int = 0, layers: int = 0

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from einops import rearrange
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from vlmo_jax.errors import unknown
 from vlmo_jax.models.layers import Compute, Hidden, dense
@@ -17,11 +18,17 @@ DTYPES = ("auto", "float32", "bfloat16")
 MASK_VALUE = -1e30  # added to the score of a key that may not be seen
 CUDNN_MASK_VALUE = -(2.0**41)  # JAX's own, as cuDNN goes wrong with larger ones
 CUDNN_MAX_DEPTH = 128  # of a head, on an A100
+CACHE = "cache"  # the Flax collection, and the variable in it, that holds a KeyValueCache
 
 Heads = Float[Array, "batch tokens heads depth"]
 Bias = Float[Array, "*batch heads queries keys"] | None
 Lengths = Int[Array, "batch"] | None  # the valid keys are always a prefix
 Gate = Float[Array, "heads"] | None  # at 0 the last valid key has no effect, and at 1 all of it
+
+
+def mask_bias(visible: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The bias that hides each key which is not `visible`."""
+    return jnp.where(visible, 0, MASK_VALUE)
 
 
 def attend(
@@ -89,10 +96,24 @@ def _cudnn_attend(
     return mixed[:, :queries, :, :depth]
 
 
+class KeyValueCache(NamedTuple):
+    """The keys and values of the tokens that earlier calls have read, in slots."""
+
+    keys: Heads
+    values: Heads
+    start: Int[Array, ""]  # the slot at which the next call's tokens go
+
+    def write(self, k: Heads, v: Heads) -> "KeyValueCache":
+        keys = jax.lax.dynamic_update_slice_in_dim(self.keys, k, self.start, axis=1)
+        values = jax.lax.dynamic_update_slice_in_dim(self.values, v, self.start, axis=1)
+        return self._replace(keys=keys, values=values)
+
+
 class Attention(nn.Module):
     """Multi-head attention of `queries` over `context`: MSA in the papers' equations.
 
     `pattern` says who sees whom. It has the signature of `attend`, in which all see all.
+    If it is applied with a `KeyValueCache`, `context` joins that, and `bias` is over all its slots.
     """
 
     heads: int
@@ -118,6 +139,10 @@ class Attention(nn.Module):
         k = dense(width, self.compute, "key", bias=False)(context)
         v = dense(width, self.compute, "value")(context)
         q, k, v = (rearrange(x, "b t (h d) -> b t h d", h=self.heads) for x in (q, k, v))
+        if self.has_variable(CACHE, CACHE):
+            cached: KeyValueCache = self.get_variable(CACHE, CACHE).write(k, v)
+            self.put_variable(CACHE, CACHE, cached)
+            k, v = cached.keys, cached.values
         mixed = pattern(q, k, v, bias, lengths, self.causal, self.compute.cudnn)
         if gate is not None:  # any key takes weight from the others, so two softmaxes are blended
             shorter = jnp.broadcast_to(k.shape[1] if lengths is None else lengths, k.shape[:1]) - 1

@@ -27,8 +27,9 @@ class Route:
     outputs: range  # the tokens that it computes; all others are only keys and values
     clip: Clip | None  # with one, the layer also attends across time
 
-    def select(self, x: Float[Array, "_ tokens ..."]) -> Float[Array, "_ outputs ..."]:
-        return x[:, self.outputs.start : self.outputs.stop : self.outputs.step]
+    def select(self, x: Float[Array, "... tokens _"]) -> Float[Array, "... outputs _"]:
+        """The computed tokens, or their rows of a bias."""
+        return x[..., self.outputs.start : self.outputs.stop : self.outputs.step, :]
 
     def experts(self) -> Segments:
         """The segments of the computed tokens."""

@@ -100,7 +100,10 @@ class WordEmbedding(nn.Module):
             x += self.param("segment", normal, (self.width,))
         if config.absolute_positions:
             table = self.param("positions", normal, (config.length, self.width))
-            x += table[: tokens.shape[1]] if positions is None else replicate(table)[positions]
+            if positions is None:
+                x += table[: tokens.shape[1]]
+            else:
+                x += jnp.take(replicate(table), positions, axis=0)
         if config.embedding_norm_eps:
             x = layer_norm(config.embedding_norm_eps, "norm")(x)
         if keys is not None and config.dropout:

@@ -11,7 +11,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.attention import MASK_VALUE
+from vlmo_jax.models.attention import mask_bias
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import (
@@ -143,11 +143,11 @@ class Model(DualEncoder):
         places = jnp.concatenate([jnp.arange(patches), patches + positions])
         sees_picture = jnp.ones((patches + length, patches), bool)
         sees_text = jnp.concatenate([jnp.zeros((patches, length), bool), visible])
-        hidden = jnp.where(jnp.concatenate([sees_picture, sees_text], axis=1), 0, MASK_VALUE)
+        mask = mask_bias(jnp.concatenate([sees_picture, sees_text], axis=1))
         return self.stack(
             jnp.concatenate([image, text], axis=1),
             ((VISION, patches), (LANGUAGE, length)),
-            self._bias_between(places, places) + hidden,
+            self._bias_between(places, places) + mask,
             keys=fold(keys, DROP_PATH),
             joint=True,
             outputs=outputs,

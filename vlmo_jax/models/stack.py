@@ -16,7 +16,7 @@ from vlmo_jax.models.space_time import Clip
 __all__ = ["LANGUAGE", "VISION", "VL", "Block", "Expert", "Stack"]
 
 EVERY_TOKEN, FIRST_TOKEN, LAST_TOKEN = slice(None), slice(0, 1), slice(-1, None)
-Biases = Float[Array, "layers heads tokens tokens"] | None
+Biases = Float[Array, "layers *batch heads tokens keys"] | None
 
 
 class Stack(nn.Module):
