@@ -17,6 +17,7 @@ VERBS = {
     "plan": "compile a config for GPUs or a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",
     "embed": "write the vectors of a folder, a table or a dataset to Parquet",
+    "caption": "write a caption for each picture",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
     "index": "embed a folder of pictures and videos",

@@ -22,7 +22,8 @@ ONLY_FOR = {  # the flags that only some tasks read
     **dict.fromkeys(["picture", "rerank", "paragraphs", "query_bank"], ("retrieval",)),
     **dict.fromkeys(["ranking", "shuffle_ocr", "frames"], DUAL_ENCODER),
     **dict.fromkeys(["templates", "class_names"], ("classification",)),
-    "predictions": ("classification", "vqa", "nlvr2"),
+    "predictions": ("classification", "vqa", "nlvr2", "captioning"),
+    "beams": ("captioning",),
 }
 
 
@@ -31,7 +32,7 @@ def main(arguments: list[str]) -> None:
     flags.text("checkpoint", "", "The model.")
     flags.text("dataset", "", "A prepared dataset.")
     flags.text("split", "test", "The split to score.")
-    flags.choice("task", ["retrieval", "classification", "vqa", "nlvr2"], "What to score.")
+    flags.choice("task", [*DUAL_ENCODER, "vqa", "nlvr2", "captioning"], "What to score.")
     flags.text("output", "", "Write the scores to this JSON file.")
     flags.text("picture", "", "Retrieval: draw sample queries and their top hits to this PNG file.")
     flags.choice("positives", ["picture", "caption"], "With `caption`, identical captions match.")
@@ -44,6 +45,7 @@ def main(arguments: list[str]) -> None:
     )
     flags.text("class_names", "", "Classification: a JSON file of what prompts call each class.")
     flags.text("predictions", "", "All but retrieval: write each prediction to this JSON file.")
+    flags.beams()
     flags.switch("shuffle_pictures", "A control: give each example another's pictures.")
     flags.switch("shuffle_ocr", "A control: give each picture another's scene text.")
     flags.text(
@@ -74,6 +76,7 @@ def evaluate(options: Any) -> None:
     from vlmo_jax.distributed.hosts import is_leader
     from vlmo_jax.evaluation import classes, data_warnings
     from vlmo_jax.evaluation.report import class_table, retrieval_table
+    from vlmo_jax.inference.captioner import BEAMS
 
     # A mistake in these should not wait for the model.
     templates = classes.read_templates(options.templates or classes.PHOTO)
@@ -89,6 +92,9 @@ def evaluate(options: Any) -> None:
         result = evaluator.retrieval(gallery, options.rerank)
     elif options.task == "classification":
         result = evaluator.classification(templates, names)
+    elif options.task == "captioning":
+        options.beams = options.beams or BEAMS
+        result = evaluator.captioning(options.beams)
     else:
         result = evaluator()
     if not is_leader():
@@ -207,7 +213,10 @@ def _conditions(
         _describe_visuals(said, evaluator, options.dataset)
     if options.paragraphs:
         said.add(f"paragraphs of up to {length} tokens")
-    if cut := 100 * run.text_tokenizer.share_cut(result.texts):
+    cut = 100 * run.text_tokenizer.share_cut(result.texts) if result.texts else 0
+    if options.task == "captioning":
+        _describe_captions(said, evaluator, options.beams, cut)
+    elif cut:
         said.add(f"{cut:.3g}% of texts cut at {length} tokens", texts_cut=cut)
     if split.skipped:
         said.add(f"without {split.skipped} broken examples", skipped=split.skipped)
@@ -235,6 +244,18 @@ def _conditions(
     if result.headline is None:
         said.add("no answers to score against; --predictions saves the model's")
     return said
+
+
+def _describe_captions(said: Conditions, evaluator: "Evaluator", beams: int, cut: float) -> None:
+    said.add(f"beams: {beams}", beams=beams)
+    if cut:
+        length = evaluator.run.config.text_side.length
+        said.add(f"{cut:.3g}% of references longer than the model's {length} tokens")
+    references = evaluator.split.counts["captions"]
+    if references.any() and not references.all():
+        said.add(f"{(references == 0).sum()} without a reference, which are not scored")
+    if (references > 0).sum() == 1:
+        said.add("only one picture, so CIDEr is 0 for any model")
 
 
 def _describe_visuals(said: Conditions, evaluator: "Evaluator", dataset: str) -> None:

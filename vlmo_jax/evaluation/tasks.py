@@ -1,4 +1,4 @@
-"""Scores a split on a task: retrieval, classification, VQA or NLVR2."""
+"""Scores a split on a task: retrieval, classification, VQA, NLVR2 or captioning."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from jaxtyping import Float
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import classes
+from vlmo_jax.evaluation.caption_scores import bleu4, cider, coco_image_id, words_of
 from vlmo_jax.evaluation.needs import lacks
 from vlmo_jax.evaluation.query_bank import hub_penalty
 from vlmo_jax.evaluation.ranking import (
@@ -23,13 +24,20 @@ from vlmo_jax.evaluation.ranking import (
     sides,
 )
 from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts, fingerprint
+from vlmo_jax.inference.captioner import BEAMS, check_captioning, write_captions
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Word
 
-HEAD_OF_TASK = {"retrieval": "itc", "classification": "itc", "vqa": "vqa", "nlvr2": "nlvr2"}
+HEAD_OF_TASK = {
+    "retrieval": "itc",
+    "classification": "itc",
+    "vqa": "vqa",
+    "nlvr2": "nlvr2",
+    "captioning": "caption",
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Result:
 
     scores: dict[str, float]
     headline: float | None  # what checkpoints are compared by
-    texts: Sequence[str]  # that the model was given
+    texts: Sequence[str]  # that the model was given, or that its captions are held against
     predictions: list[dict[str, Any]] = field(default_factory=list)
     per_class: dict[str, float] = field(default_factory=dict)  # classification's accuracies
 
@@ -85,9 +93,13 @@ class Evaluator:
         frames: int = 0,
     ) -> None:
         """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
-        run.require(HEAD_OF_TASK[task], f"The {task} task")
+        if task == "captioning":
+            check_captioning(run)
+        else:
+            run.require(HEAD_OF_TASK[task], f"The {task} task")
         needs = lacks(split, HEAD_OF_TASK[task])
-        if task == "classification" and CLASS_COLUMN in split.columns:  # it needs no captions then
+        has_classes = task == "classification" and CLASS_COLUMN in split.columns
+        if has_classes or task == "captioning":  # these can do without captions
             needs = "" if split.counts["frames"].all() else "pictures"
         if needs:
             raise UserError(
@@ -239,6 +251,27 @@ class Evaluator:
         ]
         scores = {"accuracy": accuracy, "statements": len(records)}
         return Result(scores, accuracy, [record.captions[0] for record in records], predictions)
+
+    def captioning(self, beams: int = BEAMS) -> Result:
+        """Every picture gets a caption, and those that have references are scored."""
+        captions = write_captions(self.run, lambda n: (self._frames(n),), len(self.split), beams)
+        pairs = list(zip(self._reader.all_texts(), captions, strict=True))
+        predictions = [
+            {"image_id": coco_image_id(record.id), "caption": caption} for record, caption in pairs
+        ]
+        texts = [reference for record, _ in pairs for reference in record.captions]
+        if not texts:
+            return Result({"visuals": len(pairs)}, None, texts, predictions)
+        written = [words_of(caption) for record, caption in pairs if record.captions]
+        references = [
+            list(map(words_of, record.captions)) for record, _ in pairs if record.captions
+        ]
+        scores = {
+            "cider": 100 * float(np.mean(cider(written, references))),
+            "bleu4": 100 * bleu4(written, references),
+            "visuals": len(written),
+        }
+        return Result(scores, scores["cider"], texts, predictions)
 
     def shown(self, record: int) -> tuple[list[bytes], tuple[Word, ...]]:
         """The frames and the scene text that the dual encoder is given for a record."""

@@ -1,0 +1,105 @@
+"""How good a model's captions are, beside baselines and with their standard errors.
+
+    python benchmarks/captioning.py CKPT --dataset=scenes [--split=val]
+    python benchmarks/captioning.py CKPT --dataset=flickr8k [--retriever=CKPT]
+
+Captions of rendered scenes are also parsed, and held against the shapes that were drawn.
+"""
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import vlmo_jax
+from vlmo_jax.data.shapes import COLOURS, FORMS, PLACES, Shape
+from vlmo_jax.evaluation.caption_scores import bleu4, cider, words_of
+from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.inference.model import open_runner
+from vlmo_jax.pipeline.datasets import Dataset, Split
+
+SHAPE = re.compile(rf"an? ({'|'.join(COLOURS)}) ({'|'.join(FORMS)}) at ({'|'.join(PLACES)})")
+CANDIDATES = 200  # for the one caption that is given to every picture
+
+
+def parse_scene(caption: str) -> Counter[Shape] | None:
+    """The shapes that a caption names, in any order. None if it says anything else."""
+    shapes: Counter[Shape] = Counter()
+    for phrase in caption.split(" and "):
+        if not (found := SHAPE.fullmatch(phrase)):
+            return None
+        colour, form, place = found.groups()
+        shapes[Shape(place, colour, form)] += 1
+    return shapes
+
+
+def written(checkpoint: str, split: Split) -> Iterator[tuple[str, list[str]]]:
+    run, _ = open_runner(checkpoint)
+    for name, beams, shuffled in [
+        ("3 beams", 3, False),
+        ("greedy", 1, False),
+        ("3 beams, pictures shuffled", 3, True),
+    ]:
+        result = Evaluator(run, split, "captioning", shuffled).captioning(beams)
+        yield name, [each["caption"] for each in result.predictions]
+
+
+def best_constant(train: Split) -> str:
+    """Of some training captions, the one that best suits some other training pictures."""
+    candidates = [train[number].captions[0] for number in range(CANDIDATES)]
+    others = range(CANDIDATES, 2 * CANDIDATES)
+    references = [list(map(words_of, train[number].captions)) for number in others]
+    return max(candidates, key=lambda one: sum(cider([words_of(one)] * len(others), references)))
+
+
+def retrieved(checkpoint: str, train: Split, split: Split) -> list[str]:
+    """For each picture, the training caption that a dual encoder finds nearest."""
+    model, bank = vlmo_jax.load(checkpoint), [text for each in train for text in each.captions]
+    pictures = model.embed_images(record.middle_frame for record in split)
+    return [bank[best] for best in (pictures @ model.embed_texts(bank).T).argmax(axis=1)]
+
+
+def with_error(values: Sequence[float]) -> str:
+    """In percent, with the standard error over pictures."""
+    return f"{100 * np.mean(values):.1f} ± {100 * np.std(values) / len(values) ** 0.5:.1f}"
+
+
+def table_row(name: str, captions: list[str], references: list[Sequence[str]]) -> str:
+    words = list(map(words_of, captions)), [list(map(words_of, own)) for own in references]
+    cells = [name, with_error(cider(*words)), f"{100 * bleu4(*words):.1f}", str(len(set(captions)))]
+    scenes = [parse_scene(own[0]) for own in references]
+    if all(scenes):
+        right = [parse_scene(each) == scene for each, scene in zip(captions, scenes, strict=True)]
+        cells.append(with_error(right))
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint")
+    parser.add_argument("--dataset", required=True)
+    parser.add_argument("--split", choices=["test", "val"], default="test", help="tune on val")
+    parser.add_argument("--retriever", help="a dual encoder, which picks a training caption")
+    parser.add_argument("--data_dir", default="")
+    flags = parser.parse_args()
+
+    dataset = Dataset(flags.dataset, flags.data_dir)
+    train, split = dataset["train"], dataset[flags.split]
+    references: list[Sequence[str]] = [record.captions for record in split]
+    rendered = all(parse_scene(own[0]) for own in references)
+    columns = ["captions", "CIDEr", "BLEU-4", "different"] + ["all shapes right"] * rendered
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for name, captions in written(flags.checkpoint, split):
+        print(table_row(name, captions, references), flush=True)
+    if not rendered:
+        constant = best_constant(train)
+        print(table_row(f"always {constant!r}", [constant] * len(split), references))
+    if flags.retriever:
+        captions = retrieved(flags.retriever, train, split)
+        print(table_row("the nearest training caption", captions, references))
+
+
+if __name__ == "__main__":
+    main()
