@@ -34,6 +34,7 @@ nav:
       - docs/reference.md
   - The papers:
       - docs/vlmo.md
+      - docs/captioning.md
       - docs/vista.md
       - docs/oa_trans.md
       - docs/unified.md
