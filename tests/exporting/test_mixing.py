@@ -56,6 +56,11 @@ def test_a_tower_that_the_start_lacks_stays():
     np.testing.assert_equal(mixed.weights, tuned.weights | start.weights)
 
 
+def test_a_lone_towers_projection_is_not_mixed_into_a_new_one():
+    start = random_bundle(ModelConfig(replace(VIT, projection=10), None), 1)
+    assert "vision_projection/kernel" in mix(random_bundle(pair(VIT, BERT)), start, 0.5)[1]
+
+
 def test_answer_classes_of_another_list_are_not_mixed():
     config = replace(MOME, heads=("vqa",), answers=("yes", "no"))
     start = random_bundle(replace(config, answers=("no", "yes")), 1)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -100,9 +101,11 @@ def test_transformers_gives_our_vectors(name, export, tmp_path):
         np.testing.assert_allclose(found["outputs"].logits_per_image.tolist(), logits, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["siglip", "clip", "dinov2", "mean of bert"])
+@pytest.mark.parametrize(
+    "name", ["siglip", "siglip with a softmax", "clip", "dinov2", "mean of bert"]
+)
 def test_our_importer_reads_back_the_same_model(name, tmp_path):
-    bundle = random_bundle(MODELS[name][0])
+    bundle = random_bundle((MODELS | MORE_MODELS)[name][0])
     assert write_transformers(bundle, tmp_path) == ()
     back = read_checkpoint(tmp_path)
     np.testing.assert_equal(back.weights, bundle.weights)
@@ -160,6 +163,22 @@ def test_a_users_file_is_never_replaced(export, tmp_path):
     code, printed = export(random_bundle(SIGLIP))
     assert code == 1 and "not an empty folder" in printed
     assert (tmp_path / "out/config.json").read_text() == "mine"
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(export, tmp_path):
+    (tmp_path / "out").mkdir()
+    with chdir(tmp_path / "out"):
+        assert export(random_bundle(SIGLIP))[0] == 0
+        assert "config.json" in os.listdir() and not any(n[0] == "." for n in os.listdir())
+
+
+def test_the_card_reads_a_transparent_picture_as_we_do(export, tmp_path):
+    pytest.importorskip("transformers")
+    export(random_bundle(ModelConfig(VIT, None)))
+    picture = PICTURES[0].convert("RGBA")
+    picture.putalpha(PICTURES[0].getchannel("R"))
+    picture.save(file := tmp_path / "out/photo.jpg", "png")
+    assert_same_vectors(run_card(tmp_path / "out"), vlmo_jax.load(tmp_path / "ours"), [file])
 
 
 def test_without_room_it_says_so_and_leaves_nothing(vlmo, tmp_path):

@@ -27,6 +27,7 @@ BODY = {
 }
 VISION = BODY | {"image_size": 24, "patch_size": 8}
 TEXT = BODY | {"vocab_size": 50, "max_position_embeddings": 9}
+SQUARE = {"height": 24, "width": 24}
 LENGTHS = np.array([9, 4, 6])
 MASK = np.arange(9) < LENGTHS[:, None]
 TOKENS = np.where(MASK, np.random.default_rng(0).integers(3, 49, size=(3, 9)), 1)
@@ -228,8 +229,12 @@ def test_the_beit_authors_layout(shared, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "processor", "options"),
     [
-        ("ViTModel", "ViT", {"size": {"height": 24, "width": 24}}),
+        ("ViTModel", "ViT", {"size": SQUARE}),
         ("Dinov2Model", "Bit", {"size": {"shortest_edge": 28}, "crop_size": 24}),
+        ("CLIPVisionModel", "CLIP", {"size": SQUARE, "do_center_crop": False}),
+        ("CLIPVisionModel", "CLIP", {"size": SQUARE, "crop_size": 24}),
+        ("ViTModel", "ViT", {"size": SQUARE, "do_normalize": False}),
+        ("ViTModel", "ViT", {"size": SQUARE, "rescale_factor": 1 / 127.5, "image_mean": 1.0}),
     ],
 )
 def test_preprocessing(kind, processor, options, size, tmp_path):
@@ -239,6 +244,76 @@ def test_preprocessing(kind, processor, options, size, tmp_path):
     vision, picture = read_checkpoint(tmp_path).config.vision, noise_picture(size=size)
     pixels = (fit(picture, vision) / 255 - vision.mean) / vision.std
     close(pixels.transpose(2, 0, 1), processor(picture, return_tensors="pt").pixel_values[0])
+
+
+def test_preprocessing_that_we_cannot_follow_is_told(tmp_path):
+    randomised("BeitModel", tmp_path, **VISION)
+    squashed = {"size": {"height": 28, "width": 28}, "do_center_crop": True, "crop_size": 24}
+    transformers.BeitImageProcessorPil(**squashed).save_pretrained(tmp_path)
+    with pytest.warns(match="squashes and then crops"):
+        read_checkpoint(tmp_path)
+
+
+def test_dinov2_is_resized_once_from_its_stored_positions(tmp_path):
+    model = randomised("Dinov2Model", tmp_path, **VISION | {"image_size": 40})
+    transformers.BitImageProcessorPil(size={"shortest_edge": 16}, crop_size=16).save_pretrained(
+        tmp_path
+    )
+    bundle = read_checkpoint(tmp_path, image_size=32)
+    frames, pixels = pictures(bundle)
+    assert pixels.shape[-1] == 32
+    close(ours(bundle, "visual_tokens", frames), model(pixels).last_hidden_state)
+
+
+@pytest.mark.parametrize("only_words", [True, False])
+@pytest.mark.parametrize(
+    "options", [{"do_lower_case": False}, {"strip_accents": False, "tokenize_chinese_chars": False}]
+)
+def test_berts_tokenizer_follows_its_options(options, only_words, tmp_path):
+    randomised("BertModel", tmp_path, **TEXT)
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        "Hund",
+        "hund",
+        "für",
+        "fur",
+        "子犬",
+        "犬",
+    ]
+    (tmp_path / "vocab.txt").write_text("\n".join(words), encoding="utf-8")
+    if not only_words:  # which has the default options
+        (tmp_path / "tokenizer.json").write_text(read_checkpoint(tmp_path).tokenizer.to_json())
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(options))
+    encoded = read_checkpoint(tmp_path).tokenizer("Hund für 子犬")
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)("Hund für 子犬").input_ids
+    assert encoded.tokens[: encoded.length].tolist() == expected
+
+
+def test_siglip_pads_with_its_end_token_though_no_file_says_so(tmp_path):
+    randomised("SiglipModel", tmp_path, vision_config=VISION, text_config=TEXT)
+    words = tokenizers.models.WordLevel({"<pad>": 0, "</s>": 1, "<unk>": 2}, "<unk>")
+    tokenizers.Tokenizer(words).save(str(tmp_path / "tokenizer.json"))
+    assert read_checkpoint(tmp_path).tokenizer("dog").tokens.tolist() == [2] + 8 * [1]
+
+
+def test_another_models_weights_in_the_folder_are_never_read(tmp_path):
+    randomised("ViTModel", tmp_path, **VISION)
+    expected, file = read_checkpoint(tmp_path).weights, tmp_path / "model.safetensors"
+    save_file({key: 2 * w for key, w in load_file(file).items()}, file.with_stem("model_old"))
+    np.testing.assert_equal(read_checkpoint(tmp_path).weights, expected)
+    file.rename(file.with_stem("model_new"))
+    with pytest.raises(vlmo_jax.UserError, match="not shards of one model"):
+        read_checkpoint(tmp_path)
+
+
+def test_a_pickled_module_is_named_as_one(tmp_path):
+    torch.save(torch.nn.Linear(2, 2), tmp_path / "whole.pt")
+    with pytest.raises(vlmo_jax.UserError, match="a whole PyTorch module"):
+        read_checkpoint(tmp_path / "whole.pt")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from vlmo_jax.checkpoints.bundle import (
+    CONFIG,
     Bundle,
     Weights,
     check_description,
@@ -53,11 +54,24 @@ def new_folder(out: Path) -> Iterator[Path]:
     out = out.resolve()  # a link's target may be on another disk
     with explain_full_disk(out, "Nothing was exported, and the checkpoint is unchanged."):
         out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+        # A folder that exists is kept: it may be a mounted volume, or the working directory.
+        kept = out.is_dir()
+        with tempfile.TemporaryDirectory(None, ".export-", out if kept else out.parent) as scratch:
             folder = Path(scratch) / "export"
             folder.mkdir()
             yield folder
-            folder.rename(out)  # which fails if files have appeared there meanwhile
+            if kept:
+                _move_files(folder, out)
+            else:
+                folder.rename(out)  # which fails if files have appeared there meanwhile
+
+
+def _move_files(folder: Path, out: Path) -> None:
+    """The config goes last, since no loader takes a folder without one for a model."""
+    if any(each != folder.parent for each in out.iterdir()):
+        raise UserError(f"Files have appeared in {out} meanwhile. Choose another --out.")
+    for each in sorted(folder.iterdir(), key=lambda each: each.name == CONFIG):
+        each.rename(out / each.name)
 
 
 def write_files(bundle: Bundle, folder: Path) -> None:

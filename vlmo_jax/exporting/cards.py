@@ -12,7 +12,15 @@ from transformers import AutoModel, AutoProcessor
 folder = "."  # this folder, or its hub id
 model = AutoModel.from_pretrained(folder)
 """
-PICTURES = 'pictures = [ImageOps.exif_transpose(Image.open("photo.jpg"))]\n'
+PICTURES = """
+
+def read(file):  # upright, and with white under transparent parts
+    picture = ImageOps.exif_transpose(Image.open(file)).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+
+
+pictures = [read("photo.jpg")]
+"""
 TEXTS = 'texts = ["A dog on a beach"]\n'
 PAIR = """\
 inputs = processor(images=pictures, text=texts, return_tensors="pt")

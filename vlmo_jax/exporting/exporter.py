@@ -20,7 +20,7 @@ TRAINING_ONLY = ("drop_path", "patch_dropout", "dropout")  # these fields change
 
 def inexpressible(cause: str) -> UserError:
     return UserError(
-        f"transformers has no class for this model: {cause}. Use --format=onnx, or leave out "
+        f"transformers cannot give this model's vectors: {cause}. Use --format=onnx, or leave out "
         "--format for this library's own."
     )
 

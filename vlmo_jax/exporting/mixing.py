@@ -31,6 +31,8 @@ def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, 
     shared = tuned.weights.keys() & start.weights.keys()
     if tuned.config.answers != start.config.answers:  # its classes are other ones
         shared = {path for path in shared if not path.startswith(ANSWER_LAYER)}
+    if "itc" not in start.config.heads and "itc" in tuned.config.heads:  # the run made its own
+        shared = {path for path in shared if not path.startswith("vision_projection/")}
 
     weights = dict(tuned.weights)
     for path in sorted(shared):
@@ -100,5 +102,6 @@ def _words(bundle: Bundle) -> Any:
 def _unrelated(cause: str) -> UserError:
     return UserError(
         f"--mix_with names a model of another architecture: {cause}. Give the model that the run "
-        "started from, which is its init_from."
+        "started from, which is its init_from. If init_text_from replaced that model's text tower, "
+        "the two cannot be mixed."
     )

@@ -22,8 +22,13 @@ DESCRIPTIONS = (
 )
 
 
-def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
-    """A workdir, DIR:best, an export, a released file, or a Hugging Face id or folder."""
+def read_checkpoint(
+    checkpoint: str | os.PathLike, answers: str = "", image_size: int = 0
+) -> Bundle:
+    """A workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
+
+    `image_size` is the size that the caller is about to resize it to, if any.
+    """
     name = os.fspath(checkpoint)
     best, name = name.endswith(BEST), name.removesuffix(BEST)
     path = local_or_hub(name, *DESCRIPTIONS)
@@ -38,6 +43,11 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
     if path.is_file():
         return families.import_file(path, answers)
     if not (path / CONFIG).exists() and not (path / open_clip.CONFIG).exists():
+        if (path / sentence_encoder.MODULES).exists():
+            raise UserError(
+                f"{name} is a sentence-transformers model that keeps its weights in a subfolder, "
+                "such as 0_CLIPModel. Give that subfolder."
+            )
         raise UserError(
             f"{name} has no {CONFIG}. Give a workdir, an export, a model's folder or a file. "
             f"Beside its own, {families.READABLE}"
@@ -53,4 +63,4 @@ def read_checkpoint(checkpoint: str | os.PathLike, answers: str = "") -> Bundle:
         path = local_or_hub(name, *DESCRIPTIONS, weights, *sentence_encoder.WEIGHTS)
         if any(path.glob(weights)):
             break
-    return families.import_folder(path)
+    return families.import_folder(path, image_size)

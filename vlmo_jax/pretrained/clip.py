@@ -38,6 +38,9 @@ def convert_siglip(file: Importer, settings: Settings) -> ModelConfig:
     text = replace(text, mask_padding=False, projection=vision.stack.width, projection_bias=True)
     file.linear("text_projection", "text_model.head")
     file.weights["itc_log_scale"] = file.take("logit_scale").reshape(())
+    if "logit_bias" in file and not file.left["logit_bias"].any():  # it learned with a softmax
+        file.drop("^logit_bias$")
+        return ModelConfig(vision, text, ("itc",))
     file.weights["itc_bias"] = file.take("logit_bias").reshape(())
     return ModelConfig(vision, text, ("itc", "sigmoid"))
 

@@ -24,6 +24,7 @@ from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS, read_folder, read_te
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
 from vlmo_jax.pretrained.settings import Settings
+from vlmo_jax.pretrained.tokenizer_options import folder_tokenizer
 
 FAMILIES = {  # by transformers' model_type
     "beit": beit.convert,
@@ -69,27 +70,22 @@ def _is_open_clip(settings: Settings) -> bool:
     return has_config and settings.model.get("model_type") != "clip"
 
 
-def import_folder(folder: Path) -> Bundle:
+def import_folder(folder: Path, image_size: int = 0) -> Bundle:
+    """DINOv2 stores positions for 518 pixels, and reads 224. A caller that wants a third size
+    gives `image_size`, so that they are resized only once.
+    """
     settings = Settings(folder)
     file = Importer(read_folder(folder, *weight_patterns(settings, str(folder))), folder)
     if _is_open_clip(settings):
         return _import_open_clip(file, folder)
     config = FAMILIES[settings.model["model_type"]](file, settings)
     config = sentence_encoder.with_modules(file, settings, config)
-    bundle = file.finish(config, _tokenizer(settings, config.text.length) if config.text else None)
-    if config.vision and settings.input_size:  # DINOv2 stores positions for 518 px and reads 224
-        return with_image_size(bundle, settings.input_size)
+    tokenizer = folder_tokenizer(settings, config.text.length) if config.text else None
+    bundle = file.finish(config, tokenizer)
+    usual_size = settings.input_size
+    if config.vision and usual_size and usual_size != config.vision.image_size:
+        return with_image_size(bundle, image_size or usual_size)
     return bundle
-
-
-def _tokenizer(settings: Settings, length: int) -> Tokenizer | None:
-    tokenizer = read_tokenizer(settings.folder, length, settings.pad_token, settings.lowercase)
-    # SigLIP 2 learned on lower case, which its tokenizer.json does not say. For other families
-    # that file decides, and some state a `do_lower_case` that transformers never applies.
-    siglip = settings.model["model_type"] == "siglip" and settings.lowercase
-    if tokenizer and (siglip or sentence_encoder.lowercases(settings.folder)):
-        return tokenizer.lowercasing()
-    return tokenizer
 
 
 def _import_open_clip(file: Importer, folder: Path) -> Bundle:

@@ -24,7 +24,13 @@ STORAGE_TYPES: dict[str, Any] = {
     "BoolStorage": np.bool_,
 }
 NESTED_UNDER = ("state_dict", "model", "module")
-TRANSFORMERS_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
+# One whole file goes before shards, and before a user's copy such as model_old.safetensors.
+TRANSFORMERS_WEIGHTS = (
+    "model.safetensors",
+    "model*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model*.bin",
+)
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
@@ -32,6 +38,8 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
         if path.suffix.lower() == ".safetensors":
             return safetensors.numpy.load_file(path)
         return _read_paddle(path) if path.suffix.lower() == ".pdparams" else _read_torch(path)
+    except UserError:
+        raise
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
             f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
@@ -43,8 +51,21 @@ def read_folder(folder: Path, *patterns: str) -> dict[str, np.ndarray]:
     """The tensors of all files that match the first pattern which matches any."""
     for pattern in patterns:
         if paths := sorted(folder.glob(pattern)):
-            return {key: tensor for path in paths for key, tensor in read_tensors(path).items()}
+            return _read_shards(paths)
     raise UserError(f"{folder} has no weights: no {' and no '.join(patterns)}.")
+
+
+def _read_shards(paths: list[Path]) -> dict[str, np.ndarray]:
+    tensors: dict[str, np.ndarray] = {}
+    for path in paths:
+        shard = read_tensors(path)
+        if twice := tensors.keys() & shard.keys():
+            raise UserError(
+                f"{path} holds {min(twice)}, and so does a file beside it, so they are not shards "
+                "of one model. Move the other model's files out of the folder."
+            )
+        tensors |= shard
+    return tensors
 
 
 def _read_paddle(path: Path) -> dict[str, np.ndarray]:
@@ -55,6 +76,11 @@ def _read_paddle(path: Path) -> dict[str, np.ndarray]:
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
         content = _TensorUnpickler(archive).load()
+    if not isinstance(content, dict):
+        raise UserError(
+            f"{path} is a whole PyTorch module or a TorchScript program, and vlmo-jax runs no code "
+            "from a file. Save its state_dict(), or give the model in transformers' form."
+        )
     content = next((content[k] for k in NESTED_UNDER if isinstance(content.get(k), dict)), content)
     return {k.removeprefix("module."): v for k, v in content.items() if isinstance(v, np.ndarray)}
 

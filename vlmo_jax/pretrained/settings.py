@@ -1,12 +1,15 @@
 """The JSON files of a transformers folder. They leave out what equals a default."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.models.config import StackConfig
+from vlmo_jax.models.config import StackConfig, VisionConfig
 
 ACTIVATIONS = {
     "gelu": "gelu",
@@ -24,7 +27,7 @@ class Settings:
         self.folder = folder
         self.model = read_json(folder / "config.json")
         processor = read_json(folder / "processor_config.json").get("image_processor", {})
-        self.images = read_json(folder / "preprocessor_config.json") or processor
+        self.images = processor or read_json(folder / "preprocessor_config.json")
         self.tokenizer = read_json(folder / "tokenizer_config.json")
         self.lowercase: bool = self.tokenizer.get("do_lower_case", True)
         pad = self.tokenizer.get("pad_token")
@@ -65,11 +68,40 @@ def stack_config(model: Mapping[str, Any], default_eps: float, **fields: Any) ->
 
 def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
     """The fields of a VisionConfig that say how a picture becomes the model's input."""
-    images, fields = settings.images, dict(defaults)
-    if "image_mean" in images:
-        fields |= {"mean": tuple(images["image_mean"]), "std": tuple(images["image_std"])}
+    images, fields = (
+        settings.images,
+        {"mean": VisionConfig.mean, "std": VisionConfig.std} | defaults,
+    )
+    fields["mean"], fields["std"] = _normalisation(images, fields["mean"], fields["std"])
     if "resample" in images:
+        if images["resample"] not in RESAMPLING:
+            raise UserError(
+                f"{settings.folder} resizes pictures with Pillow's filter {images['resample']}. "
+                f"vlmo-jax has these: {', '.join(RESAMPLING.values())}."
+            )
         fields["resampling"] = RESAMPLING[images["resample"]]
-    if images.get("do_center_crop"):
-        fields["crop"] = min(1.0, (settings.input_size or 1) / (_side(images["size"]) or 1))
+
+    size, cropped = images.get("size"), images.get("do_center_crop")
+    squashed = isinstance(size, Mapping) and bool(size.get("height"))
+    if cropped:
+        fields["crop"] = min(1.0, (settings.input_size or 1) / (_side(size) or 1))
+    if squashed and (cropped is False or (cropped and fields["crop"] == 1)):
+        fields["crop"] = 0.0
+    final = images.get("crop_size") if cropped else size
+    oblong = isinstance(final, Mapping) and final.get("height") != final.get("width")
+    if oblong or (squashed and cropped and fields["crop"]):
+        warnings.warn(
+            f"{settings.folder} makes pictures oblong, or squashes and then crops them. vlmo-jax "
+            "either squashes or crops, to a square, so its vectors differ from transformers'.",
+            stacklevel=2,
+        )
     return fields
+
+
+def _normalisation(images: Mapping[str, Any], mean: Any, std: Any) -> list[tuple[float, ...]]:
+    """transformers computes (pixel · factor - mean) / std, and our factor is always 1 / 255."""
+    mean, std = images.get("image_mean") or mean, images.get("image_std") or std
+    if images.get("do_normalize") is False:
+        mean, std = 0.0, 1.0
+    factor = 1 if images.get("do_rescale") is False else images.get("rescale_factor", 1 / 255)
+    return [tuple((np.broadcast_to(each, 3) / (255 * factor)).tolist()) for each in (mean, std)]
