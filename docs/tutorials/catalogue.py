@@ -24,7 +24,7 @@ PATTERNS = {  # where each has its colour
 COLOURS = ["red", "orange", "green", "blue", "purple", "pink", "black", "turquoise"]
 
 folder = Path(sys.argv[1])
-folder.mkdir(parents=True)
+folder.mkdir(parents=True, exist_ok=True)
 rows = [("file", "caption")]
 for name, pattern in PATTERNS.items():
     for colour in COLOURS:

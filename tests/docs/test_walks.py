@@ -129,3 +129,9 @@ def test_a_papers_first_commands(tmp_path, follow, paper, term):
     printed = follow([train, evaluate], train=[*SHORT, *NARROW, "--config.eval_every=0"])
     assert "R@1" in printed
     assert np.isfinite(logged(next(tmp_path.glob("runs/*")))[-1][term])
+
+
+def test_captionings_first_commands(follow):
+    commands = pages.commands(ROOT / "docs/captioning.md", slice(1))
+    smaller = [*SHORT, *NARROW, "--config.eval_every=0"]
+    assert "CIDEr" in follow(commands, prepare=["--overwrite"], train=smaller)
