@@ -27,12 +27,13 @@ def get_config(size: str = "base") -> ConfigDict:
     config.augmentation.flip = False  # a caption may say left or right
     if size == "small":
         config.update(dataset="flickr8k", init_from="facebook/dinov2-small", tokenizer="learn")
-        config.update(image_size=112, steps=700, batch_size=16, learning_rate=1e-3)
-        config.update(log_every=10, eval_every=175, checkpoint_every=175)
+        config.update(image_size=98, steps=600, batch_size=16, learning_rate=1e-3)
+        config.update(log_every=10, eval_every=200, checkpoint_every=200)
         config.model.update(text_length=20, learned_vocab_size=2048, vl_layers=0, drop_path=0.0)
+        config.model.hinted_masks = True
         config.augmentation.update(min_area=0.7, flip=True, randaugment=False)
         config.optimizer.update(warmup=0.05, clip_norm=1.0, freeze=(f"^(?!{SMALL_TRAINS})",))
-        config.optimizer.rate_multipliers = (("/language/", 0.3), ("/attention", 0.3))
+        config.optimizer.rate_multipliers = (("/language/|/attention", 0.2), ("mlm_head/out", 2.0))
     if size == "tiny":
         config.update(dataset="scenes", tokenizer="learn", image_size=32, augment=False)
         config.update(steps=600, batch_size=32, learning_rate=2e-3, eval_every=300)

@@ -90,7 +90,8 @@ def uncached(config, params, frames, texts):
     ],
 )
 def test_cached_logits_equal_uncached_however_beams_branch(relative_bias, dtype, tolerance):
-    config, rng, beams = captioning_model(relative_bias), np.random.default_rng(0), 3
+    config = captioning_model(relative_bias, hinted_masks=not relative_bias)
+    rng, beams = np.random.default_rng(0), 3
     params, frames = random_params(config), random_batch(config, 2)["frames"]
     model = Captioner(config, Compute(dtype), markers=MARKERS, beams=beams)
     predict = jax.jit(lambda *inputs: model.apply({"params": params}, *inputs, method="predict"))

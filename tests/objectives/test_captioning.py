@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -15,7 +16,7 @@ from vlmo_jax import UserError
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import vlmo
-from vlmo_jax.objectives.captioning import word_logits
+from vlmo_jax.objectives.captioning import CaptionTargets, word_logits
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
 
@@ -23,13 +24,17 @@ MASK = 4
 LOSS = LossConfig((("caption", 1.0),))
 
 
-def captioning_model(relative_bias=True, vocab_size=30, text_length=5):
+def captioning_model(relative_bias=True, vocab_size=30, text_length=5, hinted_masks=False):
     size = replace(MICRO, relative_bias=relative_bias, layer_scale=1.0)
-    return vlmo(size, 16, vocab_size, text_length, heads=("caption", "mlm"))
+    config = vlmo(size, 16, vocab_size, text_length, heads=("caption", "mlm"))
+    return replace(config, text=replace(config.text, hinted_masks=hinted_masks))
 
 
 def captioning_batch(config, rows):
-    return random_batch(config, rows) | {"mask_id": np.full(rows, MASK)}
+    return random_batch(config, rows) | {
+        "mask_id": np.full(rows, MASK),
+        "is_cut": np.arange(rows) == 3,
+    }
 
 
 def unilm_logits(model, frames, prefix):
@@ -43,6 +48,10 @@ def unilm_logits(model, frames, prefix):
         if context.module.name == "attention" and context.method_name == "__call__":
             queries, keys, bias, *rest = args
             args = queries, keys, np.where(sees, 0, -1e9) + (0 if bias is None else bias), *rest
+        if context.module.name == "word_embedding" and context.method_name == "__call__":
+            hint = prefix[:, -1] if model.config.text.hinted_masks else MASK
+            both = call(jnp.concatenate([tokens, tokens.at[:, -1].set(hint)]))
+            return sum(jnp.split(both, 2)) / 2
         return call(*args, **options)
 
     with nn.intercept_methods(masked):
@@ -50,9 +59,9 @@ def unilm_logits(model, frames, prefix):
     return model.mlm_head(hidden[:, -1])
 
 
-@pytest.mark.parametrize("relative_bias", [False, True])
-def test_the_loss_is_that_of_masking_each_word_in_turn(relative_bias):
-    config = captioning_model(relative_bias, text_length=4)
+@pytest.mark.parametrize(("relative_bias", "hinted"), [(False, True), (True, False)])
+def test_the_loss_is_that_of_masking_each_word_in_turn(relative_bias, hinted):
+    config = captioning_model(relative_bias, text_length=4, hinted_masks=hinted)
     model, params, batch = Model(config), random_params(config), captioning_batch(config, 4)
     batch["lengths"] = np.array([4, 2, 3, 4])
 
@@ -62,7 +71,7 @@ def test_the_loss_is_that_of_masking_each_word_in_turn(relative_bias):
     log_probs = log_softmax(run(model, params, in_turn, batch["frames"], batch["tokens"]), axis=-1)
     expected = [
         -log_probs[row, place - 1, batch["tokens"][row, place]]
-        for row, length in enumerate(batch["lengths"])
+        for row, length in enumerate([4, 2, 3, 3])  # the last was cut, so its end is no target
         for place in range(1, length)
     ]
     loss, _ = jax.jit(lambda p: total_loss(p, model, LOSS, batch, jax.random.key(0)))(params)
@@ -99,6 +108,15 @@ def test_remat_and_accumulation_change_no_gradient():
     saving = gradient(Model(config, Compute(remat=True)), replace(LOSS, accumulation=2))(params)
     assert np.abs(plain["relative_bias"]["text"]).max() > 0
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), plain, saving)
+
+
+def test_a_caption_that_lost_its_end_is_marked():
+    tokenizer = learn_tokenizer(["a dog"], 30, 4)
+    rows = [
+        CaptionTargets().read(SimpleNamespace(tokenizer=tokenizer, text=text))
+        for text in ("a a", "a a a")
+    ]
+    assert rows == [{"mask_id": MASK, "is_cut": False}, {"mask_id": MASK, "is_cut": True}]
 
 
 def test_the_markers_are_berts():

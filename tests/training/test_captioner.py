@@ -23,6 +23,7 @@ from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.configs import vlmo_captioning
 from vlmo_jax.data import RENDERED, build
 from vlmo_jax.evaluation.caption_scores import bleu4, cider
+from vlmo_jax.inference.captioner import close_up
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
@@ -44,18 +45,24 @@ def babbler(tmp_path_factory):
 
 
 def test_the_command_captions_what_it_can_read(babbler, tmp_path, vlmo):
-    files = [tmp_path / name for name in ("a.png", "b\tc.png", "d.png")]
+    files = [tmp_path / name for name in ("a.png", "b\tc.png", "d\u202fAM.png")]
     for colour, file in zip(["red", "white", "blue"], files, strict=True):
         Image.new("RGB", (24, 16), colour).save(file)
     files.append(write_video(tmp_path / "e.mp4"))
     (broken := tmp_path / "broken.jpg").write_text("no picture")
 
-    code, printed = vlmo("caption", babbler, broken, *files, "--beams=2")
-    captions = vlmo_jax.load(babbler).caption(files, beams=2)
-    names = [str(files[0]), ascii(str(files[1])), *map(str, files[2:])]
+    code, printed = vlmo("caption", babbler, broken, tmp_path, "absent\x1b[2J", *files, "--beams=2")
+    captions = vlmo_jax.load(babbler).caption(files, beams=np.int64(2))
+    names = [str(file).replace("\t", r"\t") for file in files]
     assert len(set(captions)) > 1
     assert printed.splitlines()[:4] == [f"{n}\t{c}" for n, c in zip(names, captions, strict=True)]
-    assert code == 1 and "broken.jpg" in printed and "1 of the 5 files" in printed
+    assert code == 1 and "broken.jpg" in printed and "3 of the 7 files" in printed
+    assert "\x1b" not in printed
+
+
+def test_hyphens_and_apostrophes_are_closed_up():
+    written = "a man ' s t - shirt says ' stop ' and he doesn ' t"
+    assert close_up(written) == "a man's t-shirt says ' stop ' and he doesn't"
 
 
 def test_mistakes_are_named(babbler, tmp_path, vlmo):
@@ -122,11 +129,10 @@ def test_a_pretrained_word_head_is_kept(tmp_path, data_dir):
     assert "mlm_head/out/kernel" in report.loaded and not report.fresh
 
 
-@pytest.mark.slow
 def test_a_tokenizer_without_a_mask_stops_the_run(data_dir, tmp_path):
     spoilt = learn_tokenizer(["a red dog"], 30, 7).to_json().replace("[MASK]", "[HIDE]")
     (tmp_path / "tokenizer.json").write_text(spoilt)
     config = shrink(vlmo_captioning.get_config("tiny"), data_dir)
     config.update(dataset="toy", tokenizer=str(tmp_path / "tokenizer.json"))
     with pytest.raises(vlmo_jax.UserError, match=r"no \[MASK\] token, which captioning needs"):
-        vlmo_jax.train(config, tmp_path / "run")
+        start_of(config)

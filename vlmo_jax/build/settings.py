@@ -44,6 +44,7 @@ class ModelOptions:
     drop_path: float = option(0.0, high=0.99)
     patch_dropout: float = option(0.0, high=0.99)
     learned_vocab_size: int = 4096
+    hinted_masks: bool | None = None
     codebook_size: int = option(8192, low=2)
     min_answer_count: int = 9
 

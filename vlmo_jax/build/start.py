@@ -78,6 +78,8 @@ def _model(
     model = with_scene_text(model, source, settings.scene_text)
     if MaskedWords() in features_of(objectives) and tokenizer and tokenizer.mask_id is None:
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
+    if "caption" in model.heads and tokenizer:
+        tokenizer.check_can_write()
     if "vqa" in model.heads:
         model = replace(model, answers=_answers(source.config, settings, splits))
     return model, tokenizer if text else None

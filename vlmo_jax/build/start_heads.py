@@ -19,6 +19,8 @@ def with_heads(
     model = _with_vl_experts(source, fused, options)
     model = _regularised(model, options)
     model = _with_projections(model, dual, options)
+    if model.text and fused and options.hinted_masks is not None:
+        model = replace(model, text=replace(model.text, hinted_masks=options.hinted_masks))
 
     # As stored, "itc" names the projections and the temperature, and "vl_itc" their second set.
     heads = {head for each in objectives for head in each.standard_heads}

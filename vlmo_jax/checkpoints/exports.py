@@ -136,6 +136,7 @@ def model_card(bundle: Bundle) -> str:
         'model.embed_texts(["a dog on a beach"])': dual or not config.vision,
         'model.match(["photo.jpg"], ["a dog on a beach"])': "itm" in config.heads,
         'model.answer("photo.jpg", "what animal is this?")': "vqa" in config.heads,
+        'model.caption(["photo.jpg"])': "caption" in config.heads,
     }
     return "\n".join(
         [

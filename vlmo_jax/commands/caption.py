@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
+from vlmo_jax.search.wording import printable
 
 
 def main(arguments: list[str]) -> None:
@@ -21,11 +22,8 @@ def main(arguments: list[str]) -> None:
     if len(positional) < 2:
         raise UserError(f"Name a checkpoint, and then at least one file.\n{flags.usage}")
     checkpoint, *files = positional
-    for file in files:
-        if Path(file).is_dir():
-            raise UserError(f"{file} is a folder. Name its files, as in {Path(file, '*.jpg')}.")
-        if not Path(file).exists():
-            raise UserError(f"There is no file {file}.")
+    if not any(Path(file).is_file() for file in files):  # which need not wait for the model
+        raise UserError(printable(_why_no_file(files[0])))
 
     from vlmo_jax.inference.captioner import BEAMS, caption_row, check_captioning, write_captions
     from vlmo_jax.inference.model import open_runner
@@ -37,13 +35,20 @@ def main(arguments: list[str]) -> None:
         names, rows = [], []
         for file in files[start : start + run.batch_size]:
             try:
+                if not Path(file).is_file():
+                    raise UserError(_why_no_file(file))
                 rows.append(caption_row(run, file))
                 names.append(file)
             except (UserError, OSError) as error:  # the other files still get their captions
-                print(f"warning: {error}", file=sys.stderr)
+                print(f"warning: {printable(str(error))}", file=sys.stderr)
                 unread += 1
         for name, caption in zip(names, write_captions(run, rows, len(rows), beams), strict=True):
-            # A tab or a line break in a name would pass for the start of another field.
-            print(name if name.isprintable() else ascii(name), caption, sep="\t", flush=True)
+            print(printable(name), printable(caption), sep="\t", flush=True)
     if unread:
         raise UserError(f"{unread} of the {len(files)} files could not be read.")
+
+
+def _why_no_file(name: str) -> str:
+    if Path(name).is_dir():
+        return f"{name} is a folder. Name its files, as in {Path(name, '*.jpg')}."
+    return f"There is no file {name}."

@@ -11,8 +11,10 @@ the masks' slots.
 
 import copy
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -28,9 +30,12 @@ from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.layers import Hidden
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.stack import LANGUAGE, VISION
+from vlmo_jax.objectives.captioning import mask_hints
 from vlmo_jax.pipeline.tokenizer import Markers
 
 BEAMS, MAX_BEAMS = 3, 64
+# WordPiece forgets that "t-shirt" and "man's" had no spaces.
+SPACED_JOINT = re.compile(r"(?<=\w) (-|'(?= (?:s|t|d|m|re|ve|ll)\b)) (?=\w)")
 
 
 class Memory(NamedTuple):
@@ -88,7 +93,8 @@ class Captioner(Model):
         bias = memory.text_bias[:, None, :, positions] + mask_bias(visible)[:, None]
 
         def logits_of_masks(model: Captioner) -> Logits:
-            x, segments = model._words(tokens, None, positions), ((LANGUAGE, 2 * beams),)
+            x = model._hinted_words(tokens, mask_hints(self.config, words), positions)
+            segments = ((LANGUAGE, 2 * beams),)
             masks = model.stack(x, segments, bias, joint=True, outputs=slice(beams, None))
             return model.mlm_head(masks)
 
@@ -118,7 +124,7 @@ def check_captioning(run: Runner, beams: int = BEAMS) -> None:
             f"are: {', '.join(run.config.heads) or 'none'}. Train one with the vlmo_captioning "
             "config."
         )
-    if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
+    if not isinstance(beams, Integral) or not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"beams must be a whole number from 1 to {MAX_BEAMS}, not {beams!r}.")
 
 
@@ -132,9 +138,14 @@ def caption_row(run: Runner, file: Picture) -> tuple:
 def write_captions(run: Runner, rows: Rows, count: int, beams: int = BEAMS) -> list[str]:
     """A caption for each row, which is a tuple of one array of frames."""
     check_captioning(run, beams)
-    tokenizer, writer = run.text_tokenizer, copy.copy(run)
+    tokenizer = run.text_tokenizer
     # Each row has a mask of its own, which is no case for cuDNN, and there is no backward pass.
     compute = replace(run.model.compute, cudnn=False, remat=False)
-    writer.model = Captioner(run.config, compute, markers=tokenizer.markers, beams=beams)
+    writer = copy.copy(run)  # the same weights on the same devices, under a module that decodes
+    writer.model = Captioner(run.config, compute, markers=tokenizer.markers, beams=int(beams))
     blocks = writer.blocks("caption", rows, count)
-    return [tokenizer.decode(tokens) for block in blocks for tokens in block]
+    return [close_up(tokenizer.decode(tokens)) for block in blocks for tokens in block]
+
+
+def close_up(text: str) -> str:
+    return SPACED_JOINT.sub(r"\1", text)

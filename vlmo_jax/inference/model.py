@@ -79,7 +79,7 @@ def open_runner(
     objectives: Sequence[Objective] = (),
 ) -> tuple[Runner, Report]:
     use_compile_cache()
-    stored = read_checkpoint(checkpoint, answers)
+    stored = read_checkpoint(checkpoint, answers, image_size)
     bundle = with_image_size(stored, image_size) if image_size and stored.config.vision else stored
     resized = tuple(p for p, w in bundle.weights.items() if w.shape != stored.weights[p].shape)
     config = _ranked(bundle.config, ranking) if ranking else bundle.config

@@ -84,6 +84,7 @@ class TextConfig:
     projection_relu: bool = False  # Frozen-in-Time's, before the projection
     # A sentence encoder's layers on the pooled vector, each as (width, has a bias, ends in tanh).
     dense_layers: tuple[tuple[int, bool, bool], ...] = ()
+    hinted_masks: bool = False  # in captioning, a [MASK] is blended with the word before it
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class ModelConfig:
 
     vision: VisionConfig | None
     text: TextConfig | None
-    heads: tuple[str, ...] = ()  # of itc, sigmoid, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2
+    heads: tuple[str, ...] = ()  # of itc, sigmoid, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2, caption
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
     scene_text: SceneTextConfig | None = None

@@ -132,13 +132,15 @@ class Model(DualEncoder):
         visible: Bool[Array, "length length"],
         keys: RowKeys = None,
         outputs: slice = EVERY_TOKEN,
+        hints: TokenIds | None = None,
     ) -> Hidden:
         """`fuse`, with a picture that sees only itself, as the source does in UniLM.
 
         Token i has the place `positions[i]`, which tokens may share. It sees the picture, and each
-        token j for which `visible[i, j]` is true.
+        token j for which `visible[i, j]` is true. With `hints`, its embedding is the mean of its
+        own and that of `hints[:, i]`.
         """
-        image, text = self.patches(frames), self._words(tokens, keys, positions)
+        image, text = self.patches(frames), self._hinted_words(tokens, hints, positions, keys)
         patches, length = image.shape[1], text.shape[1]
         places = jnp.concatenate([jnp.arange(patches), patches + positions])
         sees_picture = jnp.ones((patches + length, patches), bool)
@@ -152,6 +154,12 @@ class Model(DualEncoder):
             joint=True,
             outputs=outputs,
         )
+
+    def _hinted_words(
+        self, tokens: TokenIds, hints: TokenIds | None, positions: Positions, keys: RowKeys = None
+    ) -> Hidden:
+        x = self._words(tokens, keys, positions)
+        return x if hints is None else (x + self._words(hints, keys, positions)) / 2
 
     def _bias_between(
         self, queries: Int[Array, "queries"], keys: Int[Array, "keys"]

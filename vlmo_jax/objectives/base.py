@@ -41,7 +41,7 @@ class Objective:
     uses_dual_encoder: bool = False
     # The model has to be a VLMo, and keeps its vision-language experts.
     uses_fusion_encoder: bool = False
-    # Which of the heads that every release can load it trains, such as "itm".
+    # Which of the library's own heads it trains, such as "itm".
     standard_heads: tuple[str, ...] = ()
 
     def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.embeddings import TokenIds
 from vlmo_jax.models.layers import RowKeys, fold
@@ -24,11 +25,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MaskToken(Feature):
-    """`mask_id`: the tokenizer's id of [MASK]."""
+class CaptionTargets(Feature):
+    """`mask_id`, the tokenizer's id of [MASK], and `is_cut`, whether the caption lost its end."""
+
+    requires = (Captions(),)
 
     def read(self, sample: Sample) -> Row:
-        return {"mask_id": np.array(sample.tokenizer.markers.mask, np.int32)}
+        return {
+            "mask_id": np.array(sample.tokenizer.markers.mask, np.int32),
+            "is_cut": np.array(sample.tokenizer.share_cut([sample.text]) > 0),
+        }
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,11 @@ class Captioning(Objective):
 
         L = -mean_t log p(w_t | image, w_<t, [MASK]_t)
 
-    The mean is over all the words of the batch, and the [T_SEP] that ends each caption.
+    The mean is over all the words of the batch, and the [T_SEP] that ends each whole caption.
     """
 
     name = "caption"
-    inputs = (Pictures(), Captions(), MaskToken())
+    inputs = (Pictures(), Captions(), CaptionTargets())
     uses_fusion_encoder = True
     standard_heads = ("mlm", "caption")  # it has no weights of its own: MLM's head names the words
 
@@ -49,7 +55,8 @@ class Captioning(Objective):
         keys = fold(keys, Noise.TASK)
         logits = word_logits(model, batch.frames, batch.tokens, batch["mask_id"], keys)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.tokens[:, 1:])
-        return losses, jnp.arange(1, batch.tokens.shape[1]) < batch.lengths[:, None]
+        lengths = batch.lengths - batch["is_cut"]  # or it would learn to stop in mid-sentence
+        return losses, jnp.arange(1, batch.tokens.shape[1]) < lengths[:, None]
 
 
 def word_logits(
@@ -78,4 +85,14 @@ def word_logits(
     visible = earlier_word | jnp.eye(2 * count, dtype=bool)
 
     text, of_masks = jnp.concatenate([words, masks], axis=1), slice(-count, None)
-    return model.mlm_head(model.fuse_one_way(frames, text, positions, visible, keys, of_masks))
+    hints = mask_hints(model.config, words)
+    fused = model.fuse_one_way(frames, text, positions, visible, keys, of_masks, hints)
+    return model.mlm_head(fused)
+
+
+def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
+    """For [words; masks]. A word's hint is itself, and a mask's is the word before it.
+
+    Without one a mask has to find that word by attention, which a new text side learns late.
+    """
+    return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None

@@ -101,19 +101,23 @@ class Tokenizer:
 
     @cached_property
     def markers(self) -> Markers:
-        """Raises if a model could not write with this tokenizer."""
-        empty = self("")
+        self.check_can_write()
+        assert self.mask_id is not None
+        start, end = self("").tokens[:2].tolist()
+        return Markers(start, self.mask_id, end)
+
+    def check_can_write(self) -> None:
         if self.mask_id is None:
             fault = "has no [MASK] token"
-        elif empty.length != 2:
+        elif self("").length != 2:
             fault = "does not put one token before a text and one after it"
         elif self._inner.decoder is None:
             fault = "has no decoder to join its tokens into text"
         else:
-            return Markers(int(empty.tokens[0]), self.mask_id, int(empty.tokens[1]))
+            return
         raise UserError(
-            f"The tokenizer {fault}, which captioning needs. Train with one that is like BERT's, "
-            "such as --config.tokenizer=learn."
+            f"The tokenizer {fault}, which captioning needs. Start from a VLMo that has BERT's "
+            "tokenizer, or from a vision model with --config.tokenizer=learn."
         )
 
     def decode(self, tokens: Int[np.ndarray, "length"]) -> str:
