@@ -1,8 +1,8 @@
 """OA-Trans: a space-time ViT and DistilBERT, taught by objects.
 
 Presets: pretrain; msrvtt, msvd, didemo or lsmdc, for fine-tuning; tiny, on rendered clips; and
-siglip, which gives SigLIP time and objects on a small machine. Add ",clip" to pretrain to start
-from CLIP, and ",12f" to a benchmark for 12 frames.
+siglip, which adapts SigLIP to your clips on a small machine. Add ",clip" to pretrain to start from
+CLIP, ",12f" to a benchmark for 12 frames, and ",time" to siglip for attention across frames.
 
 The paper gives no batch size, rate or temperature. These are from the authors' code.
 """
@@ -12,15 +12,16 @@ from ml_collections import ConfigDict
 from vlmo_jax import UserError, base_config
 
 BENCHMARKS = ("msrvtt", "msvd", "didemo", "lsmdc")
+SMALL = ("tiny", "siglip", "siglip,time")
 PAPER = ("pretrain", "pretrain,clip", *BENCHMARKS, *(f"{name},12f" for name in BENCHMARKS))
 LOSS = {"itc": 2.0, "tag": 0.5, "mask": 0.5}  # itc is the mean of two directions; the paper sums
 
 
 def get_config(preset: str = "pretrain") -> ConfigDict:
-    if preset in ("tiny", "siglip"):
-        return _tiny() if preset == "tiny" else _siglip()
-    if preset not in PAPER:
-        raise UserError(f"Unknown preset {preset!r}. Choose tiny, siglip, {', '.join(PAPER)}.")
+    if preset not in (*SMALL, *PAPER):
+        raise UserError(f"Unknown preset {preset!r}. Choose {', '.join((*SMALL, *PAPER))}.")
+    if preset in SMALL:
+        return _tiny() if preset == "tiny" else _siglip(time=preset == "siglip,time")
     name, _, variant = preset.partition(",")
     config = base_config()
     config.model.update(temperature=0.05, text_length=64)
@@ -53,14 +54,20 @@ def _tiny() -> ConfigDict:
     return config
 
 
-def _siglip() -> ConfigDict:
-    """Trains the top two layers of each tower, which are the ones that get time."""
+def _siglip(time: bool) -> ConfigDict:
+    """Trains the pooling of each frame and the last text layer. All below them is cached."""
     config = base_config()
-    config.update(init_from="google/siglip-base-patch16-224", epochs=1, batch_size=16)
-    config.update(learning_rate=1e-5, log_every=5, eval_every=50, checkpoint_every=50)
-    config.video.update(frames=4, layers=2)
-    config.loss.update(LOSS)
-    config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
-    config.optimizer.update(decay="cosine", clip_norm=1.0, freeze_layers=10)
-    config.optimizer.rate_multipliers = (("/time", 10.0),)
+    config.update(init_from="google/siglip-base-patch16-224", cache_frozen=True, augment=False)
+    config.update(epochs=1, batch_size=32, learning_rate=3e-5)
+    config.update(log_every=5, eval_every=15, checkpoint_every=50)
+    config.loss.itc = LOSS["itc"]
+    config.optimizer.update(decay="cosine", clip_norm=1.0, freeze_layers=11)
+    config.video.frames = 4
+    if time:  # the last vision layer gets attention across frames, and learns
+        config.video.layers = 1
+        config.optimizer.rate_multipliers = (("/time", 10.0),)
+    else:
+        config.optimizer.freeze = ("^stack/",)
+    # For a run that turns on loss.tag or loss.mask: one anchor a clip, which the cache can hold.
+    config.objects.update(drop=0.0, shift=False)
     return config

@@ -102,7 +102,7 @@ def test_anchors_and_tags_come_from_the_cache(time_layers, layers, tmp_path, mon
     terms = jax.jit(lambda batch: total_loss(params, model, losses, batch, jax.random.key(0))[1])
 
     batch = Batch(BATCH | {"objects_found": np.ones(ROWS, bool)})
-    cached = FrozenCache(model, flatten_dict(params, sep="/"))(batch)
+    cached = FrozenCache(model, flatten_dict(params, sep="/"), objects=True)(batch)
     blind = {name: 0 * batch[name] for name in ("frames", "tokens", "anchor", "tag_tokens")}
     for name, term in terms(cached | blind).items():
         assert term == pytest.approx(float(terms(batch)[name]), abs=1e-5), name

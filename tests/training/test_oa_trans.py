@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.features import Pictures
 from vlmo_jax.pipeline.rows import one_row
 from vlmo_jax.pipeline.samples import Samples
+from vlmo_jax.training.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +123,21 @@ def test_the_cache_holds_only_the_frames_that_evaluation_takes(data_dir):
     scored = [fit(open_picture(stored[n]), vision) for n in sample_indices(len(stored), 2)]
     assert different_clips(True) == {np.stack(scored).tobytes()}
     assert len(different_clips(False)) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("drop", [0.0, 0.2])
+def test_anchors_and_tags_are_cached_only_if_they_repeat(drop, watcher, data_dir, tmp_path, capsys):
+    config = oa_trans.get_config("siglip")
+    config.update(init_from=str(watcher), dataset="toy_clips", data_dir=data_dir, batch_size=4)
+    config.update_from_flattened_dict({"video.layers": 0, "optimizer.freeze_layers": 1})
+    config.loss.update(oa_trans.LOSS)
+    config.objects.drop = drop
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        run = Run(config, tmp_path)
+        with closing(run.batches(run.first_state()[0])) as batches:
+            batch = next(batches)
+    assert ("cached_anchor" in batch, "cached_tags" in batch) == (not drop, not drop)
+    printed = "".join(capsys.readouterr())
+    assert "evaluation's frames" in printed and ("objects.drop=0" in printed) == bool(drop)

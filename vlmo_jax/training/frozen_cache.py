@@ -43,7 +43,9 @@ Tree = TypeVar("Tree")
 class FrozenCache:
     """The cache of one model's frozen layers, on this host."""
 
-    def __init__(self, model: Model, frozen: Weights) -> None:
+    def __init__(self, model: Model, frozen: Weights, objects: bool = False) -> None:
+        """With `objects` it also holds OA-Trans's anchors and tags."""
+        self._objects = objects
         self.layers = image, text = model.cached_layers
         self.folder = cache_root() / "frozen"
         config = model.config
@@ -62,12 +64,12 @@ class FrozenCache:
             return batch
         if self.layers.image:
             batch |= {"cached_image": self.images(batch.frames)}
-            if "anchor_patches" in batch:
+            if self._objects and "anchor_patches" in batch:
                 anchors = self._image(batch.anchor, keep_patches=batch.anchor_patches)
                 batch |= {"cached_anchor": anchors}
         if self.layers.text:
             batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
-            if "tag_words" in batch:
+            if self._objects and "tag_words" in batch:
                 tags = self._text(batch.tag_tokens, batch.tag_lengths, words=batch.tag_words)
                 batch |= {"cached_tags": tags}
         return batch

@@ -213,11 +213,17 @@ class Run:
         weights = flatten_dict(params, sep="/")
         learned = trainable(weights, self.optimizer)
         frozen = {path: weight for path, weight in weights.items() if path not in learned}
-        self._cache = FrozenCache(self.model, hosts.copy_to_host(frozen))
+        # An anchor that loses objects at random seldom comes twice, and would only fill the disk.
+        objects_repeat = not self.config.objects.drop
+        self._cache = FrozenCache(self.model, hosts.copy_to_host(frozen), objects_repeat)
         image, text = self.model.cached_layers
         say(f"Caching {image} vision layers and {text} text layers in {self._cache.folder}.")
         if self.config.augment:
             say("With cache_frozen, pictures are shown as in evaluation, so augment has no effect.")
+        if any(source.samples.clips for source in self._data.sources):
+            say("With cache_frozen, a clip is shown by evaluation's frames, not by random ones.")
+        if not objects_repeat and (self.config.loss["tag"] or self.config.loss["mask"]):
+            say("Anchors and tags run through every layer. Set objects.drop=0 to cache them too.")
         return self._cache
 
     def least_seconds(self, state: State, batch: Batch) -> float:
