@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw, ImageOps
 
+from vlmo_jax.evaluation.ranking import scores_of
 from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
 from vlmo_jax.inference.maps import Maps
@@ -35,7 +36,7 @@ def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
     for query, (label, *cells) in zip(queries, grid, strict=True):
         caption = textwrap.fill(gallery.captions[query], 32, max_lines=6)
         label.text(0, 0.5, caption, verticalalignment="center", parse_math=False)
-        scores = visuals.vectors @ texts.vectors[query] - visuals.penalty
+        (scores,) = scores_of(texts, visuals, slice(query, query + 1))
         right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
         for hit, cell in zip(np.lexsort((right, -scores)), cells, strict=False):
             frames, words = evaluator.shown(hit)

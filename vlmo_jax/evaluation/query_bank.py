@@ -45,9 +45,18 @@ def hub_penalty(
     rows = max(1, BLOCK // len(bank))
     for start in range(0, len(vectors), rows):
         similarity = vectors[start : start + rows] @ bank.T
-        nearest = np.partition(similarity, -neighbours, axis=1)[:, -neighbours:]
-        penalties[start : start + rows] = weight * nearest.mean(axis=1)
+        penalties[start : start + rows] = penalty_of(similarity, neighbours, weight)
     return penalties
+
+
+def penalty_of(
+    similarity: Float[np.ndarray, "items captions"],
+    neighbours: int = NEIGHBOURS,
+    weight: float = WEIGHT,
+) -> Float[np.ndarray, "items"]:
+    """From each item's similarity to each caption of the bank."""
+    nearest = np.partition(similarity, -neighbours, axis=1)[:, -neighbours:]
+    return weight * nearest.mean(axis=1)
 
 
 def bank_captions(

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 BLOCK = 2**23  # scores held at once
 RECALL_AT = (1, 5, 10)
+FRAME_TEMPERATURE = 0.1  # chosen on validation clips, by benchmarks/video.py
 
 Indices = Int[np.ndarray, "pairs"]
 Rescore = Callable[[Indices, Indices], Float[np.ndarray, "pairs"]]  # for (query, candidate) pairs
@@ -20,6 +22,7 @@ class Side(NamedTuple):
     vectors: Float[np.ndarray, "items width"]
     labels: csr_array  # bool, items x labels
     penalty: Float[np.ndarray, "items"] | float = 0.0  # taken from an item's score as a candidate
+    frames: Float[np.ndarray, "items frames width"] | None = None  # if each text pools them itself
 
 
 def sides(
@@ -40,6 +43,41 @@ def sides(
     return side(texts, np.arange(len(texts))), side(visuals, owners)
 
 
+def pooled_similarity(
+    texts: Float[np.ndarray, "texts width"],
+    frames: Float[np.ndarray, "clips frames width"],
+    temperature: float = FRAME_TEMPERATURE,
+) -> Float[np.ndarray, "texts clips"]:
+    """The cosine of a text t with Σ_f w_f v_f, where w = softmax_f(t · v_f / temperature).
+
+    The pooled vectors are never formed, since there would be one for each pair.
+    """
+    similarity = np.einsum("td,cfd->ctf", texts, frames, optimize=True)
+    weights = softmax(similarity / temperature, axis=-1)
+    overlaps = frames @ frames.transpose(0, 2, 1)  # v_f · v_g
+    squared_norm = ((weights @ overlaps) * weights).sum(axis=-1)
+    return ((weights * similarity).sum(axis=-1) / np.sqrt(squared_norm)).T
+
+
+def scores_of(queries: Side, gallery: Side, rows: slice) -> Float[np.ndarray, "rows candidates"]:
+    """What the gallery is ranked by, for those queries."""
+    if gallery.frames is not None:
+        scores = pooled_similarity(queries.vectors[rows], gallery.frames)
+    elif queries.frames is not None:
+        scores = pooled_similarity(gallery.vectors, queries.frames[rows]).T
+    else:
+        scores = queries.vectors[rows] @ gallery.vectors.T
+    scores -= gallery.penalty
+    return scores
+
+
+def _blocks(queries: Side, gallery: Side) -> list[slice]:
+    """Of the queries, each with about `BLOCK` dot products."""
+    frames = max(1 if side.frames is None else side.frames.shape[1] for side in (queries, gallery))
+    size = max(1, BLOCK // (len(gallery.vectors) * frames))
+    return [slice(start, start + size) for start in range(0, len(queries.vectors), size)]
+
+
 def ranks(
     queries: Side, gallery: Side, rerank: int = 0, rescore: Rescore | None = None
 ) -> Int[np.ndarray, "answerable"]:
@@ -47,12 +85,10 @@ def ranks(
 
     With `rerank`, that many top candidates are put in order again with `rescore` added.
     """
-    rows, results = max(1, BLOCK // len(gallery.vectors)), []
-    members = gallery.labels.T.tocsr()
-    for start in range(0, len(queries.vectors), rows):
-        scores = queries.vectors[start : start + rows] @ gallery.vectors.T
-        scores -= gallery.penalty
-        right = (queries.labels[start : start + rows] @ members).toarray()
+    members, results = gallery.labels.T.tocsr(), []
+    for rows in _blocks(queries, gallery):
+        scores = scores_of(queries, gallery, rows)
+        right = (queries.labels[rows] @ members).toarray()
         places = _places(scores, right)
         if rerank and rescore:
             k = min(rerank, scores.shape[1])
@@ -60,7 +96,7 @@ def ranks(
             movable = np.flatnonzero(right.any(axis=1) & (places <= k))
             # By falling score. Among equal scores the wrong ones come first, here too.
             top = np.lexsort((right[movable], -scores[movable]))[:, :k]
-            extra = rescore(np.repeat(start + movable, k), top.ravel()).reshape(top.shape)
+            extra = rescore(np.repeat(rows.start + movable, k), top.ravel()).reshape(top.shape)
             shortlist = movable[:, None], top
             places[movable] = _places(scores[shortlist] + extra, right[shortlist])
         results.append(places[right.any(axis=1)])
@@ -69,9 +105,7 @@ def ranks(
 
 def best_candidates(queries: Side, gallery: Side) -> Int[np.ndarray, "queries"]:
     """Each query's top hit."""
-    rows = max(1, BLOCK // len(gallery.vectors))
-    blocks = (queries.vectors[n : n + rows] for n in range(0, len(queries.vectors), rows))
-    best = [(block @ gallery.vectors.T - gallery.penalty).argmax(axis=1) for block in blocks]
+    best = [scores_of(queries, gallery, rows).argmax(axis=1) for rows in _blocks(queries, gallery)]
     return np.concatenate(best)
 
 
