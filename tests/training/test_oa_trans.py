@@ -47,6 +47,7 @@ def test_eval_takes_frames_and_paragraphs(watcher, trained, data_dir, vlmo, tmp_
     assert json.loads((tmp_path / "scores.json").read_text())["frames"] == 4
     code, message = evaluate(watcher, "--frames=8")
     assert code and "video.frames" in message
+    assert "attends across frames" in evaluate(watcher, "--weight_frames")[1]
     assert evaluate(trained, "--frames=1", *files)[0] == 0
     assert json.loads((tmp_path / "scores.json").read_text())["frames"] == 1
 

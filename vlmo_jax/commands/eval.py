@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 DUAL_ENCODER = ("retrieval", "classification")
 ONLY_FOR = {  # the flags that only some tasks read
     **dict.fromkeys(["picture", "rerank", "paragraphs", "query_bank"], ("retrieval",)),
+    "weight_frames": ("retrieval",),
     **dict.fromkeys(["ranking", "shuffle_ocr", "frames"], DUAL_ENCODER),
     **dict.fromkeys(["templates", "class_names"], ("classification",)),
     "predictions": ("classification", "vqa", "nlvr2", "captioning"),
@@ -37,6 +38,7 @@ def main(arguments: list[str]) -> None:
     flags.text("picture", "", "Retrieval: draw sample queries and their top hits to this PNG file.")
     flags.choice("positives", ["picture", "caption"], "With `caption`, identical captions match.")
     flags.number("frames", "Frames to take of a clip; else the model's number, or 4.")
+    flags.switch("weight_frames", "Retrieval: weight a clip's frames by their likeness to a text.")
     flags.switch("paragraphs", "Retrieval: join all captions of a picture or clip into one query.")
     flags.number("rerank", "Retrieval: put this many top hits in order again with the ITM head.")
     flags.text("query_bank", "", "Retrieval: correct hubs by this dataset's training captions.")
@@ -151,6 +153,7 @@ def _open_bank(options: Any, scored: "Split") -> "Split":
 def _evaluator(options: Any, split: "Split") -> "Evaluator":
     from vlmo_jax.distributed.hosts import is_leader
     from vlmo_jax.evaluation.tasks import Evaluator
+    from vlmo_jax.evaluation.weighted_frames import WeightedFramesEvaluator
     from vlmo_jax.inference.model import open_runner
 
     run, report = open_runner(
@@ -167,7 +170,8 @@ def _evaluator(options: Any, split: "Split") -> "Evaluator":
     if options.shuffle_ocr and not (run.config.scene_text and split.has_scene_text):
         raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
     controls = options.shuffle_pictures, options.shuffle_ocr
-    return Evaluator(run, split, options.task, *controls, options.frames)
+    kind = WeightedFramesEvaluator if options.weight_frames else Evaluator
+    return kind(run, split, options.task, *controls, options.frames)
 
 
 def _gallery(options: Any, evaluator: "Evaluator", bank: "Split | None") -> tuple["Gallery", int]:
@@ -210,7 +214,7 @@ def _conditions(
     if run.step is not None:
         said.add(describe_step(run.step), step=run.step)
     if options.task in DUAL_ENCODER:
-        _describe_visuals(said, evaluator, options.dataset)
+        _describe_visuals(said, evaluator, options)
     if options.paragraphs:
         said.add(f"paragraphs of up to {length} tokens")
     cut = 100 * run.text_tokenizer.share_cut(result.texts) if result.texts else 0
@@ -258,9 +262,11 @@ def _describe_captions(said: Conditions, evaluator: "Evaluator", beams: int, cut
         said.add("only one picture, so CIDEr is 0 for any model")
 
 
-def _describe_visuals(said: Conditions, evaluator: "Evaluator", dataset: str) -> None:
+def _describe_visuals(said: Conditions, evaluator: "Evaluator", options: Any) -> None:
     split, config, frames = evaluator.split, evaluator.run.config, evaluator.frames
-    if split.has_clips:
+    if options.weight_frames:
+        said.add(f"frames: {frames}, weighted by the text", frames=frames, weight_frames=True)
+    elif split.has_clips:
         averaged = "" if config.vision_side.stack.time_layers else ", averaged"
         said.add(f"frames: {frames}{averaged}", frames=frames)
     if not config.scene_text:
@@ -270,4 +276,5 @@ def _describe_visuals(said: Conditions, evaluator: "Evaluator", dataset: str) ->
     if with_ocr:
         said.add(f"OCR in {with_ocr} pictures")
     else:
-        said.add(f"no OCR, though the model reads it (`vlmo annotate {dataset} --ocr` adds it)")
+        remedy = f"`vlmo annotate {options.dataset} --ocr` adds it"
+        said.add(f"no OCR, though the model reads it ({remedy})")
