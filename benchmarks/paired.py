@@ -1,0 +1,50 @@
+"""Tables of text-to-visual recalls, each beside a baseline and with the noise of the difference.
+
+A picture's captions succeed and fail together, so the bootstrap draws whole pictures or clips, with
+all their queries. It is paired: both methods are scored on the same draw. The gallery stays whole.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from vlmo_jax.evaluation.ranking import RECALL_AT
+
+DRAWS = 10_000
+
+Owners = Int[np.ndarray, "queries"]  # the picture or clip that each query describes
+Places = Int[np.ndarray, "*seeds queries"]
+
+
+def places_of(scores: Float[np.ndarray, "queries items"], owners: Owners) -> Places:
+    """The place, from 1, of each query's own item. As in `vlmo eval`, a tie counts against it."""
+    own = np.take_along_axis(scores, owners[:, None], axis=1)
+    return np.count_nonzero(scores >= own, axis=1)
+
+
+def gain(places: Places, baseline: Places, owners: Owners) -> str:
+    """The change in R@1, averaged over any seeds, and its 95% interval."""
+    change = np.atleast_2d(places == 1).mean(axis=0) - np.atleast_2d(baseline == 1).mean(axis=0)
+    queries = np.bincount(owners)
+    changes = np.bincount(owners, weights=100 * change)
+    drawn = np.random.default_rng(0).integers(len(queries), size=(DRAWS, len(queries)))
+    low, high = np.percentile(changes[drawn].sum(axis=1) / queries[drawn].sum(axis=1), [2.5, 97.5])
+    return f"{100 * change.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def recall(places: Places, k: int) -> str:
+    """With the standard deviation of the seeds, where there are several."""
+    by_seed = 100 * np.atleast_2d(places <= k).mean(axis=1)
+    deviation = f" ± {by_seed.std(ddof=1):.1f}" if len(by_seed) > 1 else ""
+    return f"{by_seed.mean():.1f}{deviation}"
+
+
+def print_table(title: str, rows: Mapping[str, Places], baseline: str, owners: Owners) -> None:
+    """In Markdown. `baseline` names the row that the others are compared with."""
+    header = [title, *(f"R@{k}" for k in RECALL_AT), "change in R@1"]
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for name, places in rows.items():
+        change = "baseline" if name == baseline else gain(places, rows[baseline], owners)
+        cells = [name, *(recall(places, k) for k in RECALL_AT), change]
+        print(f"| {' | '.join(cells)} |", flush=True)
