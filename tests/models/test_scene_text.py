@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from tests.helpers import micro_model, random_batch, random_params, run
 from vlmo_jax.models.config import SceneTextConfig, StackConfig, TextConfig
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.model import Model, initial_params
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 
@@ -64,6 +64,19 @@ def test_what_each_vector_can_see(layers):
     padding = np.arange(7) >= ocr.lengths[:, None]
     repadded = encode(ocr._replace(tokens=np.where(padding, 0, ocr.tokens)))
     np.testing.assert_allclose(first["ftc"], repadded["ftc"], atol=1e-6)
+
+
+def test_the_box_projection_starts_by_kaimings_uniform_rule():
+    wide = replace(BERT, stack=replace(BERT.stack, width=256))
+    config = replace(PATHS["vit"], scene_text=SceneTextConfig(wide, 1))
+
+    @jax.jit
+    def first_kernel(key):
+        return initial_params(config, key)["aggregation"]["boxes"]["kernel"]
+
+    kernel, limit = first_kernel(jax.random.key(0)), np.sqrt(6 / 4)
+    assert 0.98 * limit < abs(kernel).max() <= limit
+    assert kernel.std() == pytest.approx(limit / np.sqrt(3), rel=0.05)
 
 
 def oracle(pictures, texts, temperature):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from vlmo_jax.models.attention import Gate
 from vlmo_jax.models.config import SceneTextConfig, StackConfig, VisionConfig
 from vlmo_jax.models.embeddings import WordEmbedding
-from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, normal
+from vlmo_jax.models.layers import Compute, Dense, Hidden, RowKeys, dense, fold, normal
 from vlmo_jax.models.space_time import Clip
 from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Biases, Stack
 
@@ -112,5 +112,10 @@ class Aggregation(nn.Module):
         x = WordEmbedding(encoder, encoder.stack.width, name="word_embedding")(ocr.tokens)
         stack = Stack(encoder.stack, self.compute, name="text_stack")
         x = stack(x, ((LANGUAGE, x.shape[1]),), lengths=ocr.lengths, keys=keys)
-        x += dense(encoder.stack.width, self.compute, "boxes")(ocr.boxes)
+        # Kaiming's rule, as in the release. With four inputs, `dense` would drown the words.
+        kaiming = nn.initializers.kaiming_uniform()
+        boxes = Dense(
+            encoder.stack.width, dtype=self.compute.dtype, kernel_init=kaiming, name="boxes"
+        )
+        x += boxes(ocr.boxes)
         return dense(self.vision.stack.width, self.compute, "adapter")(x).astype(jnp.float32)
