@@ -1,7 +1,8 @@
 """ViSTA: a ViT and a BERT, with scene text aggregated through the fusion token.
 
 Presets: s, b or l, for pre-training; the same with ",ctc", ",flickr30k" or ",coco", for
-fine-tuning; tiny, on rendered signs; and small, which learns to read titles on a CPU.
+fine-tuning; tiny, on rendered signs; small, which learns to read titles on a CPU; and siglip, which
+adds the words that OCR reads to SigLIP's vectors, also on a CPU.
 
 The release has no training code. What is marked "unconfirmed" was not checked against the paper.
 """
@@ -21,11 +22,12 @@ FINE_TUNING = {"ctc": "flickr30k,textcaps,ctc", "flickr30k": "flickr30k", "coco"
 
 def get_config(preset: str = "s") -> ConfigDict:
     size, _, benchmark = preset.partition(",")
-    if preset in ("tiny", "small"):
-        return _tiny() if preset == "tiny" else _small()
+    on_a_cpu = {"tiny": _tiny, "small": _small, "siglip": _siglip}
+    if preset in on_a_cpu:
+        return on_a_cpu[preset]()
     if size not in TOWERS or benchmark not in ("", *FINE_TUNING):
         raise UserError(
-            f"Unknown preset {preset!r}. Choose tiny, small, or one of {', '.join(TOWERS)}, "
+            f"Unknown preset {preset!r}. Choose tiny, small, siglip, or one of s, b, l, "
             f"followed for fine-tuning by a comma and one of {', '.join(FINE_TUNING)}."
         )
     config = base_config()
@@ -67,4 +69,15 @@ def _small() -> ConfigDict:
     config.loss.update(itc=0.1, ftc=0.9)
     config.update(steps=600, batch_size=64, learning_rate=5e-4, eval_every=200, log_every=20)
     config.optimizer.update(freeze=("word_embedding/", "text_stack/"), clip_norm=1.0)
+    return config
+
+
+def _siglip() -> ConfigDict:
+    """SigLIP stays as it is, so a picture without words keeps its vector. One matrix is learned."""
+    config = base_config()
+    config.update(init_from="google/siglip-base-patch16-224", dataset="scenes_far_signs")
+    config.scene_text.late = True
+    config.loss.ftc = 1.0
+    config.optimizer.update(freeze=("^(?!fusion_projection/)",), clip_norm=1.0)
+    config.update(steps=16, batch_size=32, learning_rate=3e-5, augment=False, log_every=4)
     return config

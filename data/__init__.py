@@ -85,6 +85,7 @@ RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
     "scenes_pairs": scenes.pairs,
     "scenes_signs": signs.signs,
     "scenes_posters": signs.posters,
+    "scenes_far_signs": signs.far_signs,
     "scenes_clips": motion.clips,
 }
 

@@ -18,6 +18,21 @@ WORDS = Path(__file__).with_name("words.txt").read_text(encoding="utf-8").split(
 SMALL_WORDS = "the of a and to in for my your with on at is no all we you it".split()  # noqa: SIM905
 LOOKS_LIKE = dict(zip("oOlIiSBeczunhg", "0011l58ce2nub9", strict=True))
 
+QUOTES = (
+    "{}",
+    "{}",
+    "the words {}",
+    "a sign that says {}",
+    "signs saying {}",
+    "a shop called {}",
+    "{} written on a wall",
+    "a poster that reads {}",
+    "a picture with the text {}",
+    "a street with a sign reading {}",
+    "a photo in which {} can be read",
+    "a photo of a storefront with {} on it",
+)
+
 Signs = dict[str, list[str]]  # the words at each place
 
 
@@ -45,16 +60,56 @@ def posters(seed: int) -> Iterator[Example]:
     The words of `val` and `test` never occur in training: a model has to read, not to recognise.
     """
     rng = random.Random(seed)
-    unseen = {"val": WORDS[::10], "test": WORDS[1::10]}
-    seen = [word for number, word in enumerate(WORDS) if number % 10 > 1]
     for split, scenes in scenes_by_split(rng, shapes=2).items():
+        vocabulary = _vocabulary(split)
         for number, (shape, _) in enumerate(scenes * (6 if split == "train" else 1)):
             places = rng.sample(_free((shape,)), rng.randint(1, 3))
-            boards = {place: _phrase(unseen.get(split, seen), rng) for place in sorted(places)}
+            boards = {place: _phrase(vocabulary, rng) for place in sorted(places)}
             caption = " ".join(boards[places[0]])
             if rng.random() < 0.2:
                 caption = f"{describe([shape])} and a sign that says {caption}"
             yield _example(f"{split}-{number}", split, (shape,), boards, caption, rng)
+
+
+def far_signs(seed: int) -> Iterator[Example]:
+    """Up to ten words and names that only OCR can read, as on the far side of a street.
+
+    They are in the scene text and not in the pixels. The caption quotes up to three, in varied
+    wording. The words of `val` and `test` never occur in training.
+    """
+    rng = random.Random(seed)
+    for split, scenes in scenes_by_split(rng, shapes=2).items():
+        vocabulary = _vocabulary(split)
+        for number, scene in enumerate(scenes if split == "train" else scenes[:128]):
+            words = [_word_or_name(vocabulary, rng, names=0.5) for _ in range(rng.randint(1, 10))]
+            quoted = rng.choice([" ", " and "]).join(words[: rng.choice([1, 2, 2, 2, 3])])
+            rng.shuffle(words)
+            lines = [_anywhere(word, rng) for word in words]
+            picture = partial(_render, scene, (), (), rng.getrandbits(32))
+            caption, read = rng.choice(QUOTES).format(quoted), _misread(lines, rng)
+            yield Example(f"{split}-{number}", split, [picture], [caption], scene_text=read)
+
+
+def _vocabulary(split: str) -> list[str]:
+    """A tenth of the words for `val`, a tenth for `test`, and the rest for training."""
+    tenths = {"val": [0], "test": [1]}.get(split, range(2, 10))
+    return [word for number, word in enumerate(WORDS) if number % 10 in tenths]
+
+
+def _word_or_name(words: Sequence[str], rng: random.Random, names: float) -> str:
+    """With the chance `names`, it is made up of one word's start and another's end."""
+    if rng.random() < 1 - names:
+        return rng.choice(words)
+    first, second = rng.sample(words, 2)
+    return first[: rng.randint(2, 4)] + second[-rng.randint(2, 4) :]
+
+
+def _anywhere(word: str, rng: random.Random) -> Found:
+    height = rng.uniform(3, 6)
+    width = height * sum(map(_advance, word))
+    x, y = rng.uniform(1, SIDE - width - 1), rng.uniform(1, SIDE - height - 1)
+    style = rng.choice([str.upper, str.title])
+    return Found(style(word), (x, y, x + width, y + height), (SIDE, SIDE))
 
 
 def _free(scene: Scene) -> list[str]:
@@ -62,11 +117,7 @@ def _free(scene: Scene) -> list[str]:
 
 
 def _phrase(words: Sequence[str], rng: random.Random) -> list[str]:
-    def name() -> str:
-        first, second = rng.sample(words, 2)
-        return first[: rng.randint(2, 4)] + second[-rng.randint(2, 4) :]
-
-    phrase = [rng.choice(words) if rng.random() < 0.7 else name() for _ in range(rng.randint(1, 3))]
+    phrase = [_word_or_name(words, rng, names=0.3) for _ in range(rng.randint(1, 3))]
     for _ in range(rng.randint(0, 2)):
         phrase.insert(rng.randrange(len(phrase)), rng.choice(SMALL_WORDS))
     return phrase

@@ -59,6 +59,11 @@ VISTA = replace(
     heads=("ftc", "itc"),
     scene_text=SceneTextConfig(replace(BERT, length=6), layers=1, gated=True, ranking="switch"),
 )
+LATE_FUSION = replace(
+    SIGLIP,
+    heads=("ftc", "itc"),
+    scene_text=SceneTextConfig(SIGLIP.text, layers=0, ranking="switch", prompt="on the", gain=0.4),
+)
 
 
 def random_bundle(config, seed=0, step=7):

@@ -38,8 +38,14 @@ MODELS = {
     "dinov2": ModelConfig(models.GIANT, None),
     "video": models.VIDEO,
     "vista": models.VISTA,
+    "late_fusion": models.LATE_FUSION,
 }
-SCENE_TEXT = [[("EXIT", (0.1, 0.2, 0.5, 0.4))], [], [("dog", (0, 0, 0.5, 1))] * 9, []]
+SCENE_TEXT = [
+    [("EXIT", (0.1, 0.2, 0.5, 0.4)), ("a", (0, 0, 1, 1)), ("the beach", (0, 0.1, 1, 0.9))],
+    [],
+    [("dog", (0, 0, 0.5, 1))] * 9,
+    [],
+]
 
 
 @pytest.fixture(scope="module")

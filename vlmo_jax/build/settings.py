@@ -58,6 +58,9 @@ class SceneTextOptions:
     length: int | None = option(None, low=3)
     gated: bool | None = None
     ranking: str | None = option(None, choices=RANKINGS)
+    late: bool | None = None
+    prompt: str | None = None
+    gain: float | None = option(None, low=0.001, high=100)
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,11 @@ def _model(
     model = with_heads(ModelConfig(vision, text, source.config.heads), objectives, settings.model)
     model = _with_time(model, settings.video)
     model = with_scene_text(model, source, settings.scene_text)
+    if model.scene_text and model.scene_text.late and settings.optimizer.lock == "vision":
+        raise UserError(
+            "In late fusion the text tower also reads the pictures' words, so optimizer.lock="
+            "vision would not keep their vectors. Leave it out, or set scene_text.layers=0."
+        )
     if MaskedWords() in features_of(objectives) and tokenizer and tokenizer.mask_id is None:
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
     if "caption" in model.heads and tokenizer:
@@ -224,7 +229,8 @@ def _transfer(
     if model.answers != source.config.answers:
         weights = {p: w for p, w in weights.items() if not p.startswith("vqa_head/out/")}
     copied = {}
-    if model.scene_text and not source.config.scene_text and source.config.text:
+    new_encoder = model.scene_text and not model.scene_text.late and not source.config.scene_text
+    if model.scene_text and new_encoder and source.config.text:
         encoder = with_text_length(original, model.scene_text.encoder.length).weights
         copied = {p: w for p, w in caption_encoder_copy(encoder).items() if p in shapes}
     for path, weight in weights.items():

@@ -1,5 +1,6 @@
 """Gives a run's model the scene-text side that its config asks for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vlmo_jax.build.settings import SceneTextOptions
@@ -8,21 +9,32 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
 
 OCR_LENGTH, MOME_ENCODER_LAYERS = 30, 4  # as in ViSTA-S
+PROMPT, GAIN = "a sign that says", 0.3  # chosen for SigLIP on validation data
 
 
 def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> ModelConfig:
     """A key that is not set keeps the checkpoint's value."""
     inherited, layers = source.config.scene_text, options.layers
-    if not (inherited if layers is None else layers):
+    asked = layers or options.late
+    kept = inherited and layers is None
+    if not asked and not kept:
         if "ftc" in model.heads:
-            raise UserError("loss.ftc needs the fusion token. Set scene_text.layers above 0.")
+            raise UserError(
+                "loss.ftc needs the fusion token. Set scene_text.layers above 0, or "
+                "scene_text.late=true."
+            )
         return model
     if "itc" not in model.heads:
-        if layers:
-            raise UserError("Only loss.itc and loss.ftc read scene text. Set scene_text.layers=0.")
+        if asked:
+            off = "layers=0" if layers else "late=false"
+            raise UserError(f"Only loss.itc and loss.ftc read scene text. Set scene_text.{off}.")
         return model
 
-    scene_text = _agreeing(inherited, options) if inherited else _fresh(model, source, options)
+    if options.late or (inherited and inherited.late):
+        scene_text = _late(model, source, options)
+    else:
+        _refuse_keys(options, ("prompt", "gain"), "applies only with scene_text.late=true")
+        scene_text = _agreeing(inherited, options) if inherited else _fresh(model, source, options)
     ranking = options.ranking or scene_text.ranking
     if ranking == "image" and scene_text.layers == 1:
         raise UserError(
@@ -44,17 +56,49 @@ def caption_encoder_copy(weights: Weights) -> Weights:
     return {f"aggregation/{path}": w for path, w in weights.items() if path.startswith(shared)}
 
 
+def _late(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> SceneTextConfig:
+    """Late fusion adds a text's vector to a picture's, so the two must already share a space."""
+    own_layers = "layers", "encoder_layers", "length", "gated"
+    _refuse_keys(options, own_layers, "does not apply to late fusion")
+    if "itc" not in source.config.heads:
+        raise UserError(
+            "scene_text.late needs a model that already matches pictures with texts. Set "
+            "init_from to one, such as SigLIP, and leave out init_text_from."
+        )
+    if "ftc" not in model.heads or options.ranking == "image":
+        raise UserError(
+            "In late fusion only the fusion vector reads scene text. Set loss.ftc above 0, and "
+            "leave scene_text.ranking unset. To drop scene text, set scene_text.layers=0."
+        )
+    if theirs := source.config.scene_text:
+        _check_same(options, late=theirs.late, prompt=theirs.prompt)
+        return replace(theirs, encoder=model.text_side, gain=options.gain or theirs.gain)
+    prompt = PROMPT if options.prompt is None else options.prompt
+    gain = options.gain or GAIN
+    return SceneTextConfig(model.text_side, layers=0, ranking="switch", prompt=prompt, gain=gain)
+
+
+def _refuse_keys(options: SceneTextOptions, keys: Sequence[str], reason: str) -> None:
+    for key in keys:
+        if getattr(options, key):
+            raise UserError(f"scene_text.{key} {reason}. Leave it out.")
+
+
+def _check_same(options: SceneTextOptions, **theirs: object) -> None:
+    for key, value in theirs.items():
+        if getattr(options, key) not in (None, value):
+            raise UserError(f"scene_text.{key} must be the checkpoint's {value!r}, or not be set.")
+
+
 def _agreeing(theirs: SceneTextConfig, options: SceneTextOptions) -> SceneTextConfig:
     assert theirs.encoder.stack
-    values = {
-        "layers": theirs.layers,
-        "encoder_layers": theirs.encoder.stack.layers,
-        "length": theirs.encoder.length,
-        "gated": theirs.gated,
-    }
-    for key, value in values.items():
-        if getattr(options, key) not in (None, value):
-            raise UserError(f"scene_text.{key} must be the checkpoint's {value}, or not be set.")
+    _check_same(
+        options,
+        layers=theirs.layers,
+        encoder_layers=theirs.encoder.stack.layers,
+        length=theirs.encoder.length,
+        gated=theirs.gated,
+    )
     return theirs
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vlmo_jax.checkpoints.bundle import Bundle, describe_step
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.pipeline.scene_text import SHORTEST_WORD
 
 LOAD_TRANSFORMERS = """\
 import torch
@@ -52,11 +53,29 @@ CROP = """\
     left, top = {whole}((width - {size}) / 2), {whole}((height - {size}) / 2)
     picture = picture.resize((width, height), Image.Resampling.{resampling})
     return np.asarray(picture.crop((left, top, left + {size}, top + {size})))"""
-ONNX_SCENE_TEXT = """\
+ONNX_OCR = """\
 # From OCR, for each picture: its words, and their boxes (x0, y0, x1, y1) in shares of its size.
 scene_text = [[("EXIT", (0.1, 0.2, 0.5, 0.4))]]
 reader = Tokenizer.from_file(f"{folder}/scene_text_tokenizer.json")
 reader.encode_special_tokens = True
+"""
+ONNX_LATE_FUSION = """\
+rows, boxes = [], np.zeros((len(scene_text), reader.padding["length"], 4), np.float32)
+for number, each in enumerate(scene_text):
+    words = {{}}  # each once, the tallest first
+    for text, box in sorted(each, key=lambda word: word[1][1] - word[1][3]):
+        for word in text.split():
+            if len(word) >= {shortest} and any(map(str.isalnum, word)):
+                words.setdefault(word.lower(), (word, box))
+    rows.append(reader.encode(" ".join({prompt!r} + [word for word, _ in words.values()])))
+    for place, (_, box) in zip(range(boxes.shape[1]), words.values()):
+        boxes[number, place] = box
+inputs["ocr_input_ids"] = np.int32([row.ids for row in rows])
+inputs["ocr_attention_mask"] = np.int32([row.attention_mask for row in rows])
+inputs["ocr_boxes"] = boxes
+inputs["ocr_found"] = boxes.any(axis=(1, 2))
+"""
+ONNX_SCENE_TEXT = """\
 rows = [reader.encode([word for word, _ in each], is_pretokenized=True) for each in scene_text]
 mask = np.int32([row.attention_mask for row in rows])
 boxes = [
@@ -120,7 +139,9 @@ def _onnx_pictures(config: ModelConfig) -> str:
         resampling=vision.resampling.upper(),
     )
     program = ONNX_PICTURES.format(fit=fit) + 'inputs = {"pixels": pixels}\n'
-    program += ONNX_SCENE_TEXT if config.scene_text else ""
+    if reader := config.scene_text:
+        late = ONNX_LATE_FUSION.format(prompt=reader.prompt.split(), shortest=SHORTEST_WORD)
+        program += ONNX_OCR + (late if reader.late else ONNX_SCENE_TEXT)
     return (
         program + '(image_vectors,) = InferenceSession(f"{folder}/image.onnx").run(None, inputs)\n'
     )

@@ -111,7 +111,7 @@ class Runner:
             return (frames,)
         if words is None:
             words = recognise(open_picture(pictures[len(pictures) // 2]))
-        return frames, *encode_words(words, self._ocr_tokenizer)
+        return frames, *encode_words(words, self._ocr_tokenizer, self.config.scene_text)
 
     @cached_property
     def _ocr_tokenizer(self) -> Tokenizer:

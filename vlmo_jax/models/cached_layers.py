@@ -59,14 +59,20 @@ def starting_from(hidden: Hidden | None, layers: int) -> Iterator[None]:
 
 
 def _around_the_bottom(replacement: Call) -> Any:
-    """Replaces the call that starts at a tower's first layer. The scene text's is left alone."""
+    """Replaces the first call that starts at a tower's first layer.
+
+    The scene text's is left alone: its stack is no tower, or in late fusion is called second.
+    """
+    replaced = False
 
     def intercept(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+        nonlocal replaced
         module = context.module
         tower = isinstance(module, Stack) and len(module.path) == 1
         if tower and context.method_name == "__call__":
             from_the_bottom = not options.get("layers", slice(None)).start
-            if from_the_bottom:
+            if from_the_bottom and not replaced:
+                replaced = True
                 return replacement(call, module, *args, **options)
         return call(*args, **options)
 

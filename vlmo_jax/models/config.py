@@ -92,9 +92,16 @@ class SceneTextConfig:
     """ViSTA's reader of the words in a picture."""
 
     encoder: TextConfig  # it shares the captions' tokenizer
-    layers: int  # the top vision layers that aggregate
+    layers: int  # the top vision layers that aggregate; with none, fusion is late
     gated: bool = False  # the vision side's attention to [FUS] starts shut
     ranking: str = "image"
+    prompt: str = ""  # in late fusion, what the words follow
+    gain: float = 0.0  # in late fusion, the length that one word adds to the image vector
+
+    @property
+    def late(self) -> bool:
+        """Whether the caption encoder reads the words, and the sides meet only at the top."""
+        return self.layers == 0
 
 
 @dataclass(frozen=True)

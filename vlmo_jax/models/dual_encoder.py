@@ -20,6 +20,7 @@ from vlmo_jax.models.embeddings import (
     draw_kept_tokens,
 )
 from vlmo_jax.models.heads import TextPool, VisionPool
+from vlmo_jax.models.late_fusion import fuse_late
 from vlmo_jax.models.layers import Compute, Hidden, RowKeys, dense, fold, unit
 from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.scene_text import Aggregation, SceneText
@@ -118,6 +119,13 @@ class DualEncoder(nn.Module):
 
         `keep_patches` are those that OA-Trans pools of its one-frame anchor.
         """
+        reader = self.config.scene_text
+        if scene_text is not None and reader and reader.late:
+            image = self.encode_visual(frames, None, keys, keep_patches=keep_patches)["itc"]
+            words = self.encode_text(scene_text.tokens, scene_text.lengths, fold(keys, SCENE_TEXT))
+            projected = self.fusion_projection(words["itc"])
+            return {"itc": image, "ftc": fuse_late(image, projected, scene_text.boxes, reader.gain)}
+
         count = frames.shape[1]
         keys, scene_text = jax.tree.map(lambda a: jnp.repeat(a, count, 0), (keys, scene_text))
         x, clip = self._patches(frames)

@@ -20,7 +20,10 @@ ENCODER, AGGREGATION = range(2)  # what a row's key is folded with
 
 
 class SceneText(NamedTuple):
-    """The words that OCR found. A picture with none still has its special tokens."""
+    """The words that OCR found. A picture with none still has its special tokens.
+
+    `boxes` has a row for each token, or in late fusion for each word, and then zeros.
+    """
 
     tokens: Int[Array, "batch length"]
     lengths: Int[Array, "batch"]

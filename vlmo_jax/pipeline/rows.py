@@ -99,7 +99,9 @@ class SceneTextWords(Feature):
     """The words in the picture and their boxes, as the arrays `ocr_*`."""
 
     def read(self, sample: Sample) -> Row:
-        arrays = encode_words(sample.record.scene_text, sample.context.scene_text_tokenizer)
+        tokenizer, config = sample.context.scene_text_tokenizer, sample.context.model.scene_text
+        assert config
+        arrays = encode_words(sample.record.scene_text, tokenizer, config)
         return {f"ocr_{name}": x for name, x in zip(SceneText._fields, arrays, strict=True)}
 
 

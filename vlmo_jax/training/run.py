@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 from clu import parameter_overview
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from vlmo_jax.build.cached_layers import cached_layers
@@ -26,7 +26,13 @@ from vlmo_jax.build.optimizer import CODEBOOK, trainable
 from vlmo_jax.build.overridden import overridden_keys
 from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints import runs
-from vlmo_jax.checkpoints.bundle import Bundle, read_description, weight_shapes, write_description
+from vlmo_jax.checkpoints.bundle import (
+    Bundle,
+    Weights,
+    read_description,
+    weight_shapes,
+    write_description,
+)
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops, peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
@@ -47,8 +53,9 @@ from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, make_step, state_layout, to_trees
+from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
 
-# New weights that leave the first ranking as it was: scene text and time start with no effect.
+# New weights that leave a whole model: scene text and time start with no effect, or are fitted.
 ADDITION = re.compile("^aggregation/|^fusion_|/time|^itc_bias$")
 MAX_WORKERS = 32
 
@@ -163,7 +170,15 @@ class Run:
         if "mim" in model.heads and CODEBOOK not in imported:
             size = model.codebook_size
             imported[CODEBOOK] = fit_codebook(self._batches(), model.vision_side, size, seed)
+        if model.scene_text and model.scene_text.late and FUSION_PROJECTION not in imported:
+            imported[FUSION_PROJECTION] = self._first_fusion_projection(imported)
         return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
+
+    def _first_fusion_projection(self, weights: Weights) -> np.ndarray:
+        count = math.ceil(min(WHITENING_SAMPLES, self._data.epoch) / self.config.batch_size)
+        say(f"Fitting the fusion projection to {count * self.config.batch_size:,} samples.")
+        runner = Runner(self.model, unflatten_dict(weights, sep="/"), self.tokenizer)
+        return fit_fusion_projection(self._batches()[:count], runner)
 
     def overview(self) -> str:
         shapes = weight_shapes(self.model.config)
