@@ -16,8 +16,7 @@ import numpy as np
 import vlmo_jax
 from vlmo_jax.data.shapes import COLOURS, FORMS, PLACES, Shape
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, words_of
-from vlmo_jax.evaluation.tasks import Evaluator
-from vlmo_jax.inference.model import open_runner
+from vlmo_jax.evaluation.tasks import shuffled_records
 from vlmo_jax.pipeline.datasets import Dataset, Split
 
 SHAPE = re.compile(rf"an? ({'|'.join(COLOURS)}) ({'|'.join(FORMS)}) at ({'|'.join(PLACES)})")
@@ -36,14 +35,12 @@ def parse_scene(caption: str) -> Counter[Shape] | None:
 
 
 def written(checkpoint: str, split: Split) -> Iterator[tuple[str, list[str]]]:
-    run, _ = open_runner(checkpoint)
-    for name, beams, shuffled in [
-        ("3 beams", 3, False),
-        ("greedy", 1, False),
-        ("3 beams, pictures shuffled", 3, True),
-    ]:
-        result = Evaluator(run, split, "captioning", shuffled).captioning(beams)
-        yield name, [each["caption"] for each in result.predictions]
+    model = vlmo_jax.load(checkpoint)
+    captions = model.caption(record.middle_frame for record in split)
+    yield "3 beams", captions
+    # What `vlmo eval --shuffle_pictures` would write.
+    yield "3 beams, pictures shuffled", [captions[other] for other in shuffled_records(len(split))]
+    yield "greedy", model.caption((record.middle_frame for record in split), beams=1)
 
 
 def best_constant(train: Split) -> str:

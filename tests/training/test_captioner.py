@@ -10,6 +10,7 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import (
+    checked,
     logged,
     micro_model,
     noise_picture,
@@ -119,6 +120,13 @@ def test_pictures_without_references_are_captioned_and_not_scored(babbler, tmp_p
         code, printed = vlmo("eval", *flags, "--task=captioning", f"--dataset={name}")
         assert code == 0 and said in printed
         assert len(json.loads((tmp_path / "p.json").read_text())) == 4
+
+
+@pytest.mark.parametrize("size", ["tiny", "small", "base", "base_plus", "large"])
+def test_every_preset_passes_the_checks(size):
+    settings = checked(vlmo_captioning.get_config(size))
+    assert [name for name, weight in settings.loss.items() if weight] == ["caption"]
+    assert bool(settings.model.hinted_masks) == (size == "small")
 
 
 def test_a_pretrained_word_head_is_kept(tmp_path, data_dir):

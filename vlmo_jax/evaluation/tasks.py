@@ -80,6 +80,13 @@ def default_task(split: Split, heads: Sequence[str]) -> str | None:
     return None
 
 
+def shuffled_records(count: int) -> Indices:
+    """Whose pictures each record gets in a control. It is one cycle, so none keeps its own."""
+    others, order = np.arange(count), np.random.default_rng(0).permutation(count)
+    others[order] = np.roll(order, 1)
+    return others
+
+
 class Evaluator:
     """One model on one split. On many hosts, all make the same calls and get the same results."""
 
@@ -108,9 +115,7 @@ class Evaluator:
         self.run, self.split, self.task = run, split, task
         self.frames = run.clip_length(frames)
         self._reader = SplitReader(split)
-        own, others = np.arange(len(split)), np.arange(len(split))
-        order = np.random.default_rng(0).permutation(len(split))
-        others[order] = np.roll(order, 1)  # one cycle, so that no record keeps its own
+        own, others = np.arange(len(split)), shuffled_records(len(split))
         self._pictures_of = others if shuffle_pictures else own
         self._words_of = others if shuffle_pictures or shuffle_ocr else own
 
