@@ -2,7 +2,7 @@
 
     python benchmarks/cache_frozen.py
 
-Ten of the twelve layers are frozen. The figure is of the second epoch, with no compiling in it.
+Each figure is of the second epoch, with no compiling in it.
 """
 
 import importlib
@@ -18,6 +18,11 @@ from PIL import Image
 import vlmo_jax
 
 BATCH, STEPS_AN_EPOCH = 16, 2
+ROWS = {  # a preset of `finetune`, and the optimizer's keys
+    "ten layers frozen": ("full", {"freeze_layers": 10}),
+    "ten layers frozen, and vision locked": ("full", {"freeze_layers": 10, "lock": "vision"}),
+    "finetune:laptop": ("laptop", {}),
+}
 
 
 def prepare(folder: str) -> None:
@@ -31,17 +36,19 @@ def prepare(folder: str) -> None:
     data.build(examples.copy, "photos", folder)
 
 
-def seconds_a_sample(folder: str, cached: bool) -> float:
-    config = importlib.import_module("vlmo_jax.configs.finetune").get_config()
+def seconds_a_sample(folder: str, row: str, cached: bool) -> float:
+    preset, freezing = ROWS[row]
+    config = importlib.import_module("vlmo_jax.configs.finetune").get_config(preset)
     config.update(dataset="photos", data_dir=folder, batch_size=BATCH, epochs=2, augment=False)
     config.update(cache_frozen=cached, log_every=STEPS_AN_EPOCH, eval_every=0)
-    config.optimizer.freeze_layers = 10
+    config.optimizer.update(freezing)
     times = []
 
     def note_time(step: int, metrics: Mapping[str, float]) -> None:
         times.append(time.process_time())
 
-    vlmo_jax.train(config, f"{folder}/cached_{cached}", callbacks=[note_time])
+    with tempfile.TemporaryDirectory() as workdir:
+        vlmo_jax.train(config, workdir, callbacks=[note_time])
     return (times[1] - times[0]) / (BATCH * STEPS_AN_EPOCH)
 
 
@@ -51,8 +58,9 @@ def main() -> None:
         os.environ.setdefault("HF_HOME", hub)  # the model stays, and the frozen layers' cache goes
         os.environ["XDG_CACHE_HOME"] = folder
         prepare(folder)
-        plain, cached = seconds_a_sample(folder, False), seconds_a_sample(folder, True)
-    print(f"CPU-seconds a sample: {plain:.3f} without the cache and {cached:.3f} with it.")
+        seconds = {row: [seconds_a_sample(folder, row, on) for on in (False, True)] for row in ROWS}
+    for row, (plain, cached) in seconds.items():
+        print(f"{row}: {plain:.3f} CPU-seconds a sample without the cache, {cached:.3f} with it.")
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
     vlmo train --config=finetune --config.dataset=mine --workdir=runs/mine
 
 Architecture, tokenizer, preprocessing and temperature come from `init_from`.
+
+Presets: full, which trains every weight; and laptop, which trains the top of SigLIP on a CPU.
 """
 
 from ml_collections import ConfigDict
 
-from vlmo_jax import base_config
+from vlmo_jax import UserError, base_config
 
 
-def get_config() -> ConfigDict:
+def get_config(preset: str = "full") -> ConfigDict:
+    if preset not in ("full", "laptop"):
+        raise UserError(f"Unknown preset {preset!r}. Choose full or laptop.")
     config = base_config()
     config.init_from = "google/siglip-base-patch16-224"
     config.loss.itc = 1.0
@@ -22,4 +26,9 @@ def get_config() -> ConfigDict:
     config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
     config.log_every = 10
     config.eval_every = config.checkpoint_every = 200
+    if preset == "laptop":
+        # The vision tower's pooling and the last text layer learn, and all below them is cached.
+        config.optimizer.update(freeze_layers=11, freeze=("^stack/layer_",))
+        config.update(cache_frozen=True, augment=False)
+        config.update(epochs=2, batch_size=128, learning_rate=1e-4, eval_every=50)
     return config
