@@ -18,15 +18,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import vlmo_jax
+from benchmarks.cached import with_cache
 from benchmarks.paired import Places, places_of, print_table
 from vlmo_jax.configs import oa_trans
 from vlmo_jax.evaluation.query_bank import bank_captions, penalty_of
@@ -36,7 +35,6 @@ from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.pipeline.datasets import Dataset, Split
-from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 
 RECIPE = oa_trans.get_config("siglip")
 SPLITS = ("val", "test")
@@ -107,9 +105,7 @@ def cached_runner(checkpoint: str) -> Runner:
     runner, _ = open_runner(checkpoint)
     vision = runner.config.vision_side.stack
     layers = CachedLayers(vision.layers - vision.time_layers, RECIPE.optimizer.freeze_layers)
-    model = runner.model.clone(cached_layers=layers)
-    cache = FrozenCache(model, flatten_dict(jax.device_get(runner.params), sep="/"))
-    return CachedRunner(cache, model, runner.params, runner.tokenizer)
+    return with_cache(runner, layers)
 
 
 def clip_vectors(runner: Runner, split: Split, frames: int) -> FrameVectors:
