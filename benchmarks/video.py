@@ -36,18 +36,18 @@ from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.pipeline.datasets import Dataset, Split
 
-RECIPE = oa_trans.get_config("siglip")
+RECIPE = oa_trans.get_config("laptop")
 SPLITS = ("val", "test")
 MOST_FRAMES = 8
 TEMPERATURES = (0.1, 0.03, 0.01, 0.003)  # of the softmax over a clip's frames
 AVERAGE = np.inf  # the temperature at which all frames count alike
 BASELINE = "4 frames, averaged"
 ARMS = {  # a preset, and the weights of its object terms
-    "no_object_term": ("siglip", {"tag": 0.0, "mask": 0.0}),
-    "tag": ("siglip", {"tag": 0.5, "mask": 0.0}),
-    "mask": ("siglip", {"tag": 0.0, "mask": 0.5}),
-    "tag_and_mask": ("siglip", {"tag": 0.5, "mask": 0.5}),
-    "time": ("siglip,time", {"tag": 0.0, "mask": 0.0}),
+    "no_object_term": ("laptop", {"tag": 0.0, "mask": 0.0}),
+    "tag": ("laptop", {"tag": 0.5, "mask": 0.0}),
+    "mask": ("laptop", {"tag": 0.0, "mask": 0.5}),
+    "tag_and_mask": ("laptop", {"tag": 0.5, "mask": 0.5}),
+    "time": ("laptop,time", {"tag": 0.0, "mask": 0.0}),
 }
 
 FrameVectors = Float[np.ndarray, "clips frames width"]
@@ -175,10 +175,15 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, default="runs/video")
     parser.add_argument("--data_dir", default="")
     flags = parser.parse_args()
-    flags.workdir.mkdir(parents=True, exist_ok=True)
+    workdir = flags.workdir / flags.dataset
+    workdir.mkdir(parents=True, exist_ok=True)
 
-    bench = Bench(Dataset(flags.dataset, flags.data_dir), flags.split)
-    methods = without_training(bench, flags.temperatures, flags.workdir / "siglip.npz")
+    dataset = Dataset(flags.dataset, flags.data_dir)
+    if any(len(record.frames) > MOST_FRAMES for record in dataset[flags.split]):
+        # Otherwise the baseline's 4 frames out of 8 would not be those that the runs see.
+        parser.error(f"prepare the dataset with --max_frames={MOST_FRAMES}")
+    bench = Bench(dataset, flags.split)
+    methods = without_training(bench, flags.temperatures, workdir / "siglip.npz")
     plain = methods[BASELINE]
     rows = {"no bank": plain.without_bank, f"{len(bench.bank):,} captions": plain.with_bank}
     print_table("The query bank", rows, "no bank", bench.owners)
@@ -186,7 +191,7 @@ def main() -> None:
 
     arms = {}
     for arm in flags.arms:
-        folder = flags.workdir / f"{flags.steps}_steps" / arm
+        folder = workdir / f"{flags.steps}_steps" / arm
         runs = [
             trained(bench, config_of(arm, seed, flags), folder / str(seed))
             for seed in range(flags.seeds)

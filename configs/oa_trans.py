@@ -1,8 +1,9 @@
 """OA-Trans: a space-time ViT and DistilBERT, taught by objects.
 
-Presets: pretrain; msrvtt, msvd, didemo or lsmdc, for fine-tuning; tiny, on rendered clips; and
-siglip, which adapts SigLIP to your clips on a small machine. Add ",clip" to pretrain to start from
-CLIP, ",12f" to a benchmark for 12 frames, and ",time" to siglip for attention across frames.
+Presets: pretrain; msrvtt, msvd, didemo or lsmdc, for fine-tuning; tiny, on rendered clips; laptop,
+which adapts SigLIP to your clips on a CPU; and siglip, which puts all of the paper's method on
+SigLIP's top layers. Add ",clip" to pretrain to start from CLIP, ",12f" to a benchmark for 12
+frames, and ",time" to laptop for attention across frames.
 
 The paper gives no batch size, rate or temperature. These are from the authors' code.
 """
@@ -12,7 +13,7 @@ from ml_collections import ConfigDict
 from vlmo_jax import UserError, base_config
 
 BENCHMARKS = ("msrvtt", "msvd", "didemo", "lsmdc")
-SMALL = ("tiny", "siglip", "siglip,time")
+SMALL = ("tiny", "siglip", "laptop", "laptop,time")
 PAPER = ("pretrain", "pretrain,clip", *BENCHMARKS, *(f"{name},12f" for name in BENCHMARKS))
 LOSS = {"itc": 2.0, "tag": 0.5, "mask": 0.5}  # itc is the mean of two directions; the paper sums
 
@@ -20,9 +21,13 @@ LOSS = {"itc": 2.0, "tag": 0.5, "mask": 0.5}  # itc is the mean of two direction
 def get_config(preset: str = "pretrain") -> ConfigDict:
     if preset not in (*SMALL, *PAPER):
         raise UserError(f"Unknown preset {preset!r}. Choose {', '.join((*SMALL, *PAPER))}.")
-    if preset in SMALL:
-        return _tiny() if preset == "tiny" else _siglip(time=preset == "siglip,time")
     name, _, variant = preset.partition(",")
+    if name == "tiny":
+        return _tiny()
+    if name == "siglip":
+        return _siglip()
+    if name == "laptop":
+        return _laptop(time=variant == "time")
     config = base_config()
     config.model.update(temperature=0.05, text_length=64)
     config.augmentation.randaugment = False
@@ -54,7 +59,20 @@ def _tiny() -> ConfigDict:
     return config
 
 
-def _siglip(time: bool) -> ConfigDict:
+def _siglip() -> ConfigDict:
+    """Trains the top two layers of each tower, which are the ones that get time."""
+    config = base_config()
+    config.update(init_from="google/siglip-base-patch16-224", epochs=1, batch_size=16)
+    config.update(learning_rate=1e-5, log_every=5, eval_every=50, checkpoint_every=50)
+    config.video.update(frames=4, layers=2)
+    config.loss.update(LOSS)
+    config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
+    config.optimizer.update(decay="cosine", clip_norm=1.0, freeze_layers=10)
+    config.optimizer.rate_multipliers = (("/time", 10.0),)
+    return config
+
+
+def _laptop(time: bool) -> ConfigDict:
     """Trains the pooling of each frame and the last text layer. All below them is cached."""
     config = base_config()
     config.update(init_from="google/siglip-base-patch16-224", cache_frozen=True, augment=False)

@@ -129,7 +129,7 @@ def test_the_cache_holds_only_the_frames_that_evaluation_takes(data_dir):
 @pytest.mark.slow
 @pytest.mark.parametrize("drop", [0.0, 0.2])
 def test_anchors_and_tags_are_cached_only_if_they_repeat(drop, watcher, data_dir, tmp_path, capsys):
-    config = oa_trans.get_config("siglip")
+    config = oa_trans.get_config("laptop")
     config.update(init_from=str(watcher), dataset="toy_clips", data_dir=data_dir, batch_size=4)
     config.update_from_flattened_dict({"video.layers": 0, "optimizer.freeze_layers": 1})
     config.loss.update(oa_trans.LOSS)
