@@ -28,7 +28,7 @@ def write_on_beam(
     try:
         import apache_beam as beam
     except ImportError as error:
-        raise UserError("--beam needs Apache Beam. In a clone: pip install '.[beam]'") from error
+        raise UserError("--beam needs Apache Beam. In a clone: pip install -e '.[beam]'") from error
     size = max(SMALLEST_PART, math.ceil(total / MOST_PARTS))
 
     def numbered(_: None) -> Iterator[tuple[int, tuple[int, Example]]]:

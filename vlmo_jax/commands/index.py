@@ -55,6 +55,8 @@ def main(arguments: list[str]) -> None:
         f"{done.vectors:,}, searched {'approximately' if done.approximate else 'exactly'}."
     )
     if done.vectors >= APPROXIMATE_FROM and not done.approximate:
-        print("To search faster, pip install '.[search]' in the project's folder, and run again.")
+        print(
+            "To search faster, pip install -e '.[search]' in the project's folder, and run again."
+        )
     if not done.vectors:
         raise UserError("No file could be read, so there is nothing to search. See the list above.")

@@ -22,7 +22,7 @@ from vlmo_jax.models.config import ModelConfig, TextConfig
 from vlmo_jax.models.layers import unit
 from vlmo_jax.models.model import Model
 
-INSTALL = "pip install '.[onnx]' && pip install --no-deps jax2onnx==0.17.1"
+INSTALL = "pip install -e '.[onnx]' && pip install --no-deps jax2onnx==0.17.1"
 OPSET = 21
 OUTPUT = "vectors"
 TOLERANCE = 1e-4

@@ -26,7 +26,7 @@ def load_detector(name: str, size: int) -> Callable[[Image.Image], list[tuple[An
     except ImportError as error:
         raise UserError(
             f"Detection needs the `detect` extra ({str(error).strip().splitlines()[0]}). In the "
-            "project's folder: pip install '.[detect]'"
+            "project's folder: pip install -e '.[detect]'"
         ) from error
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]

@@ -43,7 +43,7 @@ def ocr_engine() -> Any:
         from rapidocr import RapidOCR
     except ImportError as error:
         raise UserError(
-            f"OCR needs the `ocr` extra ({error}). In the project's folder: pip install '.[ocr]'"
+            f"OCR needs the `ocr` extra ({error}). In the project's folder: pip install -e '.[ocr]'"
         ) from error
     options = {"return_word_box": True, "max_side_len": MAX_SIDE, "log_level": "error"}
     return RapidOCR(params={f"Global.{name}": value for name, value in options.items()})

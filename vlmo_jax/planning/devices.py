@@ -123,5 +123,5 @@ def _tpus(topology: Topology) -> list[Any]:
 def _not_installed(compiler: str, extra: str) -> UserError:
     return UserError(
         f"The {compiler} compiler is not installed. In a clone, and best in an environment of its "
-        f"own: pip install '.[{extra}]'. Or pass --compiler=cpu for a rougher estimate."
+        f"own: pip install -e '.[{extra}]'. Or pass --compiler=cpu for a rougher estimate."
     )

@@ -17,7 +17,7 @@ try:
     from vlmo_jax.search.routes import make_app
 except ImportError as error:
     raise UserError(
-        f"The page needs the `web` extra ({error}). In the project's folder: pip install '.[web]'"
+        f"The page needs the `web` extra ({error}). In a clone: pip install -e '.[web]'"
     ) from error
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
