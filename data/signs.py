@@ -75,7 +75,7 @@ def far_signs(seed: int) -> Iterator[Example]:
     """Up to ten words and names that only OCR can read, as on the far side of a street.
 
     They are in the scene text and not in the pixels. The caption quotes up to three, in varied
-    wording. The words of `val` and `test` never occur in training.
+    wording. Each split draws its words from a vocabulary of its own.
     """
     rng = random.Random(seed)
     for split, scenes in scenes_by_split(rng, shapes=2).items():

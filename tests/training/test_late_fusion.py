@@ -1,5 +1,7 @@
 """`vista:siglip`, on a tiny SigLIP with random weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.scene_text import encode_words
+from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.training.whitening import FUSION_PROJECTION, RIDGE, whitening
 
 TALL, SMALL = (0.1, 0.1, 0.9, 0.6), (0.2, 0.7, 0.5, 0.8)
@@ -30,6 +33,7 @@ def preset(init_from, data_dir="", **values):
     config = vista.get_config("siglip")
     config.update(init_from=str(init_from), dataset="toy_signs", data_dir=data_dir)
     config.update(steps=2, batch_size=8, eval_every=0, log_every=1)
+    config.scene_text.prompt = "on the"  # the usual one would fill this tokenizer's length
     config.update_from_flattened_dict(values)
     return config
 
@@ -46,6 +50,27 @@ def test_words_are_read_once_and_the_tallest_first_without_specks():
     np.testing.assert_allclose(boxes[:3], [TALL, TALL, SMALL])
     assert any_word and not boxes[3:].any()
     assert not encode_words(words[1:3], WORDS, LATE_FUSION.scene_text)[-1]
+
+
+def test_a_word_whose_box_is_zeros_still_counts():
+    boxes = encode_words([Word("exit", (0, 0, 0, 0))], WORDS, LATE_FUSION.scene_text)[2]
+    assert boxes.any(axis=1).sum() == 1
+
+
+def test_an_index_tells_models_apart_by_gain_and_prompt(tmp_path):
+    fingerprints = set()
+    for number, changes in enumerate([{}, {"gain": 2.0}, {"prompt": "a dog"}]):
+        config = replace(LATE_FUSION, scene_text=replace(LATE_FUSION.scene_text, **changes))
+        write_export(random_bundle(config), tmp_path / str(number))
+        fingerprints.add(Embedder(str(tmp_path / str(number))).fingerprint)
+    assert len(fingerprints) == 3
+
+
+@pytest.mark.slow
+def test_the_fit_runs_before_a_new_heads_weights_exist(data_dir, tmp_path):
+    write_export(random_bundle(replace(SIGLIP, heads=("itc",))), tmp_path / "clip")
+    config = preset(tmp_path / "clip", data_dir, **{"loss.sigmoid": 1.0, "optimizer.freeze": ()})
+    assert vlmo_jax.train(config, tmp_path / "run").step == 2
 
 
 def test_the_fusion_vector_against_numpy(exports):
@@ -73,7 +98,6 @@ def test_a_run_fits_the_projection_to_its_texts_and_changes_nothing_else(
     exports, data_dir, tmp_path
 ):
     config = preset(exports / "siglip", data_dir, learning_rate=1e-4)
-    config.scene_text.prompt = "on"
     vlmo_jax.train(config, tmp_path)
     before, after = (read_checkpoint(each).weights for each in (exports / "siglip", tmp_path))
     projection = after.pop(FUSION_PROJECTION)
@@ -84,7 +108,7 @@ def test_a_run_fits_the_projection_to_its_texts_and_changes_nothing_else(
     for record in Dataset("toy_signs", data_dir)["train"]:
         tallest = sorted(record.scene_text, key=lambda word: word.box[1] - word.box[3])
         words = [word.text for word in tallest if len(word.text) > 2]
-        texts += [*record.captions, *([" ".join(["on", *words])] if words else [])]
+        texts += [*record.captions, *([" ".join(["on the", *words])] if words else [])]
     change = abs(projection - whitening(siglip.embed_texts(texts))).max()
     assert 1e-5 < change < 3e-4  # what two of Adam's steps can move
 
@@ -112,7 +136,7 @@ def test_a_checkpoint_keeps_its_late_fusion_but_may_change_the_gain_or_drop_it(e
     bundle, report = start_of(config)
     assert (bundle.config.scene_text.gain, bundle.config.scene_text.prompt) == (0.2, "on the")
     assert not report.fresh
-    config.scene_text.layers = 0
+    config.scene_text.update(layers=0, gain=None, prompt=None)
     config.loss.update(itc=1.0, ftc=0.0)
     assert start_of(config)[1].dropped == (FUSION_PROJECTION,)
 
@@ -123,11 +147,13 @@ def test_a_checkpoint_keeps_its_late_fusion_but_may_change_the_gain_or_drop_it(e
         ("siglip", {"scene_text.layers": 2}, "layers does not apply to late fusion"),
         ("siglip", {"loss.itc": 1.0, "loss.ftc": 0.0}, "only the fusion vector reads"),
         ("siglip", {"optimizer.lock": "vision"}, "would not keep their vectors"),
+        ("siglip", {"scene_text.prompt": "dog " * 12}, "leaves none for the picture's words"),
+        ("siglip", {"scene_text.late": False, "loss.itc": 1.0, "loss.ftc": 0.0}, "applies only"),
         ("late", {"scene_text.prompt": "words"}, "must be the checkpoint's 'on the'"),
         (
             "siglip",
-            {"scene_text.late": False, "scene_text.layers": 2, "scene_text.gain": 1.0},
-            "gain applies only with",
+            {"scene_text.late": False, "scene_text.layers": 2},
+            "prompt applies only with",
         ),
     ],
 )

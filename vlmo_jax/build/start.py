@@ -79,7 +79,7 @@ def _model(
     if model.scene_text and model.scene_text.late and settings.optimizer.lock == "vision":
         raise UserError(
             "In late fusion the text tower also reads the pictures' words, so optimizer.lock="
-            "vision would not keep their vectors. Leave it out, or set scene_text.layers=0."
+            "vision would not keep their vectors. Leave it out."
         )
     if MaskedWords() in features_of(objectives) and tokenizer and tokenizer.mask_id is None:
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")

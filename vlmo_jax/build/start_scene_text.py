@@ -9,7 +9,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
 
 OCR_LENGTH, MOME_ENCODER_LAYERS = 30, 4  # as in ViSTA-S
-PROMPT, GAIN = "a sign that says", 0.3  # chosen for SigLIP on validation data
+PROMPT, GAIN = "a sign that says", 0.3  # chosen for SigLIP, as docs/results.md describes
 
 
 def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> ModelConfig:
@@ -17,6 +17,9 @@ def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOption
     inherited, layers = source.config.scene_text, options.layers
     asked = layers or options.late
     kept = inherited and layers is None
+    late = options.late or (inherited and inherited.late and layers != 0)
+    if not late:
+        _refuse_keys(options, ("prompt", "gain"), "applies only with scene_text.late=true")
     if not asked and not kept:
         if "ftc" in model.heads:
             raise UserError(
@@ -30,10 +33,9 @@ def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOption
             raise UserError(f"Only loss.itc and loss.ftc read scene text. Set scene_text.{off}.")
         return model
 
-    if options.late or (inherited and inherited.late):
+    if late:
         scene_text = _late(model, source, options)
     else:
-        _refuse_keys(options, ("prompt", "gain"), "applies only with scene_text.late=true")
         scene_text = _agreeing(inherited, options) if inherited else _fresh(model, source, options)
     ranking = options.ranking or scene_text.ranking
     if ranking == "image" and scene_text.layers == 1:
@@ -68,12 +70,18 @@ def _late(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> Scen
     if "ftc" not in model.heads or options.ranking == "image":
         raise UserError(
             "In late fusion only the fusion vector reads scene text. Set loss.ftc above 0, and "
-            "leave scene_text.ranking unset. To drop scene text, set scene_text.layers=0."
+            "leave scene_text.ranking unset. To drop scene text, set scene_text.layers=0 and "
+            "scene_text.late=false."
         )
     if theirs := source.config.scene_text:
         _check_same(options, late=theirs.late, prompt=theirs.prompt)
         return replace(theirs, encoder=model.text_side, gain=options.gain or theirs.gain)
     prompt = PROMPT if options.prompt is None else options.prompt
+    if source.tokenizer and source.tokenizer(prompt).length >= model.text_side.length:
+        raise UserError(
+            f"scene_text.prompt fills the model's {model.text_side.length} tokens, which leaves "
+            "none for the picture's words. Shorten it."
+        )
     gain = options.gain or GAIN
     return SceneTextConfig(model.text_side, layers=0, ranking="switch", prompt=prompt, gain=gain)
 

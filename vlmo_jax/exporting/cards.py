@@ -69,7 +69,7 @@ for number, each in enumerate(scene_text):
                 words.setdefault(word.lower(), (word, box))
     rows.append(reader.encode(" ".join({prompt!r} + [word for word, _ in words.values()])))
     for place, (_, box) in zip(range(boxes.shape[1]), words.values()):
-        boxes[number, place] = box
+        boxes[number, place] = box if any(box) else (0, 0, 1, 1)
 inputs["ocr_input_ids"] = np.int32([row.ids for row in rows])
 inputs["ocr_attention_mask"] = np.int32([row.attention_mask for row in rows])
 inputs["ocr_boxes"] = boxes

@@ -37,7 +37,7 @@ def _as_a_caption(
     encoded = tokenizer(" ".join([*prompt.split(), *(word.text for word in words)]))
     boxes = np.zeros((len(encoded.tokens), 4), np.float32)
     for row, word in enumerate(words[: len(boxes)]):
-        boxes[row] = word.box
+        boxes[row] = word.box if any(word.box) else WHOLE_PICTURE  # zeros would mean no word
     return encoded.tokens, np.array(encoded.length), boxes, np.array(bool(words))
 
 

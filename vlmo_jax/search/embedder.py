@@ -109,6 +109,8 @@ class Embedder:
         settings = vision.image_size, vision.crop, *vision.mean, *vision.std
         checksum = zlib.crc32(np.array(settings, "<f4").tobytes())
         checksum = zlib.crc32(reads.ranking.encode() if reads else b"", checksum)
+        if reads and reads.late:  # these change the vectors, and are no weights
+            checksum = zlib.crc32(f"{reads.gain} {reads.prompt}".encode(), checksum)
         for path, weight in sorted(flatten_dict(self.run.params).items()):
             if path != ("itc_bias",):  # it moves no vector, and released indexes were made without
                 checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)

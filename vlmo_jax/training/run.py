@@ -177,7 +177,9 @@ class Run:
     def _first_fusion_projection(self, weights: Weights) -> np.ndarray:
         count = math.ceil(min(WHITENING_SAMPLES, self._data.epoch) / self.config.batch_size)
         say(f"Fitting the fusion projection to {count * self.config.batch_size:,} samples.")
-        runner = Runner(self.model, unflatten_dict(weights, sep="/"), self.tokenizer)
+        # Other heads may have weights that are yet to be made.
+        towers = Model(replace(self.model.config, heads=("itc",)), self.model.compute)
+        runner = Runner(towers, unflatten_dict(weights, sep="/"), self.tokenizer)
         return fit_fusion_projection(self._batches()[:count], runner)
 
     def overview(self) -> str:
