@@ -1,4 +1,4 @@
-"""Scores a checkpoint from the cache of frozen layers that its training run has filled."""
+"""Scores a checkpoint from the cache of frozen layers, which the benchmarks and runs share."""
 
 import jax
 from flax.traverse_util import flatten_dict
@@ -7,8 +7,11 @@ from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 
+SIGLIP = "google/siglip-base-patch16-224"
+FROZEN = CachedLayers(image=12, text=11)  # as in the `laptop` presets
 
-def with_cache(runner: Runner, layers: CachedLayers) -> Runner:
+
+def with_cache(runner: Runner, layers: CachedLayers = FROZEN) -> Runner:
     """It gives the same vectors. Models that agree in those lower layers share their work."""
     model = runner.model.clone(cached_layers=layers)
     cache = FrozenCache(model, flatten_dict(jax.device_get(runner.params), sep="/"))

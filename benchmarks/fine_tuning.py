@@ -20,14 +20,11 @@ from benchmarks.paired import Owners, Places, places_of, print_table
 from vlmo_jax.configs import finetune
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.pipeline.datasets import Dataset, Split
-
-FROZEN = CachedLayers(image=12, text=11)  # by the preset
 
 
 def places(checkpoint: str, split: Split, owners: Owners) -> Places:
-    evaluator = Evaluator(with_cache(open_runner(checkpoint)[0], FROZEN), split, "retrieval")
+    evaluator = Evaluator(with_cache(open_runner(checkpoint)[0]), split, "retrieval")
     gallery = evaluator.embed()
     print(f"{checkpoint} on {split.name}: {evaluator.retrieval(gallery)}", flush=True)
     return places_of(gallery.texts.vectors @ gallery.visuals.vectors.T, owners)
