@@ -22,6 +22,9 @@ def test_an_export_replaces_nothing_and_follows_a_link(bundle, tmp_path):
         with pytest.raises(UserError, match="not an empty folder"):
             write_export(bundle, taken)
     assert (tmp_path / "README.md").read_text() == "mine"
+    (tmp_path / "killed/.export-abc").mkdir(parents=True)
+    with pytest.raises(UserError, match=r"was stopped.*export-abc"):
+        write_export(bundle, tmp_path / "killed")
 
     (tmp_path / "empty").mkdir()
     (tmp_path / "link").symlink_to("empty")

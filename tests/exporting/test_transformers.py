@@ -112,6 +112,13 @@ def test_our_importer_reads_back_the_same_model(name, tmp_path):
     assert back.config == bundle.config
 
 
+def test_a_clip_that_squashes_comes_back_as_one(tmp_path):
+    write_transformers(
+        random_bundle(pair(replace(models.CLIP_VISION, crop=0.0), CLIP_TEXT)), tmp_path
+    )
+    assert read_checkpoint(tmp_path).config.vision.crop == 0
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [

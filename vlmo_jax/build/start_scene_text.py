@@ -73,17 +73,18 @@ def _late(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> Scen
             "leave scene_text.ranking unset. To drop scene text, set scene_text.layers=0 and "
             "scene_text.late=false."
         )
-    if theirs := source.config.scene_text:
-        _check_same(options, late=theirs.late, prompt=theirs.prompt)
-        return replace(theirs, encoder=model.text_side, gain=options.gain or theirs.gain)
-    prompt = PROMPT if options.prompt is None else options.prompt
-    if source.tokenizer and source.tokenizer(prompt).length >= model.text_side.length:
+    text = model.text_side
+    if late := source.config.scene_text:
+        _check_same(options, late=late.late, prompt=late.prompt)
+    else:
+        prompt = PROMPT if options.prompt is None else options.prompt
+        late = SceneTextConfig(text, layers=0, ranking="switch", prompt=prompt, gain=GAIN)
+    if source.tokenizer and source.tokenizer(late.prompt).length >= text.length:
         raise UserError(
-            f"scene_text.prompt fills the model's {model.text_side.length} tokens, which leaves "
-            "none for the picture's words. Shorten it."
+            f"scene_text.prompt fills the model's {text.length} tokens, which leaves none for the "
+            "picture's words. Shorten it, or raise model.text_length."
         )
-    gain = options.gain or GAIN
-    return SceneTextConfig(model.text_side, layers=0, ranking="switch", prompt=prompt, gain=gain)
+    return replace(late, encoder=text, gain=options.gain or late.gain)
 
 
 def _refuse_keys(options: SceneTextOptions, keys: Sequence[str], reason: str) -> None:

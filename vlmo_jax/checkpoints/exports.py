@@ -26,13 +26,16 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.storage.full_disk import explain_full_disk
 
 WEIGHTS, CARD = "model.safetensors", "README.md"
+SCRATCH = ".export-"
 # Keys of the weights' metadata. The first exports have only CHECKSUM.
 CHECKSUM, DESCRIPTION_CHECKSUMS, STEP = "vlmo_jax_crc32", "vlmo_jax_files_crc32", "vlmo_jax_step"
 
 
 def check_free(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
+        left = next(out.glob(f"{SCRATCH}*"), None)  # hidden, so the folder may look empty
+        cause = f" An export that was stopped, or is still running, left {left}." if left else ""
+        raise UserError(f"{out} exists and is not an empty folder.{cause} Choose another --out.")
 
 
 def write_export(bundle: Bundle, out: Path) -> None:
@@ -49,14 +52,14 @@ def check_whole(bundle: Bundle) -> None:
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """A folder to fill, which then appears at `out` whole or not at all."""
+    """A folder to fill. What it holds appears at `out` only once it is whole."""
     check_free(out)
     out = out.resolve()  # a link's target may be on another disk
     with explain_full_disk(out, "Nothing was exported, and the checkpoint is unchanged."):
         out.parent.mkdir(parents=True, exist_ok=True)
         # A folder that exists is kept: it may be a mounted volume, or the working directory.
         kept = out.is_dir()
-        with tempfile.TemporaryDirectory(None, ".export-", out if kept else out.parent) as scratch:
+        with tempfile.TemporaryDirectory(None, SCRATCH, out if kept else out.parent) as scratch:
             folder = Path(scratch) / "export"
             folder.mkdir()
             yield folder

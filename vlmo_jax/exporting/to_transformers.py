@@ -150,7 +150,11 @@ def _projections(out: Exporter, config: ModelConfig, text_type: str) -> None:
 def _image_processor(vision: VisionConfig) -> Json:
     size = {"height": vision.image_size, "width": vision.image_size}
     if not vision.crop:
-        fitting: Json = {"image_processor_type": "SiglipImageProcessor", "size": size}
+        fitting: Json = {
+            "image_processor_type": "SiglipImageProcessor",
+            "size": size,
+            "do_center_crop": False,  # a CLIP would be taken to crop otherwise
+        }
     elif vision.crop_to_even:
         raise inexpressible(
             "it rounds the offset of a centre crop to even, as open_clip does, and the processors "

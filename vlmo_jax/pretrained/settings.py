@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +99,24 @@ def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
     return fields
 
 
+def simpler_readings(folder: Path, vision: VisionConfig) -> Iterator[VisionConfig]:
+    """The preprocessing with which a stored index may have embedded this folder's pictures.
+
+    It takes the mean and deviation as they are written, and squashes only if the family does.
+    """
+    images = read_json(folder / "preprocessor_config.json") or Settings(folder).images
+    mean, std = images.get("image_mean"), images.get("image_std")
+    if isinstance(mean, list) and isinstance(std, list):
+        vision = replace(vision, mean=tuple(mean), std=tuple(std))
+    yield vision
+    yield replace(vision, crop=1.0)
+
+
 def _normalisation(images: Mapping[str, Any], mean: Any, std: Any) -> list[tuple[float, ...]]:
     """transformers computes (pixel · factor - mean) / std, and our factor is always 1 / 255."""
-    mean, std = images.get("image_mean") or mean, images.get("image_std") or std
+    if images.get("image_mean") is not None:
+        mean = images["image_mean"]
+    std = images.get("image_std") or std
     if images.get("do_normalize") is False:
         mean, std = 0.0, 1.0
     factor = 1 if images.get("do_rescale") is False else images.get("rescale_factor", 1 / 255)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +12,14 @@ from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.model import open_runner
+from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.pipeline.record import encodable
+from vlmo_jax.pretrained.settings import simpler_readings
 from vlmo_jax.search.store import Header, Vectors
+from vlmo_jax.storage.hub import local_or_hub
 
 NONSENSE = (
     *("qzx vbnk", "jfkdls", "wug blick dax", "kxq zzt"),
@@ -32,7 +37,7 @@ class Embedder:
         local = Path(checkpoint.removesuffix(BEST)).expanduser()
         best = BEST if checkpoint.endswith(BEST) else ""
         self.checkpoint = f"{local.resolve()}{best}" if local.exists() else checkpoint
-        self.fingerprint = self._fingerprint()
+        self.fingerprint = self._fingerprint(self.run.config.vision_side)
 
     @classmethod
     def of(cls, index: Path, header: Header, checkpoint: str = "") -> "Embedder":
@@ -47,6 +52,8 @@ class Embedder:
                 f"Cannot open the model of {index}. If it has moved, give its new place "
                 f"with --checkpoint. {error}"
             ) from error
+        if embedder.fingerprint != header.fingerprint:
+            embedder._take_the_preprocessing_of(header)
         if embedder.fingerprint != header.fingerprint:
             changed = embedder.checkpoint == own
             cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
@@ -103,9 +110,19 @@ class Embedder:
         rows = ((self.run.frames([picture]), *self.run.text(text)) for picture in pictures)
         return self.run("itm", rows, count).reshape(-1, 2)[:, 1]
 
-    def _fingerprint(self) -> str:
+    def _take_the_preprocessing_of(self, header: Header) -> None:
+        """An index keeps the preprocessing that made its vectors, so that new ones match them."""
+        folder = local_or_hub(self.checkpoint.removesuffix(BEST), "*processor_config.json")
+        for vision in simpler_readings(folder, self.run.config.vision_side):
+            if self._fingerprint(vision) == header.fingerprint:
+                model = self.run.model.clone(config=replace(self.run.config, vision=vision))
+                self.run = Runner(model, self.run.params, self.run.tokenizer)
+                self.fingerprint = header.fingerprint
+                return
+
+    def _fingerprint(self, vision: VisionConfig) -> str:
         """The same for a workdir and its export. Stored indexes depend on it: never change it."""
-        vision, reads = self.run.config.vision_side, self.run.config.scene_text
+        reads = self.run.config.scene_text
         settings = vision.image_size, vision.crop, *vision.mean, *vision.std
         checksum = zlib.crc32(np.array(settings, "<f4").tobytes())
         checksum = zlib.crc32(reads.ranking.encode() if reads else b"", checksum)
