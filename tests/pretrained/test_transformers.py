@@ -74,6 +74,8 @@ def close(actual, expected, unit=False):
         ("ViTForImageClassification", {}),
         ("Dinov2Model", {"mlp_ratio": 2}),
         ("Dinov2Model", {"use_swiglu_ffn": True}),
+        ("Dinov2Model", {"qkv_bias": False}),
+        ("ViTModel", {"qkv_bias": False}),
         ("Dinov2WithRegistersForImageClassification", {"num_register_tokens": 2}),
         (
             "BeitForMaskedImageModeling",

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vlmo_jax.models.config import ModelConfig, VisionConfig
+import numpy as np
+
+from vlmo_jax.models.config import ModelConfig, StackConfig, VisionConfig
 from vlmo_jax.models.stack import VISION
 from vlmo_jax.pretrained.importer import Importer, attention, expert
 from vlmo_jax.pretrained.settings import Settings, preprocessing, stack_config
@@ -37,6 +39,8 @@ def convert(file: Importer, settings: Settings) -> ModelConfig:
     model = settings.model
     stack = stack_config(model, 1e-12)
     convert_body(file, stack.layers, BLOCK)
+    if not model.get("qkv_bias", True):
+        _zero_attention_biases(file, stack)
     file.norm("stack/norm", "layernorm")
     file.drop(r"^(classifier|pooler)\.")
     pictures = preprocessing(settings, resampling="bilinear")
@@ -56,6 +60,8 @@ def convert_dinov2(file: Importer, settings: Settings) -> ModelConfig:
             for kind in ("weight", "bias"):
                 file.unstack(f"{mlp}weights_in.{kind}", f"{mlp}gate.{kind}", f"{mlp}up.{kind}")
     convert_body(file, stack.layers, block, ("layer_scale1.lambda1", "layer_scale2.lambda1"))
+    if not model.get("qkv_bias", True):
+        _zero_attention_biases(file, stack)
     file.norm("stack/norm", "layernorm")
     file.drop(r"^classifier\.")
     mlp_width, _ = file.weights[f"stack/layer_0/{VISION}/down/kernel"].shape
@@ -86,3 +92,11 @@ def convert_body(
         file.modules(ours, theirs, block)
         for name, source in zip(["attention_scale", "expert_scale"], scales, strict=False):
             file.vector(ours + name, theirs + source)
+
+
+def _zero_attention_biases(file: Importer, stack: StackConfig) -> None:
+    """Our queries and values always have a bias, and one of zeros is the same as none."""
+    for layer in range(stack.layers):
+        for name in ("query", "value"):
+            path = f"stack/layer_{layer}/attention/{name}/bias"
+            file.weights[path] = np.zeros(stack.width, np.float32)
