@@ -28,9 +28,8 @@ from vlmo_jax.media.video import is_video, read_clip
 from vlmo_jax.models.attention import CACHE, KeyValueCache, mask_bias
 from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.layers import Hidden
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.model import Model, mask_hints
 from vlmo_jax.models.stack import LANGUAGE, VISION
-from vlmo_jax.objectives.captioning import mask_hints
 from vlmo_jax.pipeline.tokenizer import Markers
 
 BEAMS, MAX_BEAMS = 3, 64

@@ -251,6 +251,14 @@ class Model(DualEncoder):
             self.mim(frames, jnp.zeros((1, config.vision_side.grid**2), bool))
 
 
+def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
+    """For [words; masks]. A word's hint is itself, and a mask's is the word before it.
+
+    Without one a mask has to find that word by attention, which a new text side learns late.
+    """
+    return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None
+
+
 def middle_frame(frames: Frames) -> UInt8[Array, "batch height width 3"]:
     return frames[:, frames.shape[1] // 2]
 

@@ -10,11 +10,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.embeddings import TokenIds
 from vlmo_jax.models.layers import RowKeys, fold
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.model import Model, mask_hints
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Feature, Row
@@ -88,11 +87,3 @@ def word_logits(
     hints = mask_hints(model.config, words)
     fused = model.fuse_one_way(frames, text, positions, visible, keys, of_masks, hints)
     return model.mlm_head(fused)
-
-
-def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
-    """For [words; masks]. A word's hint is itself, and a mask's is the word before it.
-
-    Without one a mask has to find that word by attention, which a new text side learns late.
-    """
-    return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None
