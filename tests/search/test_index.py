@@ -314,4 +314,4 @@ def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint,
 def test_a_models_fingerprint_leaves_out_the_bias_of_the_sigmoid_loss(checkpoint):
     embedder = Embedder(str(checkpoint))
     embedder.run.params = embedder.run.params | {"itc_bias": np.float32(-10)}
-    assert embedder._fingerprint() == embedder.fingerprint
+    assert embedder._fingerprint(embedder.run.config.vision_side) == embedder.fingerprint

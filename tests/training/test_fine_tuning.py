@@ -37,7 +37,8 @@ TOWERS = ModelConfig(
     TextConfig(STACK, 60, 20, projection=8),
     ("itc", "sigmoid"),
 )
-WEIGHTS = random_weights(TOWERS)
+# With scales near 0 all texts would get nearly one vector, and gradients would be mostly rounding.
+WEIGHTS = {path: w + path.endswith("scale") for path, w in random_weights(TOWERS).items()}
 
 
 @pytest.fixture(scope="module")
