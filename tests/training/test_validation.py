@@ -108,11 +108,11 @@ def test_what_is_no_list_of_functions_is_refused_at_once(given, data_dir, tmp_pa
 def test_an_evaluator_that_returns_a_number_or_another_score_is_refused(data_dir, tmp_path):
     config = small_config(data_dir, "mlm", steps=2)
     with pytest.raises(vlmo_jax.UserError, match="must return a dict of names and numbers"):
-        vlmo_jax.train(config, tmp_path, evaluators=[lambda model, records: 0.5])
-    vlmo_jax.train(config, tmp_path, evaluators=[scripted(1)])
+        vlmo_jax.train(config, tmp_path / "number", evaluators=[lambda model, records: 0.5])
+    vlmo_jax.train(config, tmp_path / "run", evaluators=[scripted(1)])
     config.steps = 4
     with pytest.raises(vlmo_jax.UserError, match="best by mine, and this run would choose by new"):
-        vlmo_jax.train(config, tmp_path, evaluators=[lambda model, records: {"new": 2}])
+        vlmo_jax.train(config, tmp_path / "run", evaluators=[lambda model, records: {"new": 2}])
 
 
 @pytest.mark.slow
