@@ -44,6 +44,13 @@ def test_out_of_memory_is_explained_in_a_few_lines_and_other_errors_pass():
         raise ValueError("another")
 
 
+def test_a_full_disk_is_not_taken_for_a_full_device():
+    full_disk = UserError("RESOURCE_EXHAUSTED: Error writing local file: No space left on device")
+    with pytest.raises(UserError) as caught, explain_out_of_memory(config=None, state=None):
+        raise full_disk
+    assert caught.value is full_disk
+
+
 def test_a_run_that_is_out_of_memory_says_what_to_change(data_dir, tmp_path, monkeypatch):
     monkeypatch.setattr(Run, "first_state", lambda _: jax.block_until_ready(too_large()))
     config = toy_config(data_dir)

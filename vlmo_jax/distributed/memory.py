@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage.full_disk import full_disk_sign
 
 MEMORY_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION"  # the share of a GPU's memory that JAX takes
 DEFAULT_FRACTION = 0.75
@@ -74,7 +75,8 @@ def bytes_on_a_device(tree: Any) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(error)
+    """TensorStore reports a full disk by the same status as XLA does a full device."""
+    return "RESOURCE_EXHAUSTED" in str(error) and not full_disk_sign(error)
 
 
 @contextmanager
