@@ -134,4 +134,4 @@ def test_a_papers_first_commands(tmp_path, follow, paper, term):
 def test_captionings_first_commands(follow):
     commands = pages.commands(ROOT / "docs/captioning.md", slice(1))
     smaller = [*SHORT, *NARROW, "--config.eval_every=0"]
-    assert "cider" in follow(commands, prepare=["--overwrite"], train=smaller)
+    assert "cider" in follow(commands, train=smaller)
