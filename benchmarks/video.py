@@ -3,7 +3,7 @@
     vlmo prepare msrvtt MSRVTT --name=clips --protocol=all_captions --max_frames=8 \\
         --holdout=val:0.25
     vlmo annotate clips --objects --split=train --detector_size=256
-    python benchmarks/video.py --dataset=clips --split=val [--arms tag mask] [--seeds=3]
+    python benchmarks/video.py --dataset=clips --split=val [--arms tag mask] [--steps=94]
 
 Choose on `val`, and then give `--split=test` once. Each method is scored without and with a query
 bank. Frames and captions pass through the frozen layers once, in the cache of `cache_frozen`.
@@ -198,7 +198,10 @@ def main() -> None:
         ]
         arms[arm.replace("_", " ")] = ranked_by_seed(bench, runs, AVERAGE)
         if arm == "no_object_term":
-            arms["the same, frames weighted"] = ranked_by_seed(bench, runs, FRAME_TEMPERATURE)
+            weighted = ranked_by_seed(bench, runs, FRAME_TEMPERATURE)
+            arms["the same, frames weighted"] = weighted
+            rows = {"SigLIP": plain.without_bank, "trained, weighted, bank": weighted.with_bank}
+            print_table("The whole recipe", rows, "SigLIP", bench.owners)
     if arms:
         bench.report("Trained, beside SigLIP", {BASELINE: plain} | arms, BASELINE)
         bench.report("Trained, beside the first", arms, next(iter(arms)))
