@@ -200,7 +200,10 @@ def main() -> None:
         if arm == "no_object_term":
             weighted = ranked_by_seed(bench, runs, FRAME_TEMPERATURE)
             arms["the same, frames weighted"] = weighted
-            rows = {"SigLIP": plain.without_bank, "trained, weighted, bank": weighted.with_bank}
+            rows = {
+                "SigLIP": plain.without_bank,
+                "trained, with weighted frames and a query bank": weighted.with_bank,
+            }
             print_table("The whole recipe", rows, "SigLIP", bench.owners)
     if arms:
         bench.report("Trained, beside SigLIP", {BASELINE: plain} | arms, BASELINE)

@@ -37,8 +37,12 @@ TOWERS = ModelConfig(
     TextConfig(STACK, 60, 20, projection=8),
     ("itc", "sigmoid"),
 )
-# With scales near 0 all texts would get nearly one vector, and gradients would be mostly rounding.
-WEIGHTS = {path: w + path.endswith("scale") for path, w in random_weights(TOWERS).items()}
+# The scales, such as the layer norms', lie around 1. Around 0, all texts would get nearly the
+# same vector, and gradients would be mostly rounding error.
+WEIGHTS = {
+    path: weight + 1 if path.endswith("scale") else weight
+    for path, weight in random_weights(TOWERS).items()
+}
 
 
 @pytest.fixture(scope="module")

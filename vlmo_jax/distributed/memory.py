@@ -75,7 +75,7 @@ def bytes_on_a_device(tree: Any) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """TensorStore reports a full disk by the same status as XLA does a full device."""
+    # A checkpoint that meets a full disk fails with RESOURCE_EXHAUSTED too.
     return "RESOURCE_EXHAUSTED" in str(error) and not full_disk_sign(error)
 
 

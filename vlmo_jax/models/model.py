@@ -252,9 +252,10 @@ class Model(DualEncoder):
 
 
 def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
-    """For [words; masks]. A word's hint is itself, and a mask's is the word before it.
+    """The `hints` of `fuse_one_way` for captioning's text: `words`, then a [MASK] for each.
 
-    Without one a mask has to find that word by attention, which a new text side learns late.
+    A word's hint is itself, and a mask's is the word before the one that it predicts. Without a
+    hint a mask has to find that word by attention, which a new text side learns late.
     """
     return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None
 
