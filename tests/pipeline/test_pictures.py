@@ -6,7 +6,8 @@ from PIL import Image
 
 from tests.helpers import encoded, micro_model, noise_picture
 from vlmo_jax import UserError
-from vlmo_jax.media.pictures import fit, open_picture
+from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.media.resizing import fit
 from vlmo_jax.pipeline.augment import OPERATIONS, Augmentation, random_crop, random_view
 
 VISION = micro_model().vision

@@ -12,7 +12,7 @@ import vlmo_jax
 from tests.helpers import noise_picture, run
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.inference.sources import read_checkpoint
-from vlmo_jax.media.pictures import fit
+from vlmo_jax.media.resizing import fit
 from vlmo_jax.models.model import Model
 from vlmo_jax.pretrained.resize import with_image_size
 

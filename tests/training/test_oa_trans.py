@@ -13,7 +13,8 @@ from vlmo_jax.build.loss import loss_config
 from vlmo_jax.configs import finetune, linear_probe, oa_trans
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.clips import sample_indices
-from vlmo_jax.media.pictures import fit, open_picture
+from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.media.resizing import fit
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.features import Pictures
 from vlmo_jax.pipeline.rows import one_row

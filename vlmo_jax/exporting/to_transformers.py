@@ -14,7 +14,7 @@ from vlmo_jax.exporting.cards import transformers_card
 from vlmo_jax.exporting.exporter import Exporter, Json, inexpressible, require
 from vlmo_jax.exporting.text_towers import write_bert_pooler, write_text
 from vlmo_jax.exporting.vision_towers import write_vision
-from vlmo_jax.media.pictures import resampling
+from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 

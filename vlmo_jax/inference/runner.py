@@ -16,7 +16,8 @@ from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES, default_frames
 from vlmo_jax.media.ocr import recognise
-from vlmo_jax.media.pictures import Picture, fit, open_picture
+from vlmo_jax.media.pictures import Picture, open_picture
+from vlmo_jax.media.resizing import fit
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.layers import Params, replicate
 from vlmo_jax.models.model import Model

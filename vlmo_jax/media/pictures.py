@@ -5,14 +5,11 @@ import os
 
 import numpy as np
 import pillow_heif
-from jaxtyping import UInt8
 from PIL import ExifTags, Image, PngImagePlugin
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import VisionConfig
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
-Pixels = UInt8[np.ndarray, "height width 3"]
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = (
@@ -35,14 +32,20 @@ Image.init()  # Pillow's AVIF reader has to come first, as the two formats share
 pillow_heif.register_heif_opener()
 
 
-def open_picture(source: Picture) -> Image.Image:
-    """Upright RGB, with anything transparent laid on white."""
+def open_picture(source: Picture, least_side: int = 0) -> Image.Image:
+    """Upright RGB, with anything transparent laid on white.
+
+    With `least_side`, a JPEG is decoded at a half, a quarter or an eighth of its size, which is
+    much quicker, so long as each side keeps that many pixels.
+    """
     try:
         image = _open(source)
         if image.format == "EPS":  # Pillow would hand it to Ghostscript
             raise ValueError("it is a PostScript program")
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
+        if least_side and image is not source and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
         image.load()
         image = _upright(image)
         if image.mode.startswith(("I", "F")):
@@ -100,24 +103,3 @@ def _open(source: Picture) -> Image.Image:
     if not isinstance(source, str | os.PathLike | bytes) and not hasattr(source, "read"):
         raise ValueError(f"give a path, bytes, an image or an array, not {type(source).__name__}")
     return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
-
-
-def resampling(config: VisionConfig) -> Image.Resampling:
-    return Image.Resampling[config.resampling.upper()]
-
-
-def fit(image: Image.Image, config: VisionConfig) -> Pixels:
-    """The model's square input, as evaluation makes it: squashed, or cut from the centre."""
-    size = config.image_size
-    if not config.crop:
-        return np.asarray(image.resize((size, size), resampling(config)))
-    short = round(size / config.crop)
-    width, height = (short * side // min(image.size) for side in image.size)
-    whole = round if config.crop_to_even else int
-    left, top = whole((width - size) / 2), whole((height - size) / 2)
-    if max(width, height) > 8 * short:  # enlarging all of a very thin picture could take gigabytes
-        zoom = min(image.size) / short
-        box = (left * zoom, top * zoom, (left + size) * zoom, (top + size) * zoom)
-        return np.asarray(image.resize((size, size), resampling(config), box))
-    resized = image.resize((width, height), resampling(config))
-    return np.asarray(resized.crop((left, top, left + size, top + size)))

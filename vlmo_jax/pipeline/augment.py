@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from vlmo_jax.media.pictures import Pixels, fit, resampling
+from vlmo_jax.media.resizing import Pixels, fit, resampling
 from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.options import option
 

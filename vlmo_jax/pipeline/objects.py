@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from vlmo_jax.options import option
 
 if TYPE_CHECKING:
-    from vlmo_jax.media.pictures import Pixels
+    from vlmo_jax.media.resizing import Pixels
     from vlmo_jax.pipeline.augment import View
     from vlmo_jax.pipeline.record import Detection
 
