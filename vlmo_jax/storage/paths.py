@@ -2,6 +2,8 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -62,14 +64,21 @@ def remove(folder: Path) -> None:
     epath.Path(folder).rmtree(missing_ok=True)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """A crash leaves the old text or the new. An upload is like that by itself."""
-    if is_remote(path):
-        path.write_text(text, encoding="utf-8")
-        return
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a scratch file to write, which then takes the place of `path` in one step.
+
+    So a crash or an error leaves the old file or the new one, and never a part.
+    """
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # the name of no user's file
     try:
-        scratch.write_text(text, encoding="utf-8")
+        yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A crash leaves the old text or the new. An upload is like that by itself."""
+    with nullcontext(path) if is_remote(path) else replacing(path) as file:
+        file.write_text(text, encoding="utf-8")
