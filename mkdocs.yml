@@ -19,6 +19,7 @@ nav:
   - Using it:
       - docs/search.md
       - docs/data.md
+      - docs/media.md
       - docs/models.md
       - docs/training.md
       - docs/fine_tuning.md
