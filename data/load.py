@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
@@ -18,12 +19,18 @@ from .example import Example, Found
 from .messages import quoted
 
 MAX_FILE_BYTES = 256 * 2**20  # of a picture, and of a clip's stored frames
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap a picture's width and height
 
-Frame = tuple[bytes, tuple[int, int]]  # as it is stored, and its size before any shrinking
+Size = tuple[int, int]
+Frame = tuple[bytes, Size | None]  # as it is stored, and its first size if it was encoded anew
 
 
-def load(example: Example, max_side: int, max_frames: int) -> Record | str:
-    """The record, or what is wrong with it."""
+def load(example: Example, max_side: int, max_frames: int, check: bool = True) -> Record | str:
+    """The record, or what is wrong with it.
+
+    A caller that decodes the record's pictures itself, and so finds the broken ones, turns `check`
+    off. A picture is then decoded only to shrink it.
+    """
     if example.problem:
         return example.problem
     if example.label != NO_LABEL and not "".join(example.captions).strip():
@@ -31,8 +38,9 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     if (longest := max(map(len, example.texts), default=0)) > MAX_CHARACTERS:
         return f"A text of {longest:,} characters is over the limit of {MAX_CHARACTERS:,}."
     try:
-        frames = [_picture(each, max_side) for each in example.pictures]
+        frames = [_picture(each, max_side, check) for each in example.pictures]
         frames += _clip(example.video, max_side, max_frames) if example.video else []
+        pixels = _size_of(frames[0]) if example.scene_text else (0, 0)
     except UserError as error:
         return str(error)
     written = [index for index, caption in enumerate(example.captions) if caption.strip()]
@@ -41,7 +49,7 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
         name: tuple(encodable(values[index]) for index in written or [0])
         for name, values in example.columns.items()
     }
-    words = tuple(_in_shares(word, frames[0][1], example) for word in example.scene_text)
+    words = tuple(_in_shares(word, pixels, example) for word in example.scene_text)
     questions = tuple(
         Question(_text(q.id), _text(q.text), _text(q.answer), tuple(map(_text, q.answers)))
         for q in example.questions
@@ -59,39 +67,56 @@ def _text(value: object) -> str:
     return encodable(str(value))
 
 
-def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:
+def _picture(picture: Path | Callable[[], bytes], max_side: int, check: bool) -> Frame:
     try:
         if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         content = picture.read_bytes() if isinstance(picture, Path) else picture()
-        image = open_picture(content)
+        if max_side and max(size := _upright_size(content)) > max_side:
+            return _as_jpeg(open_picture(content, least_side=max_side), max_side), size
+        if check:  # the smallest decode of a JPEG still reads all of its bytes
+            open_picture(content, least_side=1)
     except (OSError, ValueError, UserError) as error:  # a ValueError is from an impossible name
         raise UserError(f"{picture}: {error}" if isinstance(picture, Path) else error) from error
-    return _as_jpeg(image, max_side) if 0 < max_side < max(image.size) else (content, image.size)
+    return content, None
+
+
+def _size_of(frame: Frame) -> Size:
+    content, size = frame
+    return size or _upright_size(content)
+
+
+def _upright_size(content: bytes) -> Size:
+    """From the header. If that is odd, decoding gives the size or names the fault."""
+    with suppress(Exception), Image.open(io.BytesIO(content)) as image:
+        # Pillow gives a TIFF the size that it has once it is turned.
+        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS:
+            return image.height, image.width
+        return image.size
+    return open_picture(content).size
 
 
 def _clip(video: Video, max_side: int, max_frames: int) -> Iterator[Frame]:
     room = MAX_FILE_BYTES
     for image in read_frames(video, max_frames):
-        frame = _as_jpeg(image, max_side)
-        if (room := room - len(frame[0])) < 0:
+        size, content = image.size, _as_jpeg(image, max_side)
+        if (room := room - len(content)) < 0:
             raise UserError(
                 f"Its frames are over the limit of {MAX_FILE_BYTES >> 20} MiB. Lower --max_side "
                 "or --max_frames."
             )
-        yield frame
+        yield content, size
 
 
-def _as_jpeg(image: Image.Image, max_side: int) -> Frame:
-    size = image.size
+def _as_jpeg(image: Image.Image, max_side: int) -> bytes:
     image.info.clear()  # Pillow would write a comment again, and fail on a long one
     if max_side:
         image.thumbnail((max_side, max_side))
     image.save(buffer := io.BytesIO(), "JPEG", quality=95)
-    return buffer.getvalue(), size
+    return buffer.getvalue()
 
 
-def _in_shares(word: Found, pixels: tuple[int, int], example: Example) -> Word:
+def _in_shares(word: Found, pixels: Size, example: Example) -> Word:
     box = np.divide(word.box, (word.size or pixels) * 2)
     if not (abs(box - 0.5) <= 1).all():  # real boxes overshoot an edge a little
         raise UserError(
