@@ -14,7 +14,7 @@ PLAIN, REMAT = Footprint(False, 1, "data"), Footprint(True, 1, "data")
 
 
 def too_large():
-    return jnp.zeros((2**30, 2**28), "uint8")  # more than can be addressed
+    return jnp.zeros((2**30, 2**20), "uint8")  # a petabyte, which is more than can be addressed
 
 
 @pytest.mark.parametrize(
