@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.sides import Shape, ours
 from vlmo_jax.distributed.cost import CHIPS
 from vlmo_jax.distributed.sharding import make_mesh
-from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.planning.hlo import Program
 from vlmo_jax.planning.kernels import KINDS, kernels, totals
 

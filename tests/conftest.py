@@ -11,6 +11,8 @@ else:
     # All other tests hold float32 numbers and count CPU devices. On a machine with a GPU, they
     # would get bfloat16, and each worker would ask for three quarters of the card.
     os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    # `dtype=auto` then means float32, also on a CPU that has bfloat16 units.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     # Compiling takes far longer than running at these sizes.
     xla_flags = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
     if version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
@@ -20,7 +22,6 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,9 @@ from jax.sharding import Mesh
 from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
 from vlmo_jax.distributed.cost import matrix_flops, measured_flops
 from vlmo_jax.distributed.sharding import make_mesh, replicated
-from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
+from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model, initial_params
 from vlmo_jax.models.sizes import Size, vlmo
@@ -168,7 +168,7 @@ def _params(model: Model) -> Any:
 
 
 def _options(mesh: Mesh) -> dict[str, Any]:
-    return compiler_options(mesh.devices.flat[0].platform)
+    return compiler_options(mesh.devices.flat[0].platform, choose_compute())
 
 
 def _training(model: Model, loss: LossConfig, mesh: Mesh, batch: Any) -> Job:

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import softmax
 
 from tests.helpers import MICRO, random_batch, random_params, run
-from vlmo_jax.models.attention import attend, choose_compute, cudnn_works
+from vlmo_jax.models.attention import attend
+from vlmo_jax.models.hardware import choose_compute, cudnn_works
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import vlmo
@@ -64,7 +65,7 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch, frames,
 def test_a_failed_probe_falls_back_with_a_warning():
     with pytest.warns(UserWarning, match="Using XLA's attention"):
         assert not cudnn_works()
-    assert choose_compute() == Compute("float32", cudnn=False)
+    assert choose_compute() == Compute("float32", cudnn=False, cpu=True)
 
 
 @pytest.mark.gpu
@@ -72,7 +73,7 @@ def test_a_failed_probe_falls_back_with_a_warning():
 @pytest.mark.parametrize("frames", [1, 3])
 def test_cudnn_in_bfloat16_matches_float32_in_values_and_gradients(frames):
     config, params, inputs = odd_model(frames)
-    assert choose_compute() == Compute("bfloat16", cudnn=True)
+    assert choose_compute() == Compute("bfloat16", cudnn=True, exact=False)
 
     def measure(compute):
         def energy(params):

@@ -15,8 +15,8 @@ def test_the_step_and_validation_are_compiled_as_the_config_says(
 ):
     given = []
 
-    def as_on_a_gpu(platform, deterministic):
-        given.append(compiler_options("gpu", deterministic))
+    def as_on_a_gpu(platform, compute):
+        given.append(compiler_options("gpu", compute))
         return given[-1]
 
     for module in (step, runner):

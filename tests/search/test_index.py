@@ -112,7 +112,7 @@ def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint
             raise KeyboardInterrupt
         return read(file, start, end, frames)
 
-    monkeypatch.setattr(writer, "BATCH_FRAMES", 1)
+    monkeypatch.setattr("vlmo_jax.inference.runner.ROWS_PER_DEVICE", 1)
     monkeypatch.setattr(writer, "read_segment", stop_at_the_third_segment)
     with pytest.raises(KeyboardInterrupt):
         build_index(album.folder, tmp_path, checkpoint)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.helpers import files_of_at_most, noise_picture, write_video
 from vlmo_jax import UserError, build_index, open_index
-from vlmo_jax.search import nearest, writer
+from vlmo_jax.search import nearest
 from vlmo_jax.search.finder import Finder
 from vlmo_jax.search.folder import scan
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
@@ -113,7 +113,7 @@ def test_a_full_disk_is_named_and_loses_nothing(tmp_path, photos, out, monkeypat
         database.execute("PRAGMA max_page_count = 1")
         return database
 
-    monkeypatch.setattr(writer, "BATCH_FRAMES", 1)
+    monkeypatch.setattr("vlmo_jax.inference.runner.ROWS_PER_DEVICE", 1)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="no room to write"):
         patch.setattr(sqlite3, "connect", with_no_room)
         build_index(photos, out)

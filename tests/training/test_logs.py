@@ -10,7 +10,7 @@ import vlmo_jax
 from tests.helpers import logged, micro_model, random_params, samples_of, toy_config
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.data import Example, build
-from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.training import logs

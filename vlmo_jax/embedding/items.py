@@ -111,7 +111,7 @@ def _data(name: str) -> Any:
 def _from_example(example: Any) -> Item:
     """It is read as `vlmo prepare` reads it, so a source and its dataset give the same vectors."""
     load = _data("load").load
-    read = partial(load, example, max_side=0, max_frames=STORED_FRAMES)
+    read = partial(load, example, max_side=0, max_frames=STORED_FRAMES, check=False)
     version = partial(_version, example)
     return Item(example.id, example.split, version, read, ocr_done=bool(example.scene_text))
 

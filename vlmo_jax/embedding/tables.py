@@ -1,24 +1,17 @@
 """A chunk of items to an Arrow table of their vectors."""
 
-import zlib
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Float
 
 from vlmo_jax.embedding.items import Item, Items
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.encoder import Encoder, Vectors, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.ocr import ocr_engine
-from vlmo_jax.pipeline.datasets import read_ahead
 from vlmo_jax.pipeline.record import encodable
-
-Vectors = Float[np.ndarray, "items width"]
 
 
 class Embedded(NamedTuple):
@@ -51,8 +44,7 @@ class TableMaker:
         if not (self.visuals or self.texts):
             kind, lacking = ("vision", "pictures") if config.vision else ("text", "texts")
             raise UserError(f"This is a {kind} model, and the source has no {lacking}.")
-        if config.vision and config.text:  # a lone tower gives its pooled output
-            run.require("itc", "Embedding")
+        self._encoder = Encoder(run)
         if self.texts:
             run.text("")  # refuses a model that has no tokenizer
         self._frames = run.clip_length(frames)
@@ -68,19 +60,9 @@ class TableMaker:
 
     def version(self) -> str:
         """Changes when anything does that the vectors depend on."""
-        run = self._run
-        tokenizer = run.tokenizer.to_json() if run.tokenizer else ""
-        described = (
-            run.config,
-            run.model.compute.dtype,
-            self._frames,
-            self.schema.names,
-            tokenizer,
-        )
-        checksum = zlib.crc32(repr(described).encode())
-        for weight in jax.tree.leaves(run.params):
-            checksum = zlib.crc32(np.asarray(weight).tobytes(), checksum)
-        return f"{checksum:08x}"
+        compute = self._run.model.compute
+        settings = compute.dtype, compute.exact, self._frames, self.schema.names
+        return f"{self._encoder.fingerprint} {settings}"
 
     def __call__(self, chunk: Sequence[Item]) -> Embedded:
         if self._run.config.scene_text and not all(item.ocr_done for item in chunk):
@@ -101,9 +83,7 @@ class TableMaker:
         bare = np.array([text is None for text in texts], bool)
         written = [text for text in texts if text is not None]
         text_vectors = np.zeros((len(texts), visuals.shape[1]), np.float32)
-        if written:
-            rows = map(self._run.text, written)
-            text_vectors[~bare] = _unit(self._run("encode_text", rows, len(written)))
+        text_vectors[~bare] = self._encoder.texts(written)
         columns["embedding"] = _column(visuals[owners] if self.visuals else text_vectors)
         # Zeros stand for no text, since PyArrow 18 cannot read a null list of a fixed size.
         columns["text_embedding"] = _column(text_vectors)
@@ -114,55 +94,44 @@ class TableMaker:
 
     def _read(self, chunk: Sequence[Item]) -> tuple[list[Loaded], Vectors, list[dict[str, str]]]:
         """The good items with their pictures' vectors, and the bad ones. It holds few pixels."""
-        loaded: list[Loaded] = []
-        skipped = []
+        loaded: dict[int, Loaded] = {}
+        problems: dict[int, str] = {}
         vectors = np.zeros((len(chunk), self._run.config.embedding_width), np.float32)
-        waiting: dict[int, dict[int, tuple]] = defaultdict(dict)  # rows, by their number of frames
 
-        def embed(rows: dict[int, tuple]) -> None:
-            if rows:
-                vectors[list(rows)] = _unit(self._run("visual_vector", rows.values(), len(rows)))
-                rows.clear()
+        def read(number: int) -> Visual:
+            loaded[number], visual = self._load(chunk[number])
+            return visual
 
-        results = read_ahead(lambda number: self._load(chunk[number]), len(chunk))
-        for item, result in zip(chunk, results, strict=True):
-            if isinstance(result, str):
-                skipped.append({"id": encodable(item.name), "problem": encodable(result)})
-                continue
-            each, row = result
-            if row:
-                alike = waiting[len(row[0])]
-                alike[len(loaded)] = row
-                if len(alike) == self._run.batch_size:
-                    embed(alike)
-            loaded.append(each)
-        for rows in waiting.values():
-            embed(rows)
-        return loaded, vectors[: len(loaded)], skipped
+        def skip(number: int, error: UserError) -> None:
+            problems[number] = str(error)
 
-    def _load(self, item: Item) -> tuple[Loaded, tuple] | str:
-        """The item and its row for the model, or what is wrong with it."""
+        if self.visuals:
+            for numbers, batch in self._encoder.stream(range(len(chunk)), read, skip):
+                vectors[numbers] = batch
+        else:
+            for number in range(len(chunk)):
+                try:
+                    read(number)
+                except UserError as error:
+                    skip(number, error)
+        good = sorted(loaded.keys() - problems.keys())
+        skipped = [
+            {"id": encodable(chunk[number].name), "problem": encodable(problem)}
+            for number, problem in problems.items()
+        ]
+        return [loaded[number] for number in good], vectors[good], skipped
+
+    def _load(self, item: Item) -> tuple[Loaded, Visual]:
         record = item.read()
         if isinstance(record, str):
-            return record
-        loaded = Loaded(record.id, item.split, record.captions)
-        if not self.visuals:
-            return (loaded, ()) if record.captions else "It has no text."
-        stored = len(record.frames)
-        if not stored:
-            return "It has no picture."
-        chosen = sample_indices(stored, self._frames if stored > 1 else 1)
+            raise UserError(record)
+        if self.visuals and not record.frames:
+            raise UserError("It has no picture.")
+        if not self.visuals and not record.captions:
+            raise UserError("It has no text.")
         words = record.scene_text if item.ocr_done else None
-        try:
-            return loaded, self._run.visual([record.frames[index] for index in chosen], words)
-        except UserError as error:
-            return str(error)
-
-
-def _unit(vectors: Vectors) -> Vectors:
-    if not np.isfinite(vectors).all():
-        raise UserError("The model gives vectors that are not finite. Use another checkpoint.")
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        visual = Visual(shown_frames(record.frames, self._frames), words)
+        return Loaded(record.id, item.split, record.captions), visual
 
 
 def _column(vectors: Vectors) -> pa.Array:

@@ -23,7 +23,7 @@ from vlmo_jax.distributed import hosts
 from vlmo_jax.embedding.items import Item, Items
 from vlmo_jax.embedding.tables import TableMaker
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.datasets import read_ahead
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.storage.full_disk import explain_full_disk
 
 FORMAT_VERSION = 1
@@ -111,7 +111,7 @@ def _chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
 
 
 def _digest(model: str, chunk: Sequence[Item]) -> str:
-    versions = list(read_ahead(lambda number: chunk[number].version(), len(chunk)))
+    versions = list(read_ahead(lambda item: item.version(), chunk))
     described = json.dumps([FORMAT_VERSION, model, versions])
     return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
 

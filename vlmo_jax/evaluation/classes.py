@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.reader import CLASS_COLUMN, Texts
+from vlmo_jax.inference.encoder import Encoder, unit_length
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.pipeline.datasets import Split
 
@@ -52,9 +53,8 @@ def class_vectors(
 ) -> Float[np.ndarray, "classes width"]:
     """The mean of each class's prompts, scaled to unit length, as CLIP's authors make it."""
     texts = prompts(names, templates)
-    vectors = run("encode_text", lambda row: run.text(texts[row]), len(texts))
-    means = vectors.reshape(len(names), len(templates), -1).mean(axis=1)
-    return means / np.linalg.norm(means, axis=1, keepdims=True)
+    vectors = Encoder(run).texts(texts)
+    return unit_length(vectors.reshape(len(names), len(templates), -1).mean(axis=1))
 
 
 def read_templates(text: str) -> list[str]:

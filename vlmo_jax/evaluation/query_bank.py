@@ -15,7 +15,8 @@ from jaxtyping import Float
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.ranking import BLOCK
-from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.parallel import read_ahead
+from vlmo_jax.pipeline.datasets import Split
 
 NEIGHBOURS, WEIGHT = 16, 0.75
 MOST_CAPTIONS = 20_000  # a larger split is thinned to about this many
@@ -74,7 +75,7 @@ def bank_captions(
     stride = math.ceil(total / MOST_CAPTIONS)
     own = hosts.share_of_host(records[::stride].tolist())
     found: list[str] = []
-    for captions in read_ahead(lambda index: split[own[index]].captions, len(own)):
+    for captions in read_ahead(lambda index: split[index].captions, own):
         found += [" ".join(captions)] if paragraphs else captions
     captions_of_all_hosts = set().union(*hosts.gather(found))
     asked = set(map(_wording, queries))

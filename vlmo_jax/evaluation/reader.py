@@ -1,14 +1,12 @@
 """Reads a split so that each host fetches only its own records, and fetches them once."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from vlmo_jax.distributed import hosts
-from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.parallel import read_ahead
+from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Question, Record
 
 CLASS_COLUMN = "class"
@@ -54,8 +52,7 @@ class SplitReader:
         self._pool()
         unread = [number for number in range(len(self._split)) if number not in self._texts]
         if unread:
-            own = hosts.share_of_host(unread)
-            for _ in read_ahead(lambda index: self.read(own[index]), len(own)):
+            for _ in read_ahead(self.read, hosts.share_of_host(unread)):
                 pass
             self._pool()
         return [self._texts[number] for number in range(len(self._split))]
@@ -65,11 +62,3 @@ class SplitReader:
             for number, (id, captions, questions, label, classes) in notes:
                 questions = [Question(*each) for each in questions]
                 self._texts[number] = Texts(id, captions, questions, label, classes)
-
-
-def fingerprint(row: tuple) -> str:
-    """Equal for two rows that give the model the same input."""
-    digest = hashlib.blake2b(digest_size=12)
-    for array in row:
-        digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()

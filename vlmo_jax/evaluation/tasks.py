@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import classes
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, coco_image_id, words_of
@@ -23,13 +22,12 @@ from vlmo_jax.evaluation.ranking import (
     recalls,
     sides,
 )
-from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts, fingerprint
+from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts
 from vlmo_jax.inference.captioner import BEAMS, check_captioning, write_captions
+from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.datasets import Split
-from vlmo_jax.pipeline.record import Word
 
 HEAD_OF_TASK = {
     "retrieval": "itc",
@@ -129,9 +127,8 @@ class Evaluator:
         is_clip = self.split.counts["frames"][self._pictures_of] > 1
         for records in (np.flatnonzero(~is_clip), np.flatnonzero(is_clip)):
             if len(records):
-                fingerprints |= self._embed_visuals(records, vectors)
-        for pairs in hosts.gather(list(fingerprints.items())):
-            fingerprints.update(pairs)
+                vectors[records], inputs = self._embed_visuals(records)
+                fingerprints.update(zip(records.tolist(), inputs, strict=True))
         in_order = [fingerprints[record] for record in range(len(self.split))]
         return Visuals(vectors, in_order, self._reader.all_texts())
 
@@ -143,12 +140,12 @@ class Evaluator:
         captions = [caption for each in queries for caption in each]
         owners = np.repeat(np.arange(len(queries)), list(map(len, queries)))
         identities = captions if by_caption else None
-        vectors = self._embed_texts(captions), self.visuals.vectors
+        vectors = self._encoder.texts(captions), self.visuals.vectors
         return Gallery(captions, *sides(*vectors, owners, identities))
 
     def with_query_bank(self, gallery: Gallery, bank: Sequence[str]) -> Gallery:
         """The gallery, with its hubs marked down by their nearness to these captions."""
-        penalty = hub_penalty(gallery.visuals.vectors, self._embed_texts(bank))
+        penalty = hub_penalty(gallery.visuals.vectors, self._encoder.texts(bank))
         return replace(gallery, visuals=gallery.visuals._replace(penalty=penalty))
 
     def retrieval(self, gallery: Gallery | None = None, rerank: int = 0) -> Result:
@@ -278,30 +275,19 @@ class Evaluator:
         }
         return Result(scores, scores["cider"], texts, predictions)
 
-    def shown(self, record: int) -> tuple[list[bytes], tuple[Word, ...]]:
+    def shown(self, record: int) -> Visual:
         """The frames and the scene text that the dual encoder is given for a record."""
         stored = self._reader.read(int(self._pictures_of[record])).frames
-        chosen = sample_indices(len(stored), self.frames if len(stored) > 1 else 1)
         words = self._reader.read(int(self._words_of[record])).scene_text
-        return [stored[index] for index in chosen], words
+        return Visual(shown_frames(stored, self.frames), words)
 
-    def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> dict[int, str]:
-        """Fills in the rows of records that all have one shape. Gives this host's fingerprints."""
-        fingerprints = {}
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.run, unit_length=False)  # ViSTA ranks by its average as it is
 
-        def make_row(row: int) -> tuple:
-            inputs = self.run.visual(*self.shown(records[row]))
-            fingerprints[int(records[row])] = fingerprint(inputs)
-            return inputs
-
-        done = 0
-        for block in self.run.blocks("visual_vector", make_row, len(records)):
-            vectors[records[done : done + len(block)]] = block
-            done += len(block)
-        return fingerprints
-
-    def _embed_texts(self, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
-        return self.run("encode_text", lambda row: self.run.text(texts[row]), len(texts))
+    def _embed_visuals(self, records: Indices) -> Embedded:
+        """Of records that all have one shape."""
+        return self._encoder.visuals(lambda row: self.shown(records[row]), len(records))
 
     def _frames(self, record: int, count: int = 1) -> np.ndarray:
         """What the fusion encoder is given: one frame, or NLVR2's two pictures."""

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.query_bank import penalty_of
 from vlmo_jax.evaluation.ranking import BLOCK, Indices, pooled_similarity
-from vlmo_jax.evaluation.reader import fingerprint
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
+from vlmo_jax.inference.encoder import Embedded, Visual, unit_length
 
 
 class WeightedFramesEvaluator(Evaluator):
@@ -30,7 +30,7 @@ class WeightedFramesEvaluator(Evaluator):
 
     def with_query_bank(self, gallery: Gallery, bank: Sequence[str]) -> Gallery:
         """The bank's captions weight the frames as the queries do."""
-        texts, frames = self._embed_texts(bank), self._frame_vectors
+        texts, frames = self._encoder.texts(bank), self._frame_vectors
         clips = max(1, BLOCK // (len(bank) * self.frames))
         blocks = (frames[start : start + clips] for start in range(0, len(frames), clips))
         penalty = np.concatenate([penalty_of(pooled_similarity(texts, each).T) for each in blocks])
@@ -41,19 +41,17 @@ class WeightedFramesEvaluator(Evaluator):
         """`_embed_visuals` fills it. A picture counts as a clip whose frames are all alike."""
         return np.empty((len(self.split), self.frames, self.run.config.embedding_width), np.float32)
 
-    def _embed_visuals(self, records: Indices, vectors: np.ndarray) -> dict[int, str]:
+    def _embed_visuals(self, records: Indices) -> Embedded:
         is_clip = self.split.counts["frames"][self._pictures_of[records[0]]] > 1
-        count, fingerprints = self.frames if is_clip else 1, {}
+        count = self.frames if is_clip else 1
 
-        def make_row(row: int) -> tuple:
-            record, frame = int(records[row // count]), row % count
-            pictures, words = self.shown(record)
-            if frame == 0:
-                fingerprints[record] = fingerprint(self.run.visual(pictures, words))
-            return self.run.visual([pictures[frame]], words)
+        def one_frame(row: int) -> Visual:
+            pictures, words = self.shown(int(records[row // count]))
+            return Visual([pictures[row % count]], words)
 
-        frames = self.run("visual_vector", make_row, len(records) * count)
+        frames, inputs = self._encoder.visuals(one_frame, len(records) * count)
         self._frame_vectors[records] = frames.reshape(len(records), count, -1)
-        mean = self._frame_vectors[records].mean(axis=1)
-        vectors[records] = mean / np.linalg.norm(mean, axis=1, keepdims=True)
-        return fingerprints
+        of_clips = [
+            "".join(inputs[first : first + count]) for first in range(0, len(inputs), count)
+        ]
+        return Embedded(unit_length(self._frame_vectors[records].mean(axis=1)), of_clips)

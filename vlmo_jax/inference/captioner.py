@@ -66,7 +66,7 @@ class Captioner(Model):
         is_picture = place_of_slot < patches
 
         shape = batch, len(place_of_slot), stack.heads, stack.width // stack.heads
-        empty = jnp.zeros(shape, self.compute.dtype)
+        empty = jnp.zeros(shape, self.compute.stream)
         bias = self._bias_between(picture_places, place_of_slot) + mask_bias(is_picture)
         _, caches = self._with_caches(
             [KeyValueCache(empty, empty, start=jnp.array(0))] * stack.layers,

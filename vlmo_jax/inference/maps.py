@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.encoder import Encoder
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import is_video, read_clip
@@ -51,7 +52,7 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
         pixels = run.frames(read_clip(file, run.clip_length(frames)))
     else:
         pixels = run.frames([file])
-    texts = run("encode_text", map(run.text, words), len(words))
+    texts = Encoder(run).texts(words)
     cosines = np.einsum("wd,fnd->wfn", texts, patch_vectors(run, pixels, layers))
     seen = pixels[:, : vision.covered, : vision.covered]  # no patch reads the rest
     return Maps(seen, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))

@@ -1,7 +1,7 @@
 """The model object that users hold."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,22 +18,23 @@ from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.inference.captioner import BEAMS, caption_row, write_captions
+from vlmo_jax.inference.encoder import Encoder, Vectors, Visual
 from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import read_clip
-from vlmo_jax.models.attention import choose_compute
 from vlmo_jax.models.config import RANKINGS, ModelConfig
+from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params, unit
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.base import Objective, heads_of
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
-Vectors = Float[np.ndarray, "items width"]
 PathLike = str | os.PathLike
 Frames = UInt8[Array, "batch frames height width 3"]
 Pixels = Frames | tuple[Frames, SceneText]
@@ -59,7 +60,7 @@ def load(
     """Opens a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
 
     `answers` is the answer list of a released VQA file. `image_size` resizes the positions.
-    `batch_size` is 32 a device by default, and `dtype` bfloat16 on an accelerator.
+    `batch_size` is 32 a device by default, and `dtype` bfloat16 where the hardware has it.
     `ranking` picks a scene-text model's picture vector: image, fusion, average or switch.
     `objectives` are your own that it was trained with. A checkpoint names no code, so only they
     can put the weights of their heads to use.
@@ -130,7 +131,7 @@ class LoadedModel:
 
         For a model that reads scene text it is a pair of those and the words that OCR found.
         """
-        rows = [self._run.visual([image]) for image in _not_empty(images, "preprocess")]
+        rows = read_ahead(lambda image: self._run.visual([image]), _not_empty(images, "preprocess"))
         frames, *scene_text = map(_stacked, zip(*rows, strict=True))
         return (frames, SceneText(*scene_text)) if scene_text else frames
 
@@ -178,20 +179,24 @@ class LoadedModel:
         """
         images = _as_list(images)
         words = [None] * len(images) if scene_text is None else _as_words(scene_text, len(images))
-        pairs = zip(images, words, strict=True)
-        return self._embed("visual_vector", pairs, lambda p: self._run.visual([p[0]], p[1]))
+        encoder = Encoder(self._run)
+        return encoder.visuals(lambda n: Visual([images[n]], words[n]), len(images)).vectors
 
     def embed_videos(self, videos: PathLike | Iterable[PathLike], frames: int = 0) -> Vectors:
         """One unit-length row per file, from evenly spaced frames: the model's number, else 4.
 
         A model without attention across frames gives their mean.
         """
-        count, read = self._run.clip_length(frames), self._run.visual
-        return self._embed("visual_vector", videos, lambda v: read(read_clip(v, count)))
+        files, length = _as_list(videos), self._run.clip_length(frames)
+
+        def read(number: int) -> Visual:
+            return Visual(read_clip(files[number], length))
+
+        return Encoder(self._run).visuals(read, len(files)).vectors
 
     def embed_texts(self, texts: str | Iterable[str]) -> Vectors:
         """One unit-length row per text. Its dot product with a picture's is their similarity."""
-        return self._embed("encode_text", texts, self._run.text)
+        return Encoder(self._run).texts(_as_list(texts))
 
     def match(
         self, images: Picture | Iterable[Picture], texts: str | Iterable[str]
@@ -213,7 +218,8 @@ class LoadedModel:
             cosines = np.sum(self.embed_images(images) * self.embed_texts(texts), axis=1)
             logit = model.inverse_temperature() * cosines + model.logit_bias()
             return np.asarray(jax.nn.sigmoid(logit))
-        logits = self._run("itm", map(self._pair, images, texts), len(texts)).reshape(-1, 2)
+        logits = self._run("itm", lambda n: self._pair(images[n], texts[n]), len(texts))
+        logits = logits.reshape(-1, 2)
         return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 
     def answer(self, image: Picture, question: str) -> str:
@@ -228,8 +234,9 @@ class LoadedModel:
         It is the most probable one that a search with so many `beams` finds. 1 is greedy.
         """
         images = _as_list(images)
-        rows = (caption_row(self._run, image) for image in images)
-        return write_captions(self._run, rows, len(images), beams)
+        return write_captions(
+            self._run, lambda n: caption_row(self._run, images[n]), len(images), beams
+        )
 
     def attention_maps(
         self, file: Picture, words: str | Iterable[str], frames: int = 0, layers: int = 0
@@ -247,16 +254,6 @@ class LoadedModel:
         config = self._run.config
         if config.vision and config.text:  # a lone tower gives its pooled output
             self._run.require("itc", "Embedding")
-
-    def _embed(self, method: str, items: Any, make_row: Callable[[Any], tuple]) -> Vectors:
-        config, items = self._run.config, _as_list(items)
-        self._require_vectors()
-        if not items:
-            return np.empty((0, config.embedding_width), np.float32)
-        vectors = self._run(method, map(make_row, items), len(items))
-        if config.scene_text and config.scene_text.ranking == "average":
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors
 
 
 def _stacked(rows: Sequence[np.ndarray]) -> Array:

@@ -1,14 +1,14 @@
-"""Runs a model's methods over any number of rows, in batches of one shape on many devices."""
+"""Runs a model's methods over any number of rows, in batches of a few shapes on many devices."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 from tqdm.auto import tqdm
 
 from vlmo_jax.distributed import hosts
@@ -17,11 +17,11 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES, default_frames
 from vlmo_jax.media.ocr import recognise
 from vlmo_jax.media.pictures import Picture, open_picture
-from vlmo_jax.media.resizing import fit
+from vlmo_jax.media.resizing import fit, least_side
 from vlmo_jax.models.compiler import compiler_options
-from vlmo_jax.models.layers import Params, replicate
+from vlmo_jax.models.layers import Params, replicate, with_rounded_kernels
 from vlmo_jax.models.model import Model
-from vlmo_jax.pipeline.datasets import read_ahead
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.padding import needed_length
 from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pipeline.scene_text import encode_words
@@ -32,6 +32,7 @@ from vlmo_jax.pipeline.tokenizer import Tokenizer
 Rows = Iterable[tuple] | Callable[[int], tuple]
 
 ROWS_PER_DEVICE = 32
+PADDING_ON_A_CPU = 1 / 16  # the most, as a share of a call's rows
 HEAD_TRAINED_BY = {
     "itc": "loss.itc",
     "itm": "loss.itm",
@@ -62,10 +63,11 @@ class Runner:
         self._mesh = mesh or Mesh(np.array(jax.local_devices()), ("data",))
         everywhere = NamedSharding(self._mesh, PartitionSpec())
         self.params = params if mesh else jax.device_put(params, everywhere)
+        self._rounded_params = with_rounded_kernels(self.params, model.compute)
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self.step: int | None = None  # of the run that trained the weights, where that is known
         self._rows_at_once = batch_size
-        options = compiler_options(jax.default_backend(), model.compute.deterministic)
+        options = compiler_options(jax.default_backend(), model.compute)
         self._apply = jax.jit(apply_method, static_argnums=(0, 1, 2), compiler_options=options)
 
     def on_all_hosts(self) -> "Runner":
@@ -92,7 +94,15 @@ class Runner:
     def frames(self, pictures: Iterable[Picture]) -> UInt8[np.ndarray, "frames height width 3"]:
         if not self.config.vision:
             raise UserError("This is a text model: it reads no pictures.")
-        return np.stack([fit(open_picture(each), self.config.vision) for each in pictures])
+        vision, exact = self.config.vision, self.model.compute.exact
+        images = (open_picture(each, self.least_side) for each in pictures)
+        return np.stack([fit(image, vision, exact) for image in images])
+
+    @property
+    def least_side(self) -> int:
+        """The pixels that each side of a picture or a frame has to keep when it is decoded."""
+        vision = self.config.vision
+        return least_side(vision, self.model.compute.exact) if vision else 0
 
     def clip_length(self, frames: int = 0) -> int:
         """How many frames to take of a clip: `frames` if the model can, else with 0 its own."""
@@ -107,12 +117,13 @@ class Runner:
 
     def visual(self, pictures: Sequence[Picture], words: Sequence[Word] | None = None) -> tuple:
         """A row for `visual_vector`. If the model needs `words` and has none, OCR finds them."""
-        frames = self.frames(pictures)
         if not self.config.scene_text:
-            return (frames,)
-        if words is None:
-            words = recognise(open_picture(pictures[len(pictures) // 2]))
-        return frames, *encode_words(words, self._ocr_tokenizer, self.config.scene_text)
+            return (self.frames(pictures),)
+        if words is None:  # OCR needs all the pixels, which then serve the model too
+            pictures = images = [open_picture(each) for each in pictures]
+            words = recognise(images[len(images) // 2])
+        scene_text = encode_words(words, self._ocr_tokenizer, self.config.scene_text)
+        return self.frames(pictures), *scene_text
 
     @cached_property
     def _ocr_tokenizer(self) -> Tokenizer:
@@ -147,27 +158,56 @@ class Runner:
 
     def blocks(self, method: str, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
-        # A few rows go in a small batch; powers of two keep the number of compilations low.
-        size = min(self.batch_size, 1 << max(count - 1, 0).bit_length())
-        size += -size % self._mesh.size  # up to a multiple of the devices
-        own, starts = hosts.rows_of_host(self._by_row, size), np.arange(0, count, size)
-        if callable(rows):  # the last row fills the last batch
-            make, numbers = rows, np.minimum(starts[:, None] + own, count - 1).ravel()
-            rows = read_ahead(lambda index: make(int(numbers[index])), len(numbers))
-        rows, running = iter(rows), []
+        # On an accelerator, padding costs less than compiling another size.
+        padding = count * PADDING_ON_A_CPU if jax.default_backend() == "cpu" else self.batch_size
+        sizes = batch_sizes(count, self.batch_size, self._mesh.size, padding)
+        own_rows = {size: hosts.rows_of_host(self._by_row, size) for size in set(sizes)}
+        starts = accumulate(sizes, initial=0)
+        batches = [start + own_rows[size] for start, size in zip(starts, sizes, strict=False)]
+        if callable(rows):
+            numbers = (int(number) for batch in batches for number in _unpadded(batch, count))
+            rows = read_ahead(rows, numbers, ahead=2 * self.batch_size)
+        rows, running = iter(rows), None
         hidden = None if hosts.is_leader() else True
-        for start in tqdm(starts, method, leave=False, disable=hidden, delay=3, unit="batch"):
-            batch = list(islice(rows, len(own)))
+        for own in tqdm(batches, method, leave=False, disable=hidden, delay=3, unit="batch"):
+            batch = list(islice(rows, len(_unpadded(own, count))))
             batch += batch[-1:] * (len(own) - len(batch))
             columns = [np.stack(column) for column in zip(*batch, strict=True)]
-            running.append((self._run_batch(method, columns), start))
-            if len(running) > 1:
-                yield np.asarray(running.pop(0)[0])
-        yield from (np.asarray(outputs)[: count - start] for outputs, start in running)
+            earlier, running = running, self._run_batch(method, columns)
+            if earlier is not None:
+                yield np.asarray(earlier)
+        if running is not None:
+            yield np.asarray(running)[: count - sum(sizes[:-1])]
 
     def _run_batch(self, method: str, columns: list[np.ndarray]) -> Array:
         """`columns` are the method's arguments, for this host's rows."""
         if method == "encode_text":
             columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
         inputs = hosts.to_devices(self._by_row, columns)
-        return self._apply(self.model, method, self._mesh, self.params, *inputs)
+        return self._apply(self.model, method, self._mesh, self._rounded_params, *inputs)
+
+
+def batch_sizes(count: int, most: int, devices: int, padding: float) -> list[int]:
+    """Full batches, and then powers of two, since each size is compiled.
+
+    The last is padded if that adds at most `padding` rows, and else it is split. All are multiples
+    of the `devices`.
+    """
+
+    def dealt(size: int) -> int:
+        return size + -size % devices
+
+    full, rest = divmod(count, dealt(most))
+    sizes = [dealt(most)] * full
+    if full and rest and dealt(most) - rest <= padding:  # that size is compiled already
+        return [*sizes, dealt(most)]
+    while rest > 0:
+        above = 1 << (rest - 1).bit_length()
+        sizes.append(dealt(min(above, most) if min(above, most) - rest <= padding else above // 2))
+        rest -= sizes[-1]
+    return sizes
+
+
+def _unpadded(numbers: Int[np.ndarray, "rows"], count: int) -> Int[np.ndarray, "fewer"]:
+    """The rows that exist. A host whose share is all padding takes the last row to pad with."""
+    return np.unique(np.minimum(numbers, count - 1))

@@ -1,4 +1,11 @@
-"""A decoded picture to the square of pixels that a model reads."""
+"""A picture to the square of pixels that a model reads.
+
+With `exact`, the pixels are those of Pillow, and so of transformers. Without, a large JPEG is
+decoded at a reduced size, and Pillow's filters run on the CPU's vector units.
+"""
+
+import importlib.util
+import math
 
 import numpy as np
 from jaxtyping import UInt8
@@ -7,17 +14,33 @@ from PIL import Image
 from vlmo_jax.models.config import VisionConfig
 
 Pixels = UInt8[np.ndarray, "height width 3"]
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
+
+# A JPEG decoder shrinks with a crude filter, whose traces only a further shrinking by this much
+# removes. With no margin, SigLIP's vector of a street photo had a cosine of 0.95 with the true one.
+DECODING_MARGIN = 2.5
+# cykooz_resizer's names for Pillow's filters. It has no build for Linux on Arm.
+QUICK_FILTERS = (
+    {"bicubic": "catmull_rom", "bilinear": "bilinear", "lanczos": "lanczos3"}
+    if importlib.util.find_spec("cykooz_resizer")
+    else {}
+)
+
+
+def least_side(config: VisionConfig, exact: bool) -> int:
+    """The pixels that each side has to keep when a picture is decoded. 0 means all."""
+    return 0 if exact else math.ceil(DECODING_MARGIN * config.image_size / (config.crop or 1))
 
 
 def resampling(config: VisionConfig) -> Image.Resampling:
     return Image.Resampling[config.resampling.upper()]
 
 
-def fit(image: Image.Image, config: VisionConfig) -> Pixels:
+def fit(image: Image.Image, config: VisionConfig, exact: bool = True) -> Pixels:
     """The model's square input, as evaluation makes it: squashed, or cut from the centre."""
     size = config.image_size
     if not config.crop:
-        return np.asarray(image.resize((size, size), resampling(config)))
+        return np.asarray(resize(image, (size, size), config, exact))
     short = round(size / config.crop)
     width, height = (short * side // min(image.size) for side in image.size)
     whole = round if config.crop_to_even else int
@@ -26,5 +49,45 @@ def fit(image: Image.Image, config: VisionConfig) -> Pixels:
         zoom = min(image.size) / short
         box = (left * zoom, top * zoom, (left + size) * zoom, (top + size) * zoom)
         return np.asarray(image.resize((size, size), resampling(config), box))
-    resized = image.resize((width, height), resampling(config))
+    resized = resize(image, (width, height), config, exact)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
+
+
+def resize(
+    image: Image.Image,
+    size: tuple[int, int],
+    config: VisionConfig,
+    exact: bool,
+    box: Box | None = None,
+) -> Image.Image:
+    """An RGB picture, or its `box`, at that width and height, through the model's filter."""
+    if exact or config.resampling not in QUICK_FILTERS:
+        return image.resize(size, resampling(config), box)
+    return _resize_quickly(image, size, QUICK_FILTERS[config.resampling], box)
+
+
+def _resize_quickly(
+    image: Image.Image, size: tuple[int, int], filter_name: str, box: Box | None
+) -> Image.Image:
+    """Across and then down. In that order, which is Pillow's, nearly every pixel is Pillow's too."""
+    from cykooz_resizer import (
+        CropBox,
+        FilterType,
+        ImageData,
+        PixelType,
+        ResizeAlg,
+        ResizeOptions,
+        Resizer,
+    )
+
+    def one_pass(source: ImageData, crop: CropBox, width: int, height: int) -> ImageData:
+        target = ImageData(width, height, PixelType.U8x4)
+        method = ResizeAlg.convolution(FilterType[filter_name])
+        Resizer().resize(source, target, ResizeOptions(method, use_alpha=False, crop_box=crop))
+        return target
+
+    (left, top, right, bottom), (width, height) = box or (0, 0, *image.size), size
+    whole = ImageData(*image.size, PixelType.U8x4, image.tobytes("raw", "RGBX"))
+    narrowed = one_pass(whole, CropBox(left, 0, right - left, image.height), width, image.height)
+    resized = one_pass(narrowed, CropBox(0, top, width, bottom - top), width, height)
+    return Image.frombytes("RGB", size, resized.get_buffer(), "raw", "RGBX")

@@ -1,8 +1,7 @@
 """The one attention."""
 
-import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -11,10 +10,9 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
-from vlmo_jax.errors import unknown
-from vlmo_jax.models.layers import Compute, Hidden, dense
+from vlmo_jax.models.compute import Compute, precision_of
+from vlmo_jax.models.layers import Hidden, dense, shard_batch
 
-DTYPES = ("auto", "float32", "bfloat16")
 MASK_VALUE = -1e30  # added to the score of a key that may not be seen
 CUDNN_MASK_VALUE = -(2.0**41)  # JAX's own, as cuDNN goes wrong with larger ones
 CUDNN_MAX_DEPTH = 128  # of a head, on an A100
@@ -44,7 +42,8 @@ def attend(
     if cudnn and _suits_cudnn(q, bias):
         return _cudnn_attend(q, k, v, bias, lengths, causal)
     q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
+    product = partial(jnp.einsum, precision=precision_of(q))
+    scores = product("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
     if bias is not None:
         scores += bias
     if lengths is not None:
@@ -53,7 +52,8 @@ def attend(
         scores += jnp.triu(jnp.full(scores.shape[2:], MASK_VALUE), 1)
     # Dividing after the product saves passes over the largest array, forward and backward.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
-    mixed = (weights.astype(v.dtype) @ v) / weights.sum(axis=-1, keepdims=True)
+    mixed = product("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
+    mixed /= weights.sum(axis=-1, keepdims=True)
     return mixed.astype(v.dtype).swapaxes(1, 2)
 
 
@@ -76,6 +76,9 @@ def _cudnn_attend(
     (batch, queries, _, depth), keys = q.shape, k.shape[1]
     if lengths is None and keys % 2:
         lengths = jnp.full(batch, keys)
+    if lengths is not None:
+        # JAX's partitioner would give each device all the lengths, of which cuDNN reads the first.
+        lengths = shard_batch(lengths)
     if bias is not None:
         bias = jnp.maximum(bias, CUDNN_MASK_VALUE)
         bias = jnp.pad(bias, ((0, 0), (0, queries % 2), (0, keys % 2)))[None].astype(q.dtype)
@@ -150,38 +153,3 @@ class Attention(nn.Module):
             mixed = without + gate[:, None] * (mixed - without)
         out = dense(width, self.compute, "out", zero=self.zero_init)
         return out(rearrange(mixed, "b t h d -> b t (h d)"))
-
-
-@cache
-def choose_compute(dtype: str = "auto") -> Compute:
-    """bfloat16 on an accelerator, and cuDNN attention on a GPU where it works."""
-    platform = jax.default_backend()
-    if dtype not in DTYPES:
-        raise unknown("dtype", dtype, DTYPES)
-    if dtype == "auto":
-        dtype = "float32" if platform == "cpu" else "bfloat16"
-    return Compute(dtype, cudnn=platform == "gpu" and dtype == "bfloat16" and cudnn_works())
-
-
-def cudnn_works() -> bool:
-    """Compares cuDNN's gradients with XLA's on small cases that have a bias and padding."""
-    keys = jax.random.split(jax.random.key(0), 4)
-    qkv = [jax.random.normal(key, (2, 38, 2, 64), jnp.bfloat16) for key in keys[:3]]
-    inputs = (*qkv, jax.random.normal(keys[3], (2, 38, 38)))
-
-    def energy(inputs: tuple[Array, Array, Array, Array], cudnn: bool) -> Float[Array, ""]:
-        (q, k, v, bias), lengths = inputs, jnp.array([38, 21])
-        every_query = attend(q, k, v, bias, lengths, cudnn=cudnn)
-        q, k, v = (x[..., :34] for x in (q, k, v))  # the depth of base-plus
-        one_query = attend(q[:, :1], k, v, bias[:, :1], lengths, cudnn=cudnn)
-        return jnp.sum(every_query**2, dtype="float32") + jnp.sum(one_query**2, dtype="float32")
-
-    gradient = jax.jit(jax.grad(energy), static_argnums=1)
-    try:
-        for fused, plain in zip(gradient(inputs, True), gradient(inputs, False), strict=True):
-            if not jnp.abs(fused - plain).max() <= 0.05 * jnp.abs(plain).max():
-                raise ArithmeticError("its gradients differ from XLA's")
-    except Exception as error:  # drivers and library versions fail in many ways
-        warnings.warn(f"Using XLA's attention, as cuDNN's failed: {error}", stacklevel=2)
-        return False
-    return True

@@ -61,7 +61,7 @@ class Expert(nn.Module):
     @nn.compact
     def __call__(self, x: Hidden, gain: Gain = 1.0) -> Hidden:
         config = self.config
-        norm = layer_norm(config.norm_eps, "norm", self.compute.dtype)
+        norm = layer_norm(config.norm_eps, "norm", self.compute.stream)
         y = x if config.post_norm else norm(x)
         y = self._hidden_layer(y)
         y = dense(config.width, self.compute, "down")(y)
@@ -91,7 +91,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Hidden, route: Route, inputs: LayerInputs) -> Hidden:
         post_norm = self.config.post_norm
-        norm = layer_norm(self.config.norm_eps, "attention_norm", self.compute.dtype)
+        norm = layer_norm(self.config.norm_eps, "attention_norm", self.compute.stream)
         y = x + self._across_time(x, route.clip, inputs) if route.clip else x
         y = y if post_norm else norm(y)
         y = self._attention(y, route, inputs)
@@ -101,7 +101,7 @@ class Block(nn.Module):
 
     def _across_time(self, x: Hidden, clip: Clip, inputs: LayerInputs) -> Hidden:
         """As in Frozen-in-Time, it reaches the output only through the next attention's input."""
-        y = layer_norm(self.config.norm_eps, "time_norm", self.compute.dtype)(x)
+        y = layer_norm(self.config.norm_eps, "time_norm", self.compute.stream)(x)
         time = Attention(self.config.heads, self.compute, zero_init=True, name="time_attention")
         return time(y, y, None, inputs.lengths, inputs.gate, clip.across_time)
 

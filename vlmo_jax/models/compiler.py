@@ -6,11 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from vlmo_jax.models.compute import Compute
+
 ON_A_CPU = {
-    # Matrix products go to Eigen, which is faster at them than YNNPACK. Reductions stay.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
-    # bfloat16 is rounded wherever a GPU rounds it, so that a CPU can show what that costs.
+    # Activations take half the time with AVX-512, on a CPU that has it.
+    "xla_cpu_prefer_vector_width": 512,
+    # bfloat16 is rounded wherever the program says so.
     "xla_allow_excess_precision": False,
+}
+FLOAT32_ON_A_CPU = {
+    # Products go to Eigen, which trains faster than YNNPACK, but has no use of bfloat16 units.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
 }
 ON_A_GPU = {
     # Products go to cuBLAS, so that a card runs the program that `vlmo plan` counts without one.
@@ -23,12 +29,13 @@ ON_A_GPU = {
 
 
 @cache
-def compiler_options(platform: str, deterministic: bool = False) -> dict[str, Any]:
+def compiler_options(platform: str, compute: Compute) -> dict[str, Any]:
     """For `jax.jit`. Options that XLA does not know are left out, but for determinism's."""
     platform = "gpu" if platform == "cuda" else platform
-    wanted: Any = {"cpu": ON_A_CPU, "gpu": ON_A_GPU}.get(platform, {})
+    on_a_cpu = ON_A_CPU | FLOAT32_ON_A_CPU if compute.dtype == "float32" else ON_A_CPU
+    wanted: Any = {"cpu": on_a_cpu, "gpu": ON_A_GPU}.get(platform, {})
     options = {name: value for name, value in wanted.items() if _known({name: value})}
-    if deterministic and platform == "gpu":
+    if compute.deterministic and platform == "gpu":
         return options | {"xla_gpu_deterministic_ops": True}
     return options
 

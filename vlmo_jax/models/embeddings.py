@@ -62,7 +62,7 @@ class PatchEmbedding(nn.Module):
         x = Dense(
             width,
             use_bias=config.patch_bias,
-            dtype=self.compute.dtype,
+            compute=self.compute,
             kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
             name="patch",
         )(patchify(images, config)).astype(jnp.float32)

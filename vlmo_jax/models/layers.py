@@ -1,14 +1,16 @@
-"""What every module shares: how to compute, linear layers, norms and row-wise randomness."""
+"""What every module shares: linear layers, norms and row-wise randomness."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import path_aware_map
 from jaxtyping import Array, Float, Key
+
+from vlmo_jax.models.compute import Compute
 
 Params = dict[str, Any]
 FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
@@ -23,16 +25,6 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
 }
-
-
-@dataclass(frozen=True)
-class Compute:
-    """Choices that belong to the machine and not to the checkpoint."""
-
-    dtype: str = "float32"  # of matrix products, and of the tokens between a stack's layers
-    cudnn: bool = False  # the program is for an NVIDIA GPU, whose fused attention it uses
-    remat: bool = False  # keep only each layer's input, and run it again for the backward pass
-    deterministic: bool = False  # on a GPU, only kernels that give the same bits on every run
 
 
 def normal(key: Any, shape: Sequence[int], dtype: Any = jnp.float32, axis: int = -1) -> Array:
@@ -61,14 +53,16 @@ class Dense(nn.Dense):
     It does not call `nn.Dense`'s method, which an interceptor would see as a second layer.
     """
 
+    compute: Compute = Compute()
+
     @nn.compact
     def __call__(self, x: Float[Array, "batch ... width"]) -> Float[Array, "batch ... features"]:
         # On a matrix, the weights' gradient needs no transposed copy of the activations'.
-        rows = shard_batch(x.reshape(-1, x.shape[-1])).astype(self.dtype)
+        rows = shard_batch(x.reshape(-1, x.shape[-1]))
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
-        rows = rows @ kernel.astype(self.dtype)
+        rows = self.compute.matmul(rows, kernel)
         if self.use_bias:
-            rows += self.param("bias", self.bias_init, (self.features,)).astype(self.dtype)
+            rows += self.param("bias", self.bias_init, (self.features,)).astype(rows.dtype)
         return shard_batch(rows).reshape(*x.shape[:-1], self.features)
 
 
@@ -76,7 +70,17 @@ def dense(
     features: int, compute: Compute, name: str | None = None, bias: bool = True, zero: bool = False
 ) -> nn.Dense:
     init: Callable[..., Array] = nn.initializers.zeros if zero else partial(normal, axis=0)
-    return Dense(features, use_bias=bias, dtype=compute.dtype, kernel_init=init, name=name)
+    return Dense(features, use_bias=bias, compute=compute, kernel_init=init, name=name)
+
+
+def with_rounded_kernels(params: Params, compute: Compute) -> Params:
+    """The stacks' matrices in the type that they are multiplied in, so that no call rounds them."""
+
+    def rounded(path: tuple[str, ...], weight: Array) -> Array:
+        in_a_stack = path[0] in ("stack", "text_stack")
+        return weight.astype(compute.dtype) if in_a_stack and path[-1] == "kernel" else weight
+
+    return path_aware_map(rounded, params)
 
 
 def layer_norm(eps: float, name: str | None = None, dtype: str = "float32") -> nn.LayerNorm:

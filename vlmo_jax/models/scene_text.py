@@ -117,8 +117,6 @@ class Aggregation(nn.Module):
         x = stack(x, ((LANGUAGE, x.shape[1]),), lengths=ocr.lengths, keys=keys)
         # Kaiming's rule, as in the release. With four inputs, `dense` would drown the words.
         kaiming = nn.initializers.kaiming_uniform()
-        boxes = Dense(
-            encoder.stack.width, dtype=self.compute.dtype, kernel_init=kaiming, name="boxes"
-        )
+        boxes = Dense(encoder.stack.width, compute=self.compute, kernel_init=kaiming, name="boxes")
         x += boxes(ocr.boxes)
         return dense(self.vision.stack.width, self.compute, "adapter")(x).astype(jnp.float32)

@@ -22,7 +22,7 @@ Biases = Float[Array, "layers *batch heads tokens keys"] | None
 class Stack(nn.Module):
     """The blocks `layer_0`, `layer_1` and so on, then a final norm.
 
-    Between blocks the tokens are in `compute.dtype`. After the last they are float32.
+    Between blocks the tokens are in `compute.stream`. After the last they are float32.
     """
 
     config: StackConfig
@@ -56,7 +56,7 @@ class Stack(nn.Module):
         """
         config, tokens = self.config, x.shape[1]
         outputs = slice(*outputs.indices(tokens))
-        x = x.astype(self.compute.dtype)
+        x = x.astype(self.compute.stream)
         if self.compute.cudnn and tokens % 2:
             x, segments, bias, lengths = _one_token_longer(x, segments, bias, lengths)
         survival = self._survival(keys, branches=1 + len(segments))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from vlmo_jax.media.resizing import Pixels, fit, resampling
+from vlmo_jax.media.resizing import Pixels, fit, resize
 from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.options import option
 
@@ -20,7 +20,7 @@ class Augmentation:
     """The keys `augmentation.*`."""
 
     min_area: float = option(0.5, high=1)
-    flip: bool = True
+    flip: bool = False  # captions, questions and printed words tell left from right
     randaugment: bool = True
 
 
@@ -66,12 +66,12 @@ class View:
     operations: tuple[tuple[int, int], ...] = ()  # which, and its sign
     as_evaluation: bool = False
 
-    def show(self, image: Image.Image, vision: VisionConfig) -> Pixels:
+    def show(self, image: Image.Image, vision: VisionConfig, exact: bool = True) -> Pixels:
         if self.as_evaluation:
-            return fit(image, vision)
+            return fit(image, vision, exact)
         left, top, right, bottom = np.multiply(self.crop, image.size * 2).tolist()
         size = (vision.image_size, vision.image_size)
-        image = image.resize(size, resampling(vision), (left, top, right, bottom))
+        image = resize(image, size, vision, exact, (left, top, right, bottom))
         image = ImageOps.mirror(image) if self.flip else image
         for operation, sign in self.operations:
             image = OPERATIONS[operation](image, sign)

@@ -37,7 +37,7 @@ class Pictures(Feature):
         images = [sample.picture(number) for number in sample.frame_numbers]
         sample.view = sample.choose_view(images[0])
         return {
-            "frames": np.stack([sample.view.show(image, sample.vision) for image in images]),
+            "frames": np.stack([sample.show(image, sample.view) for image in images]),
             "picture_id": content_id(b"".join(stored)),
         }
 
@@ -51,7 +51,7 @@ class PicturePair(Feature):
 
     def read(self, sample: Sample) -> Row:
         images = [sample.picture(0), sample.picture(1)]
-        pixels = [sample.choose_view(image).show(image, sample.vision) for image in images]
+        pixels = [sample.show(image, sample.choose_view(image)) for image in images]
         return {"frames": np.stack(pixels)}
 
 

@@ -49,7 +49,7 @@ class Anchor(Feature):
             keep[:] = True
         # RandAugment's turns and shears would move pixels out from under their boxes.
         view = replace(sample.view, operations=())
-        pixels = view.show(sample.picture(sample.anchor), vision)
+        pixels = sample.show(sample.picture(sample.anchor), view)
         anchor = blanked(pixels, keep, vision.patch_size)
         return {"anchor": anchor[None], "anchor_patches": keep.ravel()}
 

@@ -11,6 +11,7 @@ from PIL import Image
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import CLIP_FRAMES
 from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.media.resizing import Pixels, least_side
 from vlmo_jax.models.config import ModelConfig, VisionConfig
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.pipeline.answers import normalise
@@ -35,6 +36,7 @@ class Context:
     frames: int = CLIP_FRAMES
     objects: ObjectOptions = field(default_factory=ObjectOptions)
     random_frames: bool = True  # or the middle one of each segment, as in evaluation
+    exact: bool = True  # as in `Compute`
 
     @cached_property
     def answer_classes(self) -> dict[str, int]:
@@ -86,7 +88,11 @@ class Sample:
         return self.tokenizer(self.text)
 
     def picture(self, frame: int) -> Image.Image:
-        return open_picture(self.record.frames[frame])
+        """It may be smaller than it is stored, but has all the detail that the model can use."""
+        return open_picture(self.record.frames[frame], least_side(self.vision, self.context.exact))
+
+    def show(self, image: Image.Image, view: View) -> Pixels:
+        return view.show(image, self.vision, self.context.exact)
 
     def choose_view(self, image: Image.Image) -> View:
         if self.context.augmentation:

@@ -21,8 +21,8 @@ from vlmo_jax.distributed.memory import (
 )
 from vlmo_jax.distributed.sharding import make_mesh
 from vlmo_jax.errors import unknown
-from vlmo_jax.models.attention import DTYPES
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.hardware import DTYPES
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import heads_of

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.encoder import Encoder, Visual
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
@@ -30,9 +31,10 @@ NONSENSE = (
 class Embedder:
     """Turns pictures, clips and words into unit vectors of the index's space."""
 
-    def __init__(self, checkpoint: str) -> None:
-        self.run, _ = open_runner(checkpoint)
+    def __init__(self, checkpoint: str, dtype: str = "auto") -> None:
+        self.run, _ = open_runner(checkpoint, dtype=dtype)
         self.run.require("itc", "Search")
+        self.encoder = Encoder(self.run)
         self.run.text("")  # refuses a model that has no tokenizer
         local = Path(checkpoint.removesuffix(BEST)).expanduser()
         best = BEST if checkpoint.endswith(BEST) else ""
@@ -40,11 +42,13 @@ class Embedder:
         self.fingerprint = self._fingerprint(self.run.config.vision_side)
 
     @classmethod
-    def of(cls, index: Path, header: Header, checkpoint: str = "") -> "Embedder":
+    def of(
+        cls, index: Path, header: Header, checkpoint: str = "", dtype: str = "auto"
+    ) -> "Embedder":
         """The model that made the index, from where it was then or from `checkpoint`."""
         own = header.checkpoint
         try:
-            embedder = cls(checkpoint or own)
+            embedder = cls(checkpoint or own, dtype)
         except UserError as error:
             if checkpoint:
                 raise
@@ -73,18 +77,14 @@ class Embedder:
         """The mean vector of texts that describe nothing."""
         return np.mean([self.text(text) for text in NONSENSE], axis=0)
 
-    def row(self, frames: Sequence[Picture]) -> tuple:
-        return self.run.visual(frames)
-
-    def visuals(self, rows: Sequence[tuple]) -> Vectors:
-        """Rows of one shape: all pictures, or all clips."""
-        return _unit(self.run("visual_vector", rows, len(rows)))
+    def visual(self, frames: Sequence[Picture]) -> Float[np.ndarray, "width"]:
+        return self.encoder.visuals(lambda _: Visual(frames), 1).vectors[0]
 
     def text(self, text: str) -> Float[np.ndarray, "width"]:
         return self.texts([text])[0]
 
     def texts(self, texts: Sequence[str]) -> Vectors:
-        return _unit(self.run("encode_text", map(self.run.text, texts), len(texts)))
+        return self.encoder.texts(texts)
 
     def notices(self, text: str) -> list[str]:
         """What the model cannot read of a query."""
@@ -117,6 +117,7 @@ class Embedder:
             if self._fingerprint(vision) == header.fingerprint:
                 model = self.run.model.clone(config=replace(self.run.config, vision=vision))
                 self.run = Runner(model, self.run.params, self.run.tokenizer)
+                self.encoder = Encoder(self.run)
                 self.fingerprint = header.fingerprint
                 return
 
@@ -132,9 +133,3 @@ class Embedder:
             if path != ("itc_bias",):  # it moves no vector, and released indexes were made without
                 checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)
         return f"{checksum:08x}"
-
-
-def _unit(vectors: Vectors) -> Vectors:
-    if not np.isfinite(vectors).all():
-        raise UserError("The model gives vectors that are not finite. Use another checkpoint.")
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -41,7 +41,7 @@ class Searcher(NamedTuple):
         frames: list[Picture] = [example]
         if isinstance(example, str | os.PathLike) and is_video(example):
             frames = [*read_clip(example, self.store.header.frames)]
-        return self.embedder.visuals([self.embedder.row(frames)])[0]
+        return self.embedder.visual(frames)
 
     def rerank(self, matches: list[Match], text: str) -> list[Match]:
         """Adds the ITM head's logit to each score, and sorts again."""

@@ -1,10 +1,12 @@
 """The slow parts of indexing: embedding segments, and reading the words in them."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Iterator
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from PIL import Image
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
@@ -16,8 +18,6 @@ from vlmo_jax.search.words import searchable
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder
 
-BATCH_FRAMES = 32  # embedded and saved together, so a stopped run loses about this many
-
 
 class Writer:
     """Adds to a store. It asks for the model only once a file has been read."""
@@ -25,21 +25,28 @@ class Writer:
     def __init__(self, store: Store, model: Callable[[], "Embedder"]) -> None:
         self.failed: dict[str, str] = {}  # why a file could not be read, by name
         self._store, self._model, self._folder = store, model, Path(store.header.folder)
-        # A batch has rows of one shape, so pictures and clips wait apart, by their frames.
-        self._batches: dict[int, list[tuple[Segment, tuple]]] = defaultdict(list)
+        self._broken_at: dict[str, float] = {}  # the start of a file's first unreadable segment
 
     def embed(self, files: dict[str, Stamp], saved: dict[str, int]) -> None:
-        """Skips a file's `saved` segments. A broken video keeps the segments before its fault."""
-        with tqdm(desc="indexing", total=len(files), disable=None if files else True) as bar:
-            for name, stamp in files.items():
-                for segment, frames in self._read(name, stamp, saved.get(name, 0)):
-                    self._queue(segment, frames)
-                    if segment.siblings > 1:
-                        bar.set_postfix_str(f"{segment.end:.0f} s into a video")
-                bar.set_postfix_str("", refresh=False)
-                bar.update()
-            for length in list(self._batches):
-                self._save(length)
+        """Skips a file's `saved` segments. A broken video keeps the segments before its fault.
+
+        Each batch is saved by itself, so a stopped run loses little.
+        """
+        segments = dropwhile(self._is_unreadable, self._segments(files, saved))
+        if not (first := next(segments, None)):
+            return
+        from vlmo_jax.inference.encoder import Visual  # here, since it imports JAX
+
+        encoder = self._model().encoder
+
+        def read(segment: Segment) -> Visual:
+            if segment.start is None:  # a picture, which the encoder decodes
+                return Visual([self._folder / segment.name])
+            return Visual(self._read(segment, self._store.header.frames))
+
+        for batch, vectors in encoder.stream(chain([first], segments), read, self._skip):
+            kept = [row for row, segment in enumerate(batch) if not self._is_past_a_fault(segment)]
+            self._store.add([batch[row] for row in kept], vectors[kept])
 
     def read_words(self, present: dict[str, Stamp]) -> int:
         """Runs OCR on each picture and each segment's middle frame that it has not yet read."""
@@ -48,9 +55,7 @@ class Writer:
         done = 0
         for id, segment in tqdm(unread.items(), "reading words", disable=None if unread else True):
             try:
-                (picture,) = read_segment(
-                    self._folder / segment.name, segment.start, segment.end, 1
-                )
+                (picture,) = self._read(segment, frames=1)
             except UserError as error:
                 self._note(segment.name, error)
                 continue
@@ -59,25 +64,43 @@ class Writer:
             done += 1
         return done
 
-    def _read(self, name: str, stamp: Stamp, saved: int) -> Iterator[tuple[Segment, list]]:
-        header, file = self._store.header, self._folder / name
+    def _segments(self, files: dict[str, Stamp], saved: dict[str, int]) -> Iterator[Segment]:
+        seconds = self._store.header.segment_seconds
+        bar = tqdm(files.items(), "indexing", disable=None if files else True)
+        for name, stamp in bar:
+            try:
+                segments = split(self._folder, name, stamp, seconds)[saved.get(name, 0) :]
+            except UserError as error:
+                self._note(name, error)
+                continue
+            for segment in segments:
+                if self._is_past_a_fault(segment):
+                    break
+                if segment.siblings > 1:
+                    bar.set_postfix_str(f"{segment.end:.0f} s into a video")
+                yield segment
+            bar.set_postfix_str("", refresh=False)
+
+    def _read(self, segment: Segment, frames: int) -> list[Image.Image]:
+        return read_segment(self._folder / segment.name, segment.start, segment.end, frames)
+
+    def _is_unreadable(self, segment: Segment) -> bool:
         try:
-            for segment in split(self._folder, name, stamp, header.segment_seconds)[saved:]:
-                yield segment, read_segment(file, segment.start, segment.end, header.frames)
+            self._read(segment, self._store.header.frames)
         except UserError as error:
-            self._note(name, error)
+            self._skip(segment, error)
+            return True
+        return False
+
+    def _skip(self, segment: Segment, error: UserError) -> None:
+        if segment.name not in self._broken_at:
+            self._broken_at[segment.name] = segment.start or 0
+            self._note(segment.name, error)
+
+    def _is_past_a_fault(self, segment: Segment) -> bool:
+        """A file's saved segments have no gaps, since a later run goes on from their number."""
+        return (segment.start or 0) >= self._broken_at.get(segment.name, math.inf)
 
     def _note(self, name: str, error: UserError) -> None:
         cause = str(error).rpartition(f"{str(self._folder / name)!r}: ")[2]  # without the path
         self.failed[name] = cause[:1].upper() + cause[1:]
-
-    def _queue(self, segment: Segment, frames: list) -> None:
-        batch = self._batches[len(frames)]
-        batch.append((segment, self._model().row(frames)))
-        is_power_of_two = len(batch).bit_count() == 1  # which the runner does not pad
-        if is_power_of_two and 2 * len(batch) * len(frames) > BATCH_FRAMES:
-            self._save(len(frames))
-
-    def _save(self, frames: int) -> None:
-        segments, rows = zip(*self._batches.pop(frames), strict=True)
-        self._store.add(segments, self._model().visuals(rows))

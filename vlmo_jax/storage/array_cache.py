@@ -1,53 +1,96 @@
-"""Arrays on a disk, each under the hash of what it was computed from."""
+"""Arrays on a disk, each under the digest of what it was computed from."""
 
-import hashlib
-import uuid
-import zlib
+import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-CHECKSUM_BYTES = 4
+from vlmo_jax.storage.digests import digest
+from vlmo_jax.storage.paths import replacing
+
+CHECKSUM_BYTES = 32
 
 
-def digest(*parts: bytes | np.ndarray) -> str:
-    hasher = hashlib.sha256()
-    for part in parts:
-        content = part if isinstance(part, bytes) else np.asarray(part).tobytes()
-        hasher.update(len(content).to_bytes(8, "little") + content)
-    return hasher.hexdigest()[:32]
+class CacheDisk:
+    """Keeps the caches under `root` to half of the room that their disk has beyond `reserve`.
+
+    An entry is the file `root/CACHE/BUCKET/KEY`. Room is made a bucket at a time, first in the
+    cache that was opened longest ago.
+    """
+
+    def __init__(self, root: Path, reserve: int = 0) -> None:
+        root.mkdir(parents=True, exist_ok=True)
+        self.root, self._reserve = root, reserve
+        self._open: set[Path] = set()
+        self._sizes: dict[Path, int] = {}  # of each bucket, in the order in which they go
+        self._used = 0
+        with suppress(FileNotFoundError):  # another run is making room too
+            for bucket in sorted(root.glob("*/*/"), key=lambda each: each.parent.stat().st_mtime):
+                self.count(bucket, sum(entry.stat().st_size for entry in os.scandir(bucket)))
+
+    def open(self, name: str) -> Path:
+        folder = self.root / name
+        with suppress(OSError):  # it is new
+            os.utime(folder)
+        self._open.add(folder)
+        return folder
+
+    def count(self, bucket: Path, added_bytes: int) -> None:
+        self._sizes[bucket] = self._sizes.get(bucket, 0) + added_bytes
+        self._used += added_bytes
+
+    def make_room(self, wanted: int) -> bool:
+        """Whether so many more bytes may be stored. An open cache loses nothing for them, since
+        each epoch would then drop what the next one reads."""
+        if self._is_over(wanted):
+            self._shrink([each for each in self._sizes if each.parent not in self._open], wanted)
+        return not self._is_over(wanted)
+
+    def give_way(self) -> None:
+        """To whatever else has filled the disk, such as checkpoints."""
+        if self._is_over(0):
+            self._shrink(sorted(self._sizes, key=lambda each: each.parent in self._open), 0)
+
+    def _shrink(self, buckets: list[Path], wanted: int) -> None:
+        for bucket in buckets:
+            if not self._is_over(wanted):
+                return
+            shutil.rmtree(bucket, ignore_errors=True)
+            self._used -= self._sizes.pop(bucket)
+
+    def _is_over(self, wanted: int) -> bool:
+        left = shutil.disk_usage(self.root).free - self._reserve - wanted
+        return self._used + wanted > left
 
 
 class ArrayCache:
-    """A file for each array: its bytes, then their CRC-32. Many processes may share the folder."""
+    """A file for each array: its bytes, then their digest. Many processes may share the folder."""
 
-    def __init__(self, folder: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.folder, self._shape, self._dtype = folder, shape, dtype
+    def __init__(self, disk: CacheDisk, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._disk, self._folder, self._shape, self._dtype = disk, disk.open(name), shape, dtype
 
     def get(self, key: str) -> np.ndarray | None:
         """None if it is absent or damaged."""
         try:
-            stored = memoryview(self._file(key).read_bytes())
+            stored = np.fromfile(self._file(key), np.uint8)
         except FileNotFoundError:
             return None
-        content = stored[:-CHECKSUM_BYTES]
-        if not content or stored[-CHECKSUM_BYTES:] != _checksum(content):
+        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
+        if checksum.tobytes() != digest(content).encode():
             return None
-        return np.frombuffer(content, self._dtype).reshape(self._shape)
+        return content.view(self._dtype).reshape(self._shape)
 
     def put(self, key: str, array: np.ndarray) -> None:
-        file, content = self._file(key), array.tobytes()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        scratch = file.with_name(f".{uuid.uuid4().hex}")
-        try:
-            scratch.write_bytes(content + _checksum(content))
-            scratch.replace(file)
-        finally:
-            scratch.unlink(missing_ok=True)
+        """What finds no room is not stored, and will be computed again."""
+        file, content = self._file(key), array.tobytes() + digest(array).encode()
+        with suppress(OSError):  # a quota may be reached while the disk has room
+            if self._disk.make_room(len(content)):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(file) as scratch:
+                    scratch.write_bytes(content)
+                self._disk.count(file.parent, len(content))
 
     def _file(self, key: str) -> Path:
-        return self.folder / key[:2] / key
-
-
-def _checksum(content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES, "little")
+        return self._folder / key[:2] / key

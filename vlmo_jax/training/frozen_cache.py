@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from flax.traverse_util import unflatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
@@ -25,16 +25,15 @@ from vlmo_jax.models.cached_layers import lower_output, starting_from
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.dual_encoder import Frames, Lengths
 from vlmo_jax.models.embeddings import TokenIds
-from vlmo_jax.models.layers import Hidden, Params
+from vlmo_jax.models.layers import Hidden, Params, with_rounded_kernels
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Tokenizer
-from vlmo_jax.storage.array_cache import ArrayCache, digest
-from vlmo_jax.storage.full_disk import explain_full_disk
+from vlmo_jax.storage.array_cache import ArrayCache, CacheDisk
+from vlmo_jax.storage.digests import digest
 from vlmo_jax.storage.paths import cache_root
 
-FORMAT_VERSION = 2
-ROWS_AT_ONCE = 8  # one shape is compiled, and a few misses do not cost a whole batch
+FORMAT_VERSION = 3
 
 Rows = np.ndarray | Array
 Tree = TypeVar("Tree")
@@ -43,23 +42,30 @@ Tree = TypeVar("Tree")
 class FrozenCache:
     """The cache of one model's frozen layers, on this host."""
 
-    def __init__(self, model: Model, frozen: Weights, objects: bool = False) -> None:
-        """With `objects` it also holds OA-Trans's anchors and tags."""
+    def __init__(
+        self, model: Model, frozen: Weights, objects: bool = False, reserve: int = 0
+    ) -> None:
+        """With `objects` it also holds OA-Trans's anchors and tags.
+
+        `reserve` is the number of bytes that it leaves free for checkpoints.
+        """
         self._objects = objects
         self.layers = image, text = model.cached_layers
         self.folder = cache_root() / "frozen"
+        self._disk = disk = CacheDisk(self.folder, reserve)
         config = model.config
         # Neither scene text nor remat changes what the cached layers compute.
         plain = Model(replace(config, scene_text=None), replace(model.compute, remat=False))
         self._image = _LowerLayers(
-            plain, "encode_visual", image, weights_under(config, "image", image, frozen)
+            plain, "encode_visual", image, weights_under(config, "image", image, frozen), disk
         )
         self._text = _LowerLayers(
-            plain, "encode_text", text, weights_under(config, "text", text, frozen)
+            plain, "encode_text", text, weights_under(config, "text", text, frozen), disk
         )
 
     def __call__(self, batch: Batch) -> Batch:
         """The batch with a `cached_*` array for each of the dual encoder's inputs that it holds."""
+        self._disk.give_way()
         if "frames" not in batch or "tokens" not in batch:
             return batch
         if self.layers.image:
@@ -88,8 +94,12 @@ class FrozenCache:
 class _LowerLayers:
     """The lower `layers` of the pass that `method` runs, as a function with a memory on disk."""
 
-    def __init__(self, model: Model, method: str, layers: int, weights: Weights) -> None:
-        self._weights = jax.device_put(weights, jax.local_devices()[0])
+    def __init__(
+        self, model: Model, method: str, layers: int, weights: Weights, disk: CacheDisk
+    ) -> None:
+        params = jax.device_put(unflatten_dict(weights, sep="/"), jax.local_devices()[0])
+        self._weights = flatten_dict(with_rounded_kernels(params, model.compute), sep="/")
+        self._disk = disk
         self._weights_hash = digest(
             *(part for path in sorted(weights) for part in (path.encode(), weights[path]))
         )
@@ -99,7 +109,7 @@ class _LowerLayers:
             encode = getattr(_bound(model, weights), method)
             return lower_output(partial(encode, *inputs, **masks), layers)
 
-        options = compiler_options(jax.default_backend(), model.compute.deterministic)
+        options = compiler_options(jax.default_backend(), model.compute)
         self._compute = jax.jit(lower_layers, compiler_options=options)
 
     def __call__(self, *inputs: Rows, **masks: Rows) -> Float[np.ndarray, "batch tokens width"]:
@@ -113,14 +123,14 @@ class _LowerLayers:
         found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
         row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
         missing = [row for key, row in row_of.items() if key not in found]
-        for start in range(0, len(missing), ROWS_AT_ONCE):
-            rows = missing[start : start + ROWS_AT_ONCE]
+        at_once = _rows_at_once()
+        for start in range(0, len(missing), at_once):
+            rows = missing[start : start + at_once]
             own_inputs, own_masks = _repeated((inputs, masks), rows)
             computed = np.asarray(self._compute(self._weights, *own_inputs, **own_masks))
-            with explain_full_disk(cache.folder, "Set XDG_CACHE_HOME to a larger disk's folder."):
-                for row, hidden in zip(rows, computed, strict=False):
-                    found[keys[row]] = hidden
-                    cache.put(keys[row], hidden)
+            for row, hidden in zip(rows, computed, strict=False):
+                found[keys[row]] = hidden
+                cache.put(keys[row], hidden)
         return np.stack([found[key] for key in keys])
 
     def _cache_for(self, inputs: tuple[Rows, ...], masks: dict[str, Rows]) -> ArrayCache:
@@ -130,14 +140,21 @@ class _LowerLayers:
             program = self._compute.lower(self._weights, *inputs, **masks)
             name = digest(f"{FORMAT_VERSION} {self._weights_hash} {program.as_text()}".encode())
             output = program.out_info
-            folder = cache_root() / "frozen" / name
-            self._caches[shapes] = ArrayCache(folder, output.shape[1:], output.dtype)
+            self._caches[shapes] = ArrayCache(self._disk, name, output.shape[1:], output.dtype)
         return self._caches[shapes]
 
 
+def _rows_at_once() -> int:
+    """One shape is compiled, so that an entry never depends on the rows that came with it.
+
+    A few misses are padded to it, and a CPU is as quick on two rows as on many.
+    """
+    return 2 if jax.default_backend() == "cpu" else 32
+
+
 def _repeated(arrays: Tree, rows: list[int]) -> Tree:
-    """Those rows of each array, repeated until there are `ROWS_AT_ONCE`."""
-    return jax.tree.map(lambda array: array[np.resize(rows, ROWS_AT_ONCE)], arrays)
+    """Those rows of each array, repeated to fill the one shape."""
+    return jax.tree.map(lambda array: array[np.resize(rows, _rows_at_once())], arrays)
 
 
 def _bound(model: Model, weights: dict[str, Array]) -> Model:
@@ -160,7 +177,7 @@ class CachedRunner(Runner):
     ) -> None:
         super().__init__(model, params, tokenizer, mesh=mesh)
         self._cache = cache
-        options = compiler_options(jax.default_backend(), model.compute.deterministic)
+        options = compiler_options(jax.default_backend(), model.compute)
         self._apply_above: Callable[..., Array] = jax.jit(
             _apply_above, static_argnums=(0, 2, 3, 4), compiler_options=options
         )
@@ -174,7 +191,7 @@ class CachedRunner(Runner):
         else:
             return super()._run_batch(method, columns)
         hidden, *inputs = hosts.to_devices(self._by_row, [hidden, *columns])
-        arguments = self.model, method, self._mesh, self.params, *inputs
+        arguments = self.model, method, self._mesh, self._rounded_params, *inputs
         return self._apply_above(layers, hidden, *arguments)
 
 

@@ -38,7 +38,7 @@ from vlmo_jax.distributed.cost import matrix_flops, peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.models.attention import choose_compute
+from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import heads_of

@@ -120,7 +120,5 @@ def make_step(
         in_shardings=(shardings, batch_sharding(mesh), replicated(mesh)),
         out_shardings=(shardings, replicated(mesh)),
         donate_argnums=0,
-        compiler_options=compiler_options(
-            mesh.devices.flat[0].platform, model.compute.deterministic
-        ),
+        compiler_options=compiler_options(mesh.devices.flat[0].platform, model.compute),
     )

@@ -18,7 +18,8 @@ from vlmo_jax.evaluation import tasks
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.layers import Params
-from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.parallel import read_ahead
+from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.training.logs import say
@@ -191,4 +192,4 @@ def _checksum(split: Split) -> int:
         labels = record.captions, record.questions, record.scene_text, record.label, record.columns
         return zlib.crc32(b"".join(record.frames) + json.dumps(labels, sort_keys=True).encode())
 
-    return sum(read_ahead(of_record, len(split))) % 2**32
+    return sum(read_ahead(of_record, range(len(split)))) % 2**32
