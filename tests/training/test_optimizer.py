@@ -1,11 +1,23 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax.traverse_util import unflatten_dict
 
-from vlmo_jax.build.lora import LoraOptions
+from tests.helpers import micro_model, random_batch, random_weights
+from vlmo_jax.build.lora import LoraOptions, as_layers_read_them, differentiated
 from vlmo_jax.build.optimizer import OPTIMIZERS, OptimizerConfig, make_optimizer, make_schedule
+from vlmo_jax.distributed.cost import matrix_flops
+from vlmo_jax.distributed.sharding import make_mesh
+from vlmo_jax.models.compute import Compute
+from vlmo_jax.models.layers import Dense
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.sizes import SIZES, vlmo
+from vlmo_jax.objectives.loss import LossConfig
+from vlmo_jax.training.step import make_init, make_step, state_layout
 
 
 def test_schedules():
@@ -59,7 +71,13 @@ def test_lora_equals_training_the_factors_themselves():
 
     @jax.jit
     def both_steps(params, state, factors, plain_state):
-        gradients = jax.grad(lambda p: loss(p[path], p["head/bias"]))(params)
+        def through_the_layer(variables):
+            weights = unflatten_dict(params | as_layers_read_them(variables), sep="/")
+            layer = {"params": weights["stack"]["layer_0"]["vision"]["up"]}
+            outputs = Dense(5, use_bias=False).apply(layer, inputs) + weights["head"]["bias"]
+            return jnp.square(outputs - targets).mean()
+
+        gradients = jax.grad(through_the_layer)(differentiated(params, state))
         updates, state = ours.update(gradients, state, params)
         gradients = jax.grad(lambda f: loss(start + 3 * f[0] @ f[1], f[2]))(factors)
         steps, plain_state = plain.update(gradients, plain_state)
@@ -76,3 +94,33 @@ def test_lora_equals_training_the_factors_themselves():
     assert np.abs(a @ b).max() > 0.1
     np.testing.assert_allclose(params[path], start + 3 * a @ b, atol=1e-5)
     np.testing.assert_allclose(params["head/bias"], bias, atol=1e-5)
+
+
+def test_a_lora_step_has_two_of_the_three_products_of_full_training():
+    config, mesh = vlmo(SIZES["base"], 224, 30, 40, ("itc",)), make_mesh(jax.devices()[:1])
+
+    def work(rank):
+        optimizer = OptimizerConfig(1, 9, LoraOptions(rank))
+        step = make_step(Model(config), LossConfig((("itc", 1.0),)), optimizer, mesh)
+        state = state_layout(config, optimizer, mesh)
+        return matrix_flops(step.trace(state, random_batch(config, 8), 0))
+
+    assert work(rank=8) < 0.7 * work(rank=0)
+
+
+def test_lora_above_frozen_layers_gives_the_same_gradients_with_remat_and_accumulation():
+    config, mesh = micro_model(heads=("itc", "itm")), make_mesh(jax.devices()[:1])
+    stack = replace(config.vision.stack, layers=5)
+    config = replace(config, vision=replace(config.vision, stack=stack))
+    optimizer = OptimizerConfig(1, 9, LoraOptions(2), freeze=("^stack/layer_0/",))
+
+    def moments(remat, accumulation):
+        model = Model(config, Compute(remat=remat))
+        loss = LossConfig((("itc", 1.0), ("itm", 1.0)), accumulation=accumulation)
+        state = make_init(model, optimizer, mesh)(0, random_weights(config))
+        state, _ = make_step(model, loss, optimizer, mesh)(state, random_batch(config, 4), 0)
+        return state.optimizer.inner[1][0].mu
+
+    plain, saving = moments(False, 1), moments(True, 2)
+    assert plain["stack/layer_1/vision/up/kernel/b"].any()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), plain, saving)

@@ -4,6 +4,7 @@
 
 The factors live in the optimizer's state, and W itself is what the model holds. So the weights are
 merged at every step, and checkpoints, evaluation and exports need to know nothing of LoRA.
+A step takes no gradient of W. It hands each layer its factors: see models/low_rank.py.
 """
 
 import re
@@ -17,6 +18,7 @@ from jaxtyping import Array
 
 from vlmo_jax.build.seeds import Stream, seed_key
 from vlmo_jax.models.layers import FlatParams
+from vlmo_jax.models.low_rank import FACTORS
 from vlmo_jax.options import option
 
 ADAPTED = re.compile(r"^(text_)?stack/layer_\d+/(?!time_).*/kernel$")
@@ -55,6 +57,20 @@ def factor_shapes(shapes: dict[str, tuple[int, ...]], rank: int) -> dict[str, tu
     return trained
 
 
+def differentiated(learned: FlatParams, state: optax.OptState) -> FlatParams:
+    """What a step takes the gradient of: with LoRA, the factors in place of their matrices."""
+    return _not_adapted(learned) | state.factors if isinstance(state, LoraState) else learned
+
+
+def as_layers_read_them(variables: FlatParams) -> FlatParams:
+    """A factor goes beside its matrix."""
+    a, b = FACTORS
+    return {
+        path.replace("/kernel/a", f"/{a}").replace("/kernel/b", f"/{b}"): value
+        for path, value in variables.items()
+    }
+
+
 def with_lora(
     inner: optax.GradientTransformation, options: LoraOptions, seed: int
 ) -> optax.GradientTransformation:
@@ -70,15 +86,10 @@ def with_lora(
         return LoraState(factors, inner.init(_not_adapted(params) | factors))
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[FlatParams, LoraState]:
-        adapted, factors = list(filter(ADAPTED.search, gradients)), state.factors
-        inner_gradients = _not_adapted(gradients)
-        for path in adapted:  # the chain rule
-            inner_gradients[f"{path}/a"] = scale * _dot(gradients[path], factors[f"{path}/b"].T)
-            inner_gradients[f"{path}/b"] = scale * _dot(factors[f"{path}/a"].T, gradients[path])
-
-        steps, inner_state = inner.update(
-            inner_gradients, state.inner, _not_adapted(params) | factors
-        )
+        """`gradients` are of what is `differentiated`, and the updates are of `params`."""
+        adapted, factors = filter(ADAPTED.search, params), state.factors
+        scaled = gradients | {name: scale * gradients[name] for name in factors}
+        steps, inner_state = inner.update(scaled, state.inner, differentiated(params, state))
         moved = {name: factor + steps[name] for name, factor in factors.items()}
         updates = {path: steps[path] for path in _not_adapted(params)}
         for path in adapted:  # A'B' - AB, in a form that cancels nothing

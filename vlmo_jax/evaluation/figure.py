@@ -15,7 +15,7 @@ from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
 from vlmo_jax.inference.maps import Maps
 from vlmo_jax.media.clips import sample_indices
-from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.media.pictures import Picture, open_picture
 from vlmo_jax.pipeline.record import Word
 
 QUERIES, HITS, THUMBNAIL = 6, 5, 192
@@ -63,7 +63,7 @@ def draw_maps(maps: Maps, words: Sequence[str], path: Path) -> None:
     draw_sheet(rows, [f"frame {number + 1}" for number in range(len(maps.frames))], path)
 
 
-def _thumbnail(frames: Sequence[bytes], words: Sequence[Word]) -> Image.Image:
+def _thumbnail(frames: Sequence[Picture], words: Sequence[Word] | None) -> Image.Image:
     """Four frames of a clip, in reading order, unless there are words to show on its middle one."""
     if len(frames) > 1 and not words:
         shown = [frames[index] for index in sample_indices(len(frames), 4)]
@@ -72,7 +72,7 @@ def _thumbnail(frames: Sequence[bytes], words: Sequence[Word]) -> Image.Image:
     image = open_picture(frames[len(frames) // 2])
     scale = THUMBNAIL / max(image.size)
     image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-    for word in words:
+    for word in words or ():
         corners = np.sort(np.reshape(word.box, (2, 2)) * image.size, axis=0)
         ImageDraw.Draw(image).rectangle(corners.ravel().tolist(), outline=MAGENTA, width=2)
     return ImageOps.pad(image, (THUMBNAIL, THUMBNAIL), color="white")

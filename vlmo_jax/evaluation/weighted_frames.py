@@ -51,7 +51,5 @@ class WeightedFramesEvaluator(Evaluator):
 
         frames, inputs = self._encoder.visuals(one_frame, len(records) * count)
         self._frame_vectors[records] = frames.reshape(len(records), count, -1)
-        of_clips = [
-            "".join(inputs[first : first + count]) for first in range(0, len(inputs), count)
-        ]
+        of_clips = list(map("".join, np.reshape(inputs, (-1, count))))
         return Embedded(unit_length(self._frame_vectors[records].mean(axis=1)), of_clips)

@@ -69,7 +69,7 @@ def resize(
 def _resize_quickly(
     image: Image.Image, size: tuple[int, int], filter_name: str, box: Box | None
 ) -> Image.Image:
-    """Across and then down. In that order, which is Pillow's, nearly every pixel is Pillow's too."""
+    """Across and then down, as Pillow goes, so that nearly every pixel is Pillow's."""
     from cykooz_resizer import (
         CropBox,
         FilterType,

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import path_aware_map
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Key
 
 from vlmo_jax.models.compute import Compute
+from vlmo_jax.models.low_rank import FACTORS, with_factor_gradients
 
 Params = dict[str, Any]
 FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
@@ -60,10 +61,13 @@ class Dense(nn.Dense):
         # On a matrix, the weights' gradient needs no transposed copy of the activations'.
         rows = shard_batch(x.reshape(-1, x.shape[-1]))
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
-        rows = self.compute.matmul(rows, kernel)
+        outputs = self.compute.matmul(rows, kernel)
+        if self.has_variable("params", FACTORS[0]):
+            factors = (self.get_variable("params", name) for name in FACTORS)
+            outputs = with_factor_gradients(outputs, rows.astype(self.compute.dtype), *factors)
         if self.use_bias:
-            rows += self.param("bias", self.bias_init, (self.features,)).astype(rows.dtype)
-        return shard_batch(rows).reshape(*x.shape[:-1], self.features)
+            outputs += self.param("bias", self.bias_init, (self.features,)).astype(outputs.dtype)
+        return shard_batch(outputs).reshape(*x.shape[:-1], self.features)
 
 
 def dense(
@@ -76,11 +80,11 @@ def dense(
 def with_rounded_kernels(params: Params, compute: Compute) -> Params:
     """The stacks' matrices in the type that they are multiplied in, so that no call rounds them."""
 
-    def rounded(path: tuple[str, ...], weight: Array) -> Array:
-        in_a_stack = path[0] in ("stack", "text_stack")
-        return weight.astype(compute.dtype) if in_a_stack and path[-1] == "kernel" else weight
-
-    return path_aware_map(rounded, params)
+    weights = flatten_dict(params)
+    for path, weight in weights.items():
+        if path[0] in ("stack", "text_stack") and path[-1] == "kernel":
+            weights[path] = weight.astype(compute.dtype)
+    return unflatten_dict(weights)
 
 
 def layer_norm(eps: float, name: str | None = None, dtype: str = "float32") -> nn.LayerNorm:

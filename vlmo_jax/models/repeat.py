@@ -5,6 +5,7 @@ nothing could tell the two apart.
 """
 
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import flax.linen as nn
@@ -31,11 +32,16 @@ def run_traced_once(
     idle = route.idle_modules()
     used = [{name: each[name] for name in each.keys() - idle} for each in params]
     layers, step = list(zip(used, inputs, strict=True)), partial(_step, block, route)
-    if block.compute.remat and len(layers) > 1:
-        stacked = jax.tree.map(lambda *each: jnp.stack(each), *layers)
-        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), x, stacked)[0]
-    for layer in layers:
-        x, _ = (jax.checkpoint(step) if block.compute.remat else step)(x, layer)
+    if not block.compute.remat:
+        for layer in layers:
+            x, _ = step(x, layer)
+        return x
+    for _, group in groupby(layers, jax.tree.structure):  # only some may have LoRA's factors
+        if len(alike := list(group)) == 1:
+            x, _ = jax.checkpoint(step)(x, alike[0])
+        else:
+            stacked = jax.tree.map(lambda *each: jnp.stack(each), *alike)
+            x, _ = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), x, stacked)
     return x
 
 

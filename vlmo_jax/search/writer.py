@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,19 +32,19 @@ class Writer:
 
         Each batch is saved by itself, so a stopped run loses little.
         """
-        segments = dropwhile(self._is_unreadable, self._segments(files, saved))
-        if not (first := next(segments, None)):
+        segments = self._segments(files, saved)
+        if not (first := self._first_readable(segments)):
             return
         from vlmo_jax.inference.encoder import Visual  # here, since it imports JAX
 
         encoder = self._model().encoder
 
         def read(segment: Segment) -> Visual:
-            if segment.start is None:  # a picture, which the encoder decodes
+            if segment.start is None:  # a picture, which the encoder decodes at the size it needs
                 return Visual([self._folder / segment.name])
-            return Visual(self._read(segment, self._store.header.frames))
+            return Visual(first.get(segment) or self._read(segment, self._store.header.frames))
 
-        for batch, vectors in encoder.stream(chain([first], segments), read, self._skip):
+        for batch, vectors in encoder.stream(chain(first, segments), read, self._skip):
             kept = [row for row, segment in enumerate(batch) if not self._is_past_a_fault(segment)]
             self._store.add([batch[row] for row in kept], vectors[kept])
 
@@ -84,13 +84,14 @@ class Writer:
     def _read(self, segment: Segment, frames: int) -> list[Image.Image]:
         return read_segment(self._folder / segment.name, segment.start, segment.end, frames)
 
-    def _is_unreadable(self, segment: Segment) -> bool:
-        try:
-            self._read(segment, self._store.header.frames)
-        except UserError as error:
-            self._skip(segment, error)
-            return True
-        return False
+    def _first_readable(self, segments: Iterator[Segment]) -> dict[Segment, list[Image.Image]]:
+        """With its frames. It is empty if none can be read."""
+        for segment in segments:
+            try:
+                return {segment: self._read(segment, self._store.header.frames)}
+            except UserError as error:
+                self._skip(segment, error)
+        return {}
 
     def _skip(self, segment: Segment, error: UserError) -> None:
         if segment.name not in self._broken_at:

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from vlmo_jax.build.lora import as_layers_read_them, differentiated
 from vlmo_jax.build.optimizer import (
     OptimizerConfig,
     make_optimizer,
@@ -99,12 +100,14 @@ def make_step(
         params = flatten_dict(state.params, sep="/")
 
         # Frozen parameters are constants here, so no gradient is computed for them.
-        def objective(learned: FlatParams) -> tuple[Float[Array, ""], Terms]:
-            return total_loss(unflatten_dict(params | learned, sep="/"), model, loss, batch, key)
+        def objective(variables: FlatParams) -> tuple[Float[Array, ""], Terms]:
+            weights = unflatten_dict(params | as_layers_read_them(variables), sep="/")
+            return total_loss(weights, model, loss, batch, key)
 
         learned = trainable(params, optimizer)
+        variables = differentiated(learned, state.optimizer)
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # which `shard_batch` reads
-            (value, terms), gradients = jax.value_and_grad(objective, has_aux=True)(learned)
+            (value, terms), gradients = jax.value_and_grad(objective, has_aux=True)(variables)
         gradients = jax.lax.with_sharding_constraint(gradients, fsdp_shardings(gradients, mesh))
         update = make_optimizer(optimizer, state.learning_rate).update
         updates, moments = update(gradients, state.optimizer, learned)
