@@ -7,8 +7,8 @@ from PIL import Image
 
 from tests.helpers import REAL_DATA, frame_numbers, needs_real_data, write_video
 from vlmo_jax import UserError
-from vlmo_jax.media import video
 from vlmo_jax.media.clips import sample_indices
+from vlmo_jax.media.recordings import Recording
 from vlmo_jax.media.video import Video, is_video, read_clip, read_frames
 
 
@@ -92,8 +92,8 @@ def test_a_tag_in_latin_1_is_harmless(tmp_path):
 
 def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
     path, decoded = write_video(tmp_path / "hour.mp4", range(0, 36_000, 10), size=(16, 16)), set()
-    time = video._Reader._time
-    monkeypatch.setattr(video._Reader, "_time", lambda s, f: decoded.add(f.pts) or time(s, f))
+    time = Recording._time
+    monkeypatch.setattr(Recording, "_time", lambda s, f: decoded.add(f.pts) or time(s, f))
     expected = [round(6 * n % 256 / 6) for n in (449, 1349, 2249, 3149)]
     assert shown(path, 4) == pytest.approx(expected, abs=1) and 0 < len(decoded) < 100
 

@@ -5,7 +5,8 @@ from typing import IO
 
 from PIL import Image, ImageSequence
 
-from vlmo_jax.media.pictures import MAX_PIXELS, open_picture
+from vlmo_jax.media.limits import check_size
+from vlmo_jax.media.pictures import open_picture
 
 FORMATS = ("WEBP", "PNG", "AVIF")
 UNTIMED_FRAME = 100  # milliseconds, as browsers show a frame that has no duration
@@ -15,8 +16,7 @@ class Animation:
     """An animation, read as a video is. Times are in seconds from its first frame."""
 
     def __init__(self, image: Image.Image) -> None:
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
+        check_size(*image.size)
         self.image = image
         self.starts: list[float] = []
         elapsed = 0
@@ -34,9 +34,9 @@ class Animation:
     def count(self, start: float, end: float, most: int) -> int:
         return min(max(sum(start <= time < end for time in self.starts), 1), most)
 
-    def on_show(self, moment: float) -> Image.Image:
+    def on_show(self, moment: float, least_side: int) -> Image.Image:
         self.image.seek(bisect_right(self.starts, moment) - 1)
-        return open_picture(self.image.copy())
+        return open_picture(self.image.copy(), least_side)
 
 
 def open_animation(file: IO[bytes]) -> Animation | None:

@@ -2,20 +2,27 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media import colours, jpegs, pngs, tiffs
+from vlmo_jax.media.depth import from_deep_greys
+from vlmo_jax.media.limits import MAX_PIXELS, check_size
+from vlmo_jax.media.transparency import flatten
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 
-MAX_PIXELS = 120_000_000
 SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
     *(".heic", ".heif", ".hif", ".jfif"),
 )
+JPEGS = ("JPEG", "MPO")  # Pillow's formats. The second has a depth map or a gain map too.
 UPRIGHT = {  # what undoes each EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -33,28 +40,22 @@ pillow_heif.register_heif_opener()
 
 
 def open_picture(source: Picture, least_side: int = 0) -> Image.Image:
-    """Upright RGB, with anything transparent laid on white.
+    """Upright sRGB with no metadata. Anything transparent is laid on a plain background.
 
-    With `least_side`, a JPEG is decoded at a half, a quarter or an eighth of its size, which is
-    much quicker, so long as each side keeps that many pixels.
+    With `least_side`, a picture may come at a fraction of its size where that is much quicker, so
+    long as each side keeps that many pixels. A JPEG is decoded at a half, a quarter or an eighth.
     """
     try:
-        image = _open(source)
-        if image.format == "EPS":  # Pillow would hand it to Ghostscript
-            raise ValueError("it is a PostScript program")
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
-        if least_side and image is not source and image.format in ("JPEG", "MPO"):
-            image.draft(None, (least_side, least_side))
-        image.load()
-        image = _upright(image)
-        if image.mode.startswith(("I", "F")):
-            image = _in_eight_bits(image)
-        if image.has_transparency_data:
-            top = image if image.mode == "RGBA" else image.convert("RGBA")
-            image = Image.new("RGB", image.size, "white")
-            image.paste(top, mask=top)
-        return image if image.mode == "RGB" and image is not source else image.convert("RGB")
+        with _opened(source) as image:
+            image = _decoded(image, 0 if image is source else least_side)
+            turn = _turn_of(image)
+        image = _as_shown(image, least_side)
+        if turn is not None:
+            image = image.transpose(turn)
+        elif image is source:
+            image = image.copy()
+        image.info = {}  # the next reader would apply the profile and the orientation again
+        return image
     except MemoryError:  # no fault of the file's
         raise
     except Exception as error:  # each decoder has its own kinds
@@ -66,40 +67,87 @@ def open_picture(source: Picture, least_side: int = 0) -> Image.Image:
         raise UserError(f"Cannot read the picture{name}: {cause}.") from error
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Reads one tag. Pillow's `exif_transpose` writes all of them again, and fails on odd ones."""
-    try:
-        turn = UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]
-    except Exception:  # there is no such tag, or the metadata is damaged and the pixels are not
-        return image
-    turned = image.transpose(turn)
-    # With its metadata, it would be turned again by the next reader.
-    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    return turned
+def add_code_points(image: Image.Image) -> None:
+    """Puts an unread PNG's or AVIF's colour space in its `info`, where a HEIF's is already."""
+    file = getattr(image, "fp", None)
+    if file and isinstance(image, PngImagePlugin.PngImageFile) and image.tile:
+        if codes := pngs.code_points(file, image):
+            image.info["nclx_profile"] = codes
+    elif file and image.format == "AVIF":
+        with suppress(Exception):  # the metadata is damaged, and the pixels may not be
+            image.info["nclx_profile"] = pillow_heif.open_heif(file).info["nclx_profile"]
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip deep greys, and not scale them."""
-    values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-    if image.mode.startswith("I;16"):
-        grey = values >> 8
-    else:  # 32 bits have no agreed white
-        black, most = min(float(values.min()), 0), float(values.max())
-        white = next((each for each in (1, 255, 65535) if each / 4 < most <= each), most)
-        grey = (values.astype(np.float32) - black) * (255 / (white - black or 1)) + 0.5
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey.astype(np.uint8))
-
-
-def _open(source: Picture) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return source
-    if isinstance(source, np.ndarray):
+@contextmanager
+def _opened(source: Picture) -> Iterator[Image.Image]:
+    if isinstance(source, TiffImagePlugin.TiffImageFile) and source.tile and source.fp:
+        yield tiffs.open_tiff(source.fp, source.tell())  # a page that Pillow has not decoded yet
+    elif isinstance(source, Image.Image):
+        yield source
+    elif isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.shape[2:] not in [(), (3,), (4,)]:
             given = f"{source.dtype} {source.shape}"
             raise ValueError(f"an array must be uint8 [height, width, 3], not {given}")
-        return Image.fromarray(source)
-    if not isinstance(source, str | os.PathLike | bytes) and not hasattr(source, "read"):
+        yield Image.fromarray(source)
+    elif isinstance(source, bytes):
+        yield _open_file(io.BytesIO(source))
+    elif isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            yield _open_file(file)
+    elif hasattr(source, "read"):
+        yield _open_file(source)
+    else:
         raise ValueError(f"give a path, bytes, an image or an array, not {type(source).__name__}")
-    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+
+
+def _open_file(file: IO[bytes]) -> Image.Image:
+    if not (hasattr(file, "seekable") and file.seekable()):  # a pipe, or a download
+        file = io.BytesIO(file.read())
+    file.seek(0)
+    return tiffs.open_tiff(file) if file.read(4) in tiffs.SIGNATURES else Image.open(file)
+
+
+def _decoded(image: Image.Image, least_side: int) -> Image.Image:
+    if image.format == "EPS":  # Pillow would hand it to Ghostscript
+        raise ValueError("it is a PostScript program")
+    check_size(*image.size)
+    add_code_points(image)
+    file = getattr(image, "fp", None)
+    if file and isinstance(image, PngImagePlugin.PngImageFile) and pngs.has_deep_colours(image):
+        return pngs.decode_deep_colours(file, image.info)
+    try:
+        return _loaded(image, least_side)
+    except OSError:
+        if file and image.format in JPEGS and (whole := jpegs.with_its_end(file)):
+            return _loaded(whole, least_side)
+        raise
+
+
+def _loaded(image: Image.Image, least_side: int) -> Image.Image:
+    if least_side and image.format in JPEGS:
+        image.draft(None, (least_side, least_side))
+    image.load()
+    return image
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    """Reads one tag. Pillow's `exif_transpose` writes all of them again, and fails on odd ones."""
+    try:
+        return UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]
+    except Exception:  # there is no such tag, or the metadata is damaged and the pixels are not
+        return None
+
+
+def _as_shown(image: Image.Image, least_side: int) -> Image.Image:
+    """Opaque sRGB. A picture that is that already comes back itself."""
+    if image.mode.startswith(("I", "F")):
+        image = from_deep_greys(image)
+    if image.has_transparency_data:
+        if image.mode not in ("RGBA", "LA"):
+            image = image.convert("LA" if image.mode in ("L", "La") else "RGBA")
+        return flatten(colours.in_srgb(image), image.getchannel("A"))
+    # Converting costs by the pixel. Twice the least side leaves the last resizing enough to smooth.
+    factor = min(image.size) // (2 * least_side) if least_side else 1
+    if factor > 1 and image.mode == "RGB" and colours.needs_converting(image):
+        image = image.reduce(factor)
+    return colours.in_srgb(image)

@@ -3,7 +3,6 @@
 import io
 import tempfile
 import uuid
-from contextlib import suppress
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -16,8 +15,7 @@ from PIL import Image
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.maps import patch_vectors
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.media.video import Video, read_frames
-from vlmo_jax.search.folder import read_segment
+from vlmo_jax.media.video import Video, read_clip, read_frames
 from vlmo_jax.search.recent import Recent
 from vlmo_jax.search.searcher import Searcher
 from vlmo_jax.search.store import Segment
@@ -88,17 +86,14 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
 
 
 def jpeg(image: Image.Image) -> bytes:
-    image.info.clear()  # Pillow would write a comment again, and fail on a long one
     image.save(buffer := io.BytesIO(), "JPEG", quality=88)
     return buffer.getvalue()
 
 
 def _small_picture(file: Path, segment: Segment, side: int) -> Image.Image:
-    # A JPEG decodes several times faster at a fraction of its size. Others take the usual way.
-    with suppress(Exception), Image.open(file, formats=["JPEG"]) as image:
-        image.draft("RGB", (side, side))
-        return shrunk(open_picture(image), side)
-    return shrunk(read_segment(file, segment.start, segment.end, 1)[0], side)
+    if segment.start is None or segment.end is None:
+        return shrunk(open_picture(file, side), side)
+    return shrunk(read_clip(file, 1, segment.start, segment.end, side)[0], side)
 
 
 def _encode(video: Video, target: Path) -> Path:
@@ -109,7 +104,8 @@ def _encode(video: Video, target: Path) -> Path:
         spans.extend(range(count))
         return spans
 
-    frames = read_frames(video, min(round(seconds * FRAME_RATE), MOST_FRAMES), every_span)
+    most = min(round(seconds * FRAME_RATE), MOST_FRAMES)
+    frames = read_frames(video, most, every_span, least_side=CLIP_SIDE // 2)
     first = shrunk(next(frames), CLIP_SIDE)
     width, height = (side + side % 2 for side in first.size)  # H.264 needs even sides
     rate = Fraction(len(spans) / seconds).limit_denominator(1000)

@@ -1,0 +1,130 @@
+"""MPEG recordings that were joined end to end, as with `cat`. Each has a clock of its own."""
+
+import math
+import os
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import IO
+
+from PIL import Image
+
+from vlmo_jax.media.recordings import Recording, main_stream, open_container
+
+JOINABLE = ("mpeg", "mpegts")  # FFmpeg's names of the program stream and the transport stream
+# Seconds by which a clock has to go back, or to run ahead of its pace, to be another one.
+LEAST_BACK, LEAST_AHEAD = 0.25, 10.0
+
+
+@dataclass
+class Part:
+    """One recording: its bytes in the file, and its times on its own clock."""
+
+    start_byte: int
+    end_byte: int
+    start: float = math.inf
+    end: float = -math.inf
+    has_key_frame: bool = False
+
+
+def parts_of_path(path: str | os.PathLike) -> list[Part]:
+    """Remembers them, since an index opens a long video once for each of its segments."""
+    status = os.stat(path)
+    return _parts_of_version(os.path.abspath(path), status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _parts_of_version(path: str, size: int, modified: int) -> list[Part]:
+    with open(path, "rb") as file:
+        return find_parts(file)
+
+
+def find_parts(file: IO[bytes]) -> list[Part]:
+    """No header tells of a join, so this reads every packet. It decodes none."""
+    position, size = file.tell(), file.seek(0, os.SEEK_END)
+    parts = [Part(0, size)]
+    clock, pace = math.nan, math.inf
+    with open_container(_Bytes(file, parts[0].start_byte, size)) as container:
+        for packet in container.demux(main_stream(container)):
+            if packet.dts is None:
+                continue
+            tick = float(packet.time_base)
+            step, clock = packet.dts * tick - clock, packet.dts * tick
+            if packet.pos and (step < -LEAST_BACK or step > LEAST_AHEAD + 2 * pace):
+                parts[-1].end_byte = packet.pos
+                parts.append(Part(packet.pos, size))
+            elif step > 0:
+                pace = step
+            shown = clock if packet.pts is None else packet.pts * tick
+            part = parts[-1]
+            part.start = min(part.start, shown)
+            part.end = max(part.end, shown + (packet.duration or 0) * tick)
+            part.has_key_frame |= packet.is_keyframe
+    file.seek(position)
+    return [part for part in parts if part.has_key_frame]
+
+
+class Joined:
+    """The recordings, played in turn. Times are in seconds from the first frame of the first."""
+
+    def __init__(self, file: IO[bytes], format: str, parts: list[Part]) -> None:
+        self.file, self.format, self.parts = file, format, parts
+        *self.starts, self.length = accumulate((p.end - p.start for p in parts), initial=0.0)
+        self.playing: tuple[int, Recording] | None = None
+
+    def window(self, start: float, end: float) -> tuple[float, float]:
+        if start >= self.length:
+            raise ValueError(f"it ends at {self.length:.1f} s, before {start} s")
+        return start, min(end, self.length)
+
+    def count(self, start: float, end: float, most: int) -> int:
+        found = 0
+        for number in range(self._number_at(start), self._number_at(end - 1e-6) + 1):
+            recording, shift = self._play(number)
+            found += recording.count(max(start + shift, recording.first), end + shift, most)
+            if found >= most:
+                break
+        return min(max(found, 1), most)
+
+    def on_show(self, moment: float, least_side: int) -> Image.Image:
+        recording, shift = self._play(self._number_at(moment))
+        return recording.on_show(moment + shift, least_side)
+
+    def close(self) -> None:
+        if self.playing:
+            self.playing[1].container.close()
+
+    def _number_at(self, moment: float) -> int:
+        return max(bisect_right(self.starts, moment) - 1, 0)
+
+    def _play(self, number: int) -> tuple[Recording, float]:
+        """A recording, and what to add to a time to get the time on its own clock."""
+        if not self.playing or self.playing[0] != number:
+            self.close()
+            part = self.parts[number]
+            content = _Bytes(self.file, part.start_byte, part.end_byte)
+            self.playing = number, Recording(open_container(content, self.format))
+        recording = self.playing[1]
+        return recording, recording.first - self.starts[number]
+
+
+class _Bytes:
+    """A range of a file's bytes, as a file for FFmpeg to read."""
+
+    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+        self.file, self.start, self.size, self.position = file, start, end - start, 0
+
+    def read(self, size: int) -> bytes:
+        self.file.seek(self.start + self.position)
+        content = self.file.read(max(min(size, self.size - self.position), 0))
+        self.position += len(content)
+        return content
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.size}[whence]
+        self.position = max(origin + offset, 0)
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
