@@ -9,7 +9,6 @@ that fails, or that the time does not reach, is recorded as such, and the others
 """
 
 import argparse
-import importlib
 import json
 import os
 import signal
@@ -26,6 +25,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import speed
+from benchmarks.photos import prepare_photos, write_photos
 from benchmarks.sides import Shape
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -84,6 +84,13 @@ class Commands:
         peer = [f"--peer_python={self.peer_python}", "--compiled_peer_only"]
         return [sys.executable, speed.__file__, f"--rows={name}", *timing, *peer, *self.sizes]
 
+    def files(self) -> list[str]:
+        """`vlmo embed` and `vlmo index`, from JPEG files through a model of SigLIP's size."""
+        toy = ["--small=4", "--large=1", f"--pixels={TOY['pixels']}"]
+        real = ["--small=4096", "--large=128", "--width=768", "--layers=12"]
+        sizes = toy if self.rehearse else real
+        return [sys.executable, "benchmarks/feeding.py", "--rows=embed,index", *sizes]
+
     def first_steps(self, name: str, side: str) -> list[str]:
         """One side of a row. With no input, it ends as soon as it has compiled and run."""
         toy = Shape(TOY["batch_size"], TOY["width"], TOY["layers"], TOY["pixels"])
@@ -104,13 +111,6 @@ class Commands:
         ]
 
 
-def prepare_photos(folder: Path) -> None:
-    inputs = importlib.import_module("benchmarks.sides.inputs")
-    data, files = importlib.import_module("vlmo_jax.data"), inputs.write_photos()
-    examples = [data.Example(f.stem, "train", [f], [inputs.CAPTION.format(f.stem)]) for f in files]
-    data.build(examples.copy, "photos", str(folder))
-
-
 def compile_everything(commands: Commands, rows: list[str], deadline: float) -> dict[str, Any]:
     """The tests run meanwhile, as nothing in them is timed."""
     parts = {"tests": commands.tests(), "profile": commands.profile()}
@@ -119,7 +119,7 @@ def compile_everything(commands: Commands, rows: list[str], deadline: float) -> 
     }
     children = {name: Child(each, commands.folder / f"{name}.log") for name, each in parts.items()}
     try:
-        prepare_photos(commands.folder)
+        prepare_photos(write_photos(commands.folder / "pictures", 256), commands.folder)
         children["train"] = Child(commands.train("first"), commands.folder / "first.log")
         return {name: child.finish(deadline) for name, child in children.items()}
     finally:
@@ -140,14 +140,14 @@ def measure(commands: Commands, name: str, deadline: float) -> dict[str, Any]:
     if name == "train":
         command = commands.train("timed")
     else:
-        command = commands.profile() if name == "profile" else commands.row(name)
+        command = commands.row(name) if name in PEER_ROWS else getattr(commands, name)()
         command.append(f"--output={output}")
     part = Child(command, commands.folder / f"{name}.log").finish(deadline)
     if part["status"] == "done" and name == "train":
         part["figures"] = training_figures(commands.folder / "timed" / "metrics.jsonl")
     elif part["status"] == "done":
         figures = json.loads(output.read_text())
-        part["figures"] = figures if name == "profile" else figures[0]
+        part["figures"] = figures[0] if name in PEER_ROWS else figures
     return part
 
 
@@ -194,7 +194,7 @@ def main() -> None:
         if not flags.rehearse and tests["status"] == "done" and "skipped" in tests["log_ends"]:
             tests["status"] = "failed"  # they skip where JAX finds no GPU
         record("tests", tests)
-        for name in ["profile", *flags.rows[:1], "train", *flags.rows[1:]]:  # the targets first
+        for name in ["profile", "files", *flags.rows[:1], "train", *flags.rows[1:]]:
             record(name, measure(commands, name, start + seconds))
     print(json.dumps(result["targets"], indent=2))
     sys.exit(any(part["status"] != "done" for part in result["parts"].values()))

@@ -49,7 +49,7 @@ def estimate(name: str, card: str, layers: int) -> dict[str, Any]:
     from benchmarks.sides import ours
     from vlmo_jax.distributed.cost import CHIPS
     from vlmo_jax.distributed.sharding import make_mesh
-    from vlmo_jax.models.layers import Compute
+    from vlmo_jax.models.compute import Compute
     from vlmo_jax.planning.hlo import Program
     from vlmo_jax.planning.kernels import kernels, totals
 

@@ -18,9 +18,10 @@ from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
 from vlmo_jax.distributed.cost import matrix_flops, measured_flops
 from vlmo_jax.distributed.sharding import make_mesh, replicated
 from vlmo_jax.models.compiler import compiler_options
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.hardware import choose_compute
-from vlmo_jax.models.layers import Compute
+from vlmo_jax.models.layers import with_rounded_kernels
 from vlmo_jax.models.model import Model, initial_params
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.objectives.loss import LossConfig
@@ -69,13 +70,19 @@ def vlmo_step(
 
 def siglip_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     batch = pairs(shape, SIGLIP_VOCABULARY, SIGLIP_LENGTH)
-    return _training(Model(_siglip(shape), compute), LossConfig((("itc", 1.0),)), mesh, batch)
+    return _training(Model(siglip_config(shape), compute), LossConfig((("itc", 1.0),)), mesh, batch)
 
 
 def siglip_embed(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
-    model = Model(ModelConfig(_siglip(shape).vision, None), compute)
-    embed = jax.jit(partial(model.apply, method="visual_vector"), compiler_options=_options(mesh))
-    return Job(embed, lambda: ({"params": _params(model)}, pictures(shape)), trains=False)
+    model = Model(ModelConfig(siglip_config(shape).vision, None), compute)
+    embed = jax.jit(
+        partial(model.apply, method="visual_vector"), compiler_options=_options(mesh, compute)
+    )
+
+    def inputs() -> tuple:
+        return {"params": with_rounded_kernels(_params(model), compute)}, pictures(shape)
+
+    return Job(embed, inputs, trains=False)
 
 
 def video_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
@@ -83,7 +90,7 @@ def video_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     model = Model(ModelConfig(VisionConfig(stack, shape.pixels, 16), None), compute)
     optimizer = make_optimizer(OPTIMIZER)
 
-    @partial(jax.jit, donate_argnums=0, compiler_options=_options(mesh))
+    @partial(jax.jit, donate_argnums=0, compiler_options=_options(mesh, compute))
     def step(state: Any, clips: jax.Array) -> Any:
         def loss(params: dict[str, jax.Array]) -> jax.Array:
             variables = {"params": unflatten_dict(params, sep="/")}
@@ -154,7 +161,7 @@ def _stack(shape: Shape) -> StackConfig:
     return StackConfig(shape.width, shape.layers, shape.heads, 4 * shape.width)
 
 
-def _siglip(shape: Shape) -> ModelConfig:
+def siglip_config(shape: Shape) -> ModelConfig:
     stack = replace(_stack(shape), activation="gelu_tanh")
     vision = VisionConfig(stack, shape.pixels, 16, class_token=False, pooling="attention")
     text = TextConfig(stack, SIGLIP_VOCABULARY, SIGLIP_LENGTH, segment=False, pooling="last")
@@ -167,8 +174,8 @@ def _params(model: Model) -> Any:
     return jax.jit(partial(initial_params, model.config))(jax.random.key(0))
 
 
-def _options(mesh: Mesh) -> dict[str, Any]:
-    return compiler_options(mesh.devices.flat[0].platform, choose_compute())
+def _options(mesh: Mesh, compute: Compute) -> dict[str, Any]:
+    return compiler_options(mesh.devices.flat[0].platform, compute)
 
 
 def _training(model: Model, loss: LossConfig, mesh: Mesh, batch: Any) -> Job:

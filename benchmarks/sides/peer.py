@@ -1,4 +1,4 @@
-"""PyTorch's side of the model rows, with each fused kernel it has, and on a GPU bfloat16."""
+"""PyTorch's side of the model rows, with each fused kernel it has, and bfloat16 where it pays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +22,7 @@ from .torch_vlmo import Vlmo
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
+BFLOAT16 = GPU or torch.cpu._is_avx512_bf16_supported()
 
 
 def vlmo_step(shape: Shape, compiled: bool) -> Work:
@@ -47,7 +48,9 @@ def siglip_embed(shape: Shape, compiled: bool) -> Work:
     config = SiglipVisionConfig(
         image_size=shape.pixels, attn_implementation="sdpa", **_sizes(shape)
     )
-    tower = SiglipVisionModel(config).eval().to(DEVICE, torch.bfloat16 if GPU else torch.float32)
+    tower = (
+        SiglipVisionModel(config).eval().to(DEVICE, torch.bfloat16 if BFLOAT16 else torch.float32)
+    )
     frames = torch.tensor(pictures(shape), device=DEVICE)
 
     def embed() -> Tensor:
@@ -104,7 +107,7 @@ def _training(model: Any, loss: Callable[[], Tensor], compiled: bool) -> Work:
     loss = torch.compile(loss) if compiled else loss
 
     def step() -> Tensor:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=GPU):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
             value = loss()
         value.backward()
         optimizer.step()

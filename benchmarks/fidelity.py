@@ -1,0 +1,29 @@
+"""What the default speed costs: SigLIP's vectors and recall, beside those of `dtype=float32`.
+
+usage: python benchmarks/fidelity.py DATASET [DATA_DIR]
+"""
+
+import sys
+
+import numpy as np
+
+from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.inference.model import open_runner
+from vlmo_jax.pipeline.datasets import Dataset
+
+SIGLIP = "google/siglip-base-patch16-224"
+
+
+def main(dataset: str, data_dir: str = "") -> None:
+    split, galleries = Dataset(dataset, data_dir)["test"], []
+    for dtype in ("float32", "auto"):
+        evaluator = Evaluator(open_runner(SIGLIP, dtype=dtype)[0], split, "retrieval")
+        galleries.append(evaluator.embed())
+        print(f"{dtype}: {evaluator.retrieval(galleries[-1])}", flush=True)
+    for side in ("visuals", "texts"):
+        exact, quick = (getattr(gallery, side).vectors for gallery in galleries)
+        print(f"least cosine of the {side}: {np.sum(exact * quick, axis=1).min():.4f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
