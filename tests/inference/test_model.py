@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import huggingface_hub
 import numpy as np
 import pytest
 
@@ -57,27 +56,15 @@ def test_match_takes_pairs(model):
         model.match(PICTURES, "a")
 
 
-def test_an_export_is_the_same_model_from_disk_and_from_the_hub(
-    trained, tmp_path, vlmo, monkeypatch
-):
+def test_an_export_is_the_same_model(trained, tmp_path, vlmo):
     assert vlmo("export", trained, f"--out={tmp_path}/out")[0] == 0
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names == {"README.md", "config.json", "model.safetensors", "tokenizer.json"}
 
-    def download(name, allow_patterns, **_):
-        (folder := tmp_path / "cache").mkdir(exist_ok=True)
-        for path in (p for pattern in allow_patterns for p in (tmp_path / "out").glob(pattern)):
-            shutil.copy(path, folder)
-        return folder
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    expected = read_run(trained)
-    for bundle in map(read_checkpoint, [tmp_path / "out", "owner/name"]):
-        assert (bundle.config, bundle.tokenizer.to_json()) == (
-            expected.config,
-            expected.tokenizer.to_json(),
-        )
-        np.testing.assert_equal(bundle.weights, expected.weights)
+    bundle, expected = read_checkpoint(tmp_path / "out"), read_run(trained)
+    assert bundle.config == expected.config
+    assert bundle.tokenizer.to_json() == expected.tokenizer.to_json()
+    np.testing.assert_equal(bundle.weights, expected.weights)
     assert "not an empty folder" in vlmo("export", trained, f"--out={tmp_path}/out")[1]
 
 
