@@ -83,3 +83,20 @@ def test_other_architectures_are_refused_before_the_weights(section, change, mes
     (tmp_path / CONFIG).write_text(json.dumps(config))
     with pytest.raises(UserError, match=f"{message}.*plain ViT models"):
         read_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda name: f"_orig_mod.{name}",
+        lambda name: f"module._orig_mod.{name}",
+        lambda name: f"clip.{name}",
+        lambda name: name.replace("visual.", "visual._orig_mod."),
+    ],
+)
+def test_a_trainers_wrappers_are_taken_off(wrap, tmp_path):
+    shutil.copy(PLAIN / "open_clip_config.json", tmp_path)
+    tensors = load_file(PLAIN / "open_clip_model.safetensors")
+    file = tmp_path / "epoch.safetensors"
+    save_file({wrap(name): tensor for name, tensor in tensors.items()}, file)
+    np.testing.assert_equal(read_checkpoint(file).weights, read_checkpoint(PLAIN).weights)

@@ -1,6 +1,7 @@
 """The 18 released VLMo layouts, rebuilt from their published shapes, and their file format."""
 
 import argparse
+import itertools
 import os
 import pickle
 import zipfile
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from tests.helpers import micro_model, random_batch, random_weights, run
@@ -110,7 +112,7 @@ def test_a_pickles_code_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("nest", ["state_dict", "model", "module"])
+@pytest.mark.parametrize("nest", ["state_dict", "model", "module", "model_state_dict", "ours"])
 def test_a_trainers_checkpoint(nest, tmp_path):
     torch = pytest.importorskip("torch")
     base = torch.arange(24.0).reshape(4, 6)
@@ -120,6 +122,27 @@ def test_a_trainers_checkpoint(nest, tmp_path):
     torch.save({nest: saved, **extras}, tmp_path / "x.pt")
     expected = {key: tensor.detach().numpy() for key, tensor in tensors.items()}
     np.testing.assert_equal(read_tensors(tmp_path / "x.pt"), expected)
+
+
+def test_a_file_of_several_models_gives_the_usual_one_or_is_refused(tmp_path):
+    torch = pytest.importorskip("torch")
+    first, second = ({"w": torch.tensor(value)} for value in (1.0, 2.0))
+    torch.save({"ema": second, "model_state_dict": first}, tmp_path / "x.pt")
+    assert read_tensors(tmp_path / "x.pt") == {"w": 1.0}
+    torch.save({"teacher": second, "student": first}, tmp_path / "x.pt")
+    with pytest.raises(UserError, match="under 'teacher' and 'student'"):
+        read_tensors(tmp_path / "x.pt")
+
+
+def test_mapped_tensors_are_those_that_safetensors_reads(tmp_path):
+    rng, file = np.random.default_rng(0), tmp_path / "x.safetensors"
+    layouts = itertools.product(["f8", "f4", "f2", "i8", "u1", "?"], [(), (0, 2), (3,), (3, 5)])
+    tensors = {f"{kind}{shape}": np.array(9 * rng.random(shape), kind) for kind, shape in layouts}
+    safetensors.numpy.save_file(tensors, file)
+    np.testing.assert_equal(read_tensors(file), safetensors.numpy.load_file(file))
+    file.write_bytes(file.read_bytes() + b"\0")  # which would shift every tensor
+    with pytest.raises(UserError, match="Cannot read"):
+        read_tensors(file)
 
 
 @pytest.mark.parametrize("name", ["x.pt", "x.safetensors"])

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import tokenizers
 from safetensors.numpy import save_file
@@ -12,6 +13,7 @@ from tests.pretrained.test_transformers import (
     MASK,
     TEXT,
     TOKENS,
+    VISION,
     close,
     ours,
     randomised,
@@ -118,3 +120,33 @@ def test_a_default_prompt_is_not_silently_left_out(folder):
     (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
     with pytest.raises(UserError, match="puts 'query: ' before every text"):
         read_checkpoint(folder)
+
+
+@pytest.mark.parametrize("similarity", ["dot", "euclidean"])
+def test_a_model_whose_lengths_count_is_refused_unless_it_normalises(similarity, folder):
+    options = {"similarity_fn_name": similarity}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(options))
+    write_modules(folder, ("Pooling", {}))
+    with pytest.raises(UserError, match=f"tuned for the similarity '{similarity}'"):
+        read_checkpoint(folder)
+    write_modules(folder, ("Pooling", {}), ("Normalize", {}))
+    assert read_checkpoint(folder).config.text.pooling == "mean"
+
+
+@pytest.mark.parametrize(("version", "token"), [("", 2), ("2.0.0", 2), ("5.3.0", 2), ("5.4.0", 1)])
+def test_outer_spaces_go_as_in_the_release_that_saved_the_model(version, token, folder):
+    write_modules(folder, ("Pooling", {}))
+    options = {"__version__": {"sentence_transformers": version}}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(options))
+    assert read_checkpoint(folder).tokenizer(" dog\n").tokens[0] == token
+
+
+@pytest.mark.parametrize("subfolder", ["", "0_CLIPModel"])
+def test_a_clip_module_is_that_clip(subfolder, tmp_path):
+    for folder in (tmp_path / "plain", tmp_path / "wrapped" / subfolder):
+        randomised("CLIPModel", folder, vision_config=VISION, text_config=TEXT)
+    listed = [{"path": subfolder, "type": "sentence_transformers.models.CLIPModel"}]
+    (tmp_path / "wrapped/modules.json").write_text(json.dumps(listed))
+    found, expected = (read_checkpoint(tmp_path / name) for name in ("wrapped", "plain"))
+    assert found.config == expected.config
+    np.testing.assert_equal(found.weights, expected.weights)

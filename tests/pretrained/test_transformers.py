@@ -235,6 +235,7 @@ def test_the_beit_authors_layout(shared, tmp_path):
         ("Dinov2Model", "Bit", {"size": {"shortest_edge": 28}, "crop_size": 24}),
         ("CLIPVisionModel", "CLIP", {"size": SQUARE, "do_center_crop": False}),
         ("CLIPVisionModel", "CLIP", {"size": SQUARE, "crop_size": 24}),
+        ("BeitModel", "Beit", {"size": SQUARE, "do_center_crop": True, "crop_size": 24}),
         ("ViTModel", "ViT", {"size": SQUARE, "do_normalize": False}),
         ("ViTModel", "ViT", {"size": SQUARE, "rescale_factor": 1 / 127.5, "image_mean": 1.0}),
     ],
@@ -248,11 +249,43 @@ def test_preprocessing(kind, processor, options, size, tmp_path):
     close(pixels.transpose(2, 0, 1), processor(picture, return_tensors="pt").pixel_values[0])
 
 
-def test_preprocessing_that_we_cannot_follow_is_told(tmp_path):
-    randomised("BeitModel", tmp_path, **VISION)
-    squashed = {"size": {"height": 28, "width": 28}, "do_center_crop": True, "crop_size": 24}
-    transformers.BeitImageProcessorPil(**squashed).save_pretrained(tmp_path)
-    with pytest.warns(match="squashes and then crops"):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"feature_extractor_type": "BeitFeatureExtractor", "do_center_crop": True, "size": 24},
+        {"feature_extractor_type": "CLIPFeatureExtractor", "size": 28},
+        {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 28}},
+    ],
+)
+def test_what_a_processors_file_leaves_to_its_class(options, tmp_path):
+    randomised("ViTModel", tmp_path, **VISION)
+    options = options | {"crop_size": 24, "resample": 3}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(options))
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    picture = noise_picture(size=(61, 37))
+    expected = processor(picture, do_rescale=False, do_normalize=False).pixel_values[0]
+    pixels = fit(picture, read_checkpoint(tmp_path).config.vision)
+    np.testing.assert_array_equal(pixels.transpose(2, 0, 1), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("Beit", {"size": 28, "do_center_crop": True, "crop_size": 24}, "squashes and then crops"),
+        ("DeiT", {"size": 28, "crop_size": 24}, "squashes and then crops"),
+        ("ViT", {"size": {"height": 24, "width": 32}}, "makes pictures of the size"),
+        ("CLIP", {"size": {"shortest_edge": 24, "longest_edge": 32}}, "pictures of the size"),
+        ("CLIP", {"size": 24, "do_center_crop": False}, "makes pictures oblong"),
+        ("CLIP", {"size": 16, "crop_size": 24}, "pads pictures"),
+        ("CLIP", {"size": 24, "do_resize": False}, "without resizing"),
+        ("ConvNext", {"size": 24, "crop_pct": 0.875}, "is a ConvNextImageProcessor"),
+    ],
+)
+def test_preprocessing_that_we_cannot_follow_is_refused(kind, options, message, tmp_path):
+    randomised("ViTModel", tmp_path, **VISION)
+    options = options | {"image_processor_type": f"{kind}ImageProcessor"}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(options))
+    with pytest.raises(vlmo_jax.UserError, match=message):
         read_checkpoint(tmp_path)
 
 
@@ -310,6 +343,14 @@ def test_another_models_weights_in_the_folder_are_never_read(tmp_path):
     file.rename(file.with_stem("model_new"))
     with pytest.raises(vlmo_jax.UserError, match="not shards of one model"):
         read_checkpoint(tmp_path)
+
+
+def test_a_loaded_model_outlives_its_file(tmp_path):
+    randomised("ViTModel", tmp_path, **VISION)
+    model, picture = vlmo_jax.load(tmp_path), noise_picture()
+    expected, file = model.embed_images([picture]), tmp_path / "model.safetensors"
+    file.write_bytes(bytes(file.stat().st_size))
+    np.testing.assert_array_equal(model.embed_images([picture]), expected)
 
 
 def test_a_pickled_module_is_named_as_one(tmp_path):

@@ -1,8 +1,10 @@
 """Text to ids of a fixed length, on top of `tokenizers`."""
 
+import json
 import string
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,12 @@ from vlmo_jax.storage.hub import local_or_hub
 BERT = "google-bert/bert-base-uncased"
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 PAD_TOKENS = "[PAD]", "<pad>", "<|endoftext|>"  # BERT's, RoBERTa's and CLIP's
+# The usual tokens that frame, pad or hide a text. A user's words never become one of these.
+CONTROL_TOKENS = {
+    *SPECIAL_TOKENS,
+    *PAD_TOKENS,
+    *("<s>", "</s>", "<bos>", "<eos>", "<unk>", "<mask>", "<|startoftext|>"),
+}
 MAX_CHARACTERS = 100_000  # of a text; far more than any model reads
 SPACE_MARKS = "▁Ġ "  # how SentencePiece and byte-level BPE write the space before a word
 
@@ -42,8 +50,8 @@ class Markers(NamedTuple):
 class Tokenizer:
     """Its JSON is all its state, padding and length included."""
 
-    def __init__(self, json: str, length: int | None = None, pad_token: str | None = None) -> None:
-        inner = self._inner = tokenizers.Tokenizer.from_str(json)
+    def __init__(self, state: str, length: int | None = None, pad_token: str | None = None) -> None:
+        inner = self._inner = tokenizers.Tokenizer.from_str(state)
         inner.encode_special_tokens = True  # "[SEP]" in a caption is only text
         if length:
             usual = next((t for t in PAD_TOKENS if inner.token_to_id(t) is not None), "[PAD]")
@@ -133,12 +141,17 @@ class Tokenizer:
         return Tokenizer(self.to_json(), length)
 
     def lowercasing(self) -> "Tokenizer":
-        """One that first puts a text in lower case. The step is part of its JSON."""
-        inner = tokenizers.Tokenizer.from_str(self.to_json())
-        steps = [inner.normalizer] if inner.normalizer else []
-        if steps and steps[0].normalize_str("A") == steps[0].normalize_str("a"):
+        """One that puts a text in lower case, if this one does not."""
+        step = self._inner.normalizer
+        if step and step.normalize_str("A") == step.normalize_str("a"):
             return self
-        inner.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
+        return self.starting_with(normalizers.Lowercase())
+
+    def starting_with(self, step: normalizers.Normalizer) -> "Tokenizer":
+        """One that first passes a text through `step`, which is then part of its JSON."""
+        inner = tokenizers.Tokenizer.from_str(self.to_json())
+        steps = [step, inner.normalizer] if inner.normalizer else [step]
+        inner.normalizer = normalizers.Sequence(steps)
         return Tokenizer(inner.to_str())
 
 
@@ -147,18 +160,55 @@ def _has_meaning(character: str) -> bool:
     return unicodedata.category(character)[0] in "LNS" and character not in string.punctuation
 
 
-def read_tokenizer(
-    folder: Path, length: int, pad_token: str | None = None, lowercase: bool = True
-) -> Tokenizer | None:
+def read_tokenizer(folder: Path, length: int) -> Tokenizer | None:
     file = folder if folder.is_file() else folder / "tokenizer.json"
+    with explained_tokenizer(folder):
+        if file.exists():
+            inner = tokenizers.Tokenizer.from_str(file.read_text("utf-8"))
+            return imported_tokenizer(inner, length)
+        if (folder / "vocab.txt").exists():  # older BERTs have only this
+            return imported_tokenizer(wordpiece_tokenizer(folder / "vocab.txt"), length)
+    return None
+
+
+def wordpiece_tokenizer(vocabulary: Path) -> tokenizers.Tokenizer:
+    """BERT's, which puts a text in lower case."""
+    words = vocabulary.read_text("utf-8").removesuffix("\n").split("\n")
+    bert = BertWordPieceTokenizer({word: id for id, word in enumerate(words)})
+    return tokenizers.Tokenizer.from_str(bert.to_str())
+
+
+def imported_tokenizer(
+    inner: tokenizers.Tokenizer,
+    length: int,
+    pad_token: str | None = None,
+    control_tokens: Iterable[str | None] = (),
+) -> Tokenizer:
+    """Another library's tokenizer. A word that its model learned, such as <toy>, is one token.
+
+    Such words are often marked as special, and we would spell a special token out.
+    """
+    padding = (inner.padding or {}).get("pad_token")
+    control = {*CONTROL_TOKENS, *control_tokens, *inner.encode("").tokens, padding}
+    added = inner.get_added_tokens_decoder().values()
+    learned = {token.content for token in added if token.special} - control
+    state = inner.to_str()
+    if learned:
+        fields = json.loads(state)
+        for token in fields["added_tokens"]:
+            token["special"] &= token["content"] not in learned
+        state = json.dumps(fields)
+    return Tokenizer(state, length, pad_token)
+
+
+@contextmanager
+def explained_tokenizer(origin: Path) -> Iterator[None]:
     try:
-        if not file.exists() and (folder / "vocab.txt").exists():  # older BERTs have only this
-            words = (folder / "vocab.txt").read_text("utf-8").removesuffix("\n").split("\n")
-            bert = BertWordPieceTokenizer({w: n for n, w in enumerate(words)}, lowercase=lowercase)
-            return Tokenizer(bert.to_str(), length)
-        return Tokenizer(file.read_text("utf-8"), length, pad_token) if file.exists() else None
+        yield
+    except UserError:
+        raise
     except Exception as error:  # `tokenizers` raises a bare Exception
-        raise UserError(f"Cannot use {file} as a tokenizer: {error}") from error
+        raise UserError(f"Cannot use the tokenizer at {origin}: {error}") from error
 
 
 def fetch_tokenizer(name: str, length: int) -> Tokenizer:

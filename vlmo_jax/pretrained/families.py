@@ -10,6 +10,7 @@ from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
 from vlmo_jax.pipeline.answers import read_answers
 from vlmo_jax.pipeline.tokenizer import BERT, Tokenizer, fetch_tokenizer, read_tokenizer
 from vlmo_jax.pretrained import (
+    adapters,
     beit,
     bert,
     clip,
@@ -20,7 +21,7 @@ from vlmo_jax.pretrained import (
     vit,
     vlmo,
 )
-from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS, read_folder, read_tensors
+from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS, Tensors, read_folder, read_tensors
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
 from vlmo_jax.pretrained.settings import Settings
@@ -42,8 +43,8 @@ FAMILIES = {  # by transformers' model_type
 }
 READABLE = (
     f"vlmo-jax reads transformers models of the types {', '.join(FAMILIES)}; sentence-transformers "
-    "models built on those; open_clip's ViT models; and the files that the authors of VLMo, ViSTA, "
-    "Frozen-in-Time and BEiT released."
+    "models and LoRA adapters built on those; open_clip's ViT models; and the files that the "
+    "authors of VLMo, ViSTA, Frozen-in-Time and BEiT released."
 )
 HINTS = {"siglip2": " That type is SigLIP 2's NaFlex. Its models of a fixed resolution do load."}
 
@@ -55,7 +56,7 @@ def weight_patterns(settings: Settings, name: str) -> tuple[str, ...]:
         return open_clip.WEIGHTS
     family = str(settings.model.get("model_type", ""))
     if family in FAMILIES:
-        sentence_encoder.read_modules(settings.folder)
+        sentence_encoder.read_modules(settings)
         return TRANSFORMERS_WEIGHTS
     if family:
         raise UserError(f"{name} is a model of type {family!r}.{HINTS.get(family, '')} {READABLE}")
@@ -70,22 +71,34 @@ def _is_open_clip(settings: Settings) -> bool:
     return has_config and settings.model.get("model_type") != "clip"
 
 
-def import_folder(folder: Path, image_size: int = 0) -> Bundle:
+def import_folder(settings: Settings, image_size: int = 0) -> Bundle:
     """DINOv2 stores positions for 518 pixels, and reads 224. A caller that wants a third size
     gives `image_size`, so that they are resized only once.
     """
-    settings = Settings(folder)
-    file = Importer(read_folder(folder, *weight_patterns(settings, str(folder))), folder)
+    folder, patterns = settings.folder, weight_patterns(settings, str(settings.folder))
+    tensors = read_folder(settings.folder_with(*patterns), *patterns)
+    tensors = adapters.merged(_unwrapped(tensors), settings.folder_with(adapters.CONFIG))
+    file = Importer(tensors, folder)
     if _is_open_clip(settings):
         return _import_open_clip(file, folder)
     config = FAMILIES[settings.model["model_type"]](file, settings)
     config = sentence_encoder.with_modules(file, settings, config)
     tokenizer = folder_tokenizer(settings, config.text.length) if config.text else None
     bundle = file.finish(config, tokenizer)
-    usual_size = settings.input_size
-    if config.vision and usual_size and usual_size != config.vision.image_size:
-        return with_image_size(bundle, image_size or usual_size)
+    if config.vision and (usual := settings.geometry) and usual.side != config.vision.image_size:
+        return with_image_size(bundle, image_size or usual.side)
     return bundle
+
+
+def _unwrapped(tensors: Tensors) -> Tensors:
+    """A trainer's own module, such as Lightning's, holds the model under a name like `model.`.
+
+    No family needs a prefix that all of its tensors share.
+    """
+    prefixes = {name.partition(".")[0] for name in tensors}
+    if len(prefixes) != 1 or not all("." in name for name in tensors):
+        return tensors
+    return {name.partition(".")[2]: tensor for name, tensor in tensors.items()}
 
 
 def _import_open_clip(file: Importer, folder: Path) -> Bundle:
@@ -102,7 +115,7 @@ def _tokenizer_beside(folder: Path, text: TextConfig, usual: dict[int, str]) -> 
 
 
 def import_file(path: Path, answers: str = "") -> Bundle:
-    file = Importer(read_tensors(path), path)
+    file = Importer(_unwrapped(read_tensors(path)), path)
     if "patch_embed.proj.weight" in file:
         return file.finish(beit.convert_original(file))
     if vista.MARK in file:

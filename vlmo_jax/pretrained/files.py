@@ -1,29 +1,34 @@
 """Reads tensors from safetensors, PyTorch and Paddle files, without running any code in them."""
 
-import pickle
-import zipfile
-from collections import OrderedDict
+import math
+import re
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.pretrained.torch_files import read_torch
 from vlmo_jax.storage.pickles import read_pickle
 
-STORAGE_TYPES: dict[str, Any] = {
-    "DoubleStorage": np.float64,
-    "FloatStorage": np.float32,
-    "HalfStorage": np.float16,
-    "BFloat16Storage": jnp.bfloat16,  # importing jax also teaches NumPy this type, for safetensors
-    "LongStorage": np.int64,
-    "IntStorage": np.int32,
-    "ByteStorage": np.uint8,
-    "BoolStorage": np.bool_,
+Tensors = dict[str, np.ndarray]  # by their names in the file
+
+SAFETENSORS_TYPES: dict[str, Any] = {
+    "F64": np.float64,
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": jnp.bfloat16,
+    "I64": np.int64,
+    "I32": np.int32,
+    "U8": np.uint8,
+    "BOOL": np.bool_,
 }
-NESTED_UNDER = ("state_dict", "model", "module")
+# What DistributedDataParallel, torch.compile, FSDP and activation checkpointing add to a name.
+WRAPPERS = re.compile(
+    r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
 # One whole file goes before shards, and before a user's copy such as model_old.safetensors.
 TRANSFORMERS_WEIGHTS = (
     "model.safetensors",
@@ -33,11 +38,11 @@ TRANSFORMERS_WEIGHTS = (
 )
 
 
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> Tensors:
+    """Under the names that the model has outside any wrapper. They may be read-only views."""
+    readers = {".safetensors": _map_safetensors, ".pdparams": _read_paddle}
     try:
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.numpy.load_file(path)
-        return _read_paddle(path) if path.suffix.lower() == ".pdparams" else _read_torch(path)
+        tensors = readers.get(path.suffix.lower(), read_torch)(path)
     except UserError:
         raise
     except Exception as error:  # a damaged pickle can raise anything
@@ -45,9 +50,10 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
             "If it is one, its download may be incomplete."
         ) from error
+    return {WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
 
 
-def read_folder(folder: Path, *patterns: str) -> dict[str, np.ndarray]:
+def read_folder(folder: Path, *patterns: str) -> Tensors:
     """The tensors of all files that match the first pattern which matches any."""
     for pattern in patterns:
         if paths := sorted(folder.glob(pattern)):
@@ -55,8 +61,8 @@ def read_folder(folder: Path, *patterns: str) -> dict[str, np.ndarray]:
     raise UserError(f"{folder} has no weights: no {' and no '.join(patterns)}.")
 
 
-def _read_shards(paths: list[Path]) -> dict[str, np.ndarray]:
-    tensors: dict[str, np.ndarray] = {}
+def _read_shards(paths: list[Path]) -> Tensors:
+    tensors: Tensors = {}
     for path in paths:
         shard = read_tensors(path)
         if twice := tensors.keys() & shard.keys():
@@ -68,58 +74,23 @@ def _read_shards(paths: list[Path]) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _read_paddle(path: Path) -> dict[str, np.ndarray]:
+def _read_paddle(path: Path) -> Tensors:
     with path.open("rb") as file:
         return {k: v for k, v in read_pickle(file).items() if isinstance(v, np.ndarray)}
 
 
-def _read_torch(path: Path) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:
-        content = _TensorUnpickler(archive).load()
-    if not isinstance(content, dict):
-        raise UserError(
-            f"{path} is a whole PyTorch module or a TorchScript program, and vlmo-jax runs no code "
-            "from a file. Save its state_dict(), or give the model in transformers' form."
-        )
-    content = next((content[k] for k in NESTED_UNDER if isinstance(content.get(k), dict)), content)
-    return {k.removeprefix("module."): v for k, v in content.items() if isinstance(v, np.ndarray)}
-
-
-class _Inert:
-    """Stands in for every class and function that a pickle names, such as a trainer's config."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
-
-    __call__ = __setstate__ = __setitem__ = append = extend = __init__
-
-
-class _TensorUnpickler(pickle.Unpickler):
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-        super().__init__(archive.open(name))
-        self._archive, self._root = archive, name.removesuffix("data.pkl")
-        self._storages: dict[str, bytes] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module == "torch" and name in STORAGE_TYPES:
-            return name
-        return {
-            ("collections", "OrderedDict"): OrderedDict,
-            ("torch._utils", "_rebuild_tensor_v2"): lambda *args: _view(*args[:4]),
-            ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
-        }.get((module, name), type("Inert", (_Inert,), {}))
-
-    def persistent_load(self, saved: Any) -> tuple[bytes, str]:
-        _, kind, key, *_ = saved
-        if key not in self._storages:
-            self._storages[key] = self._archive.read(f"{self._root}data/{key}")
-        return self._storages[key], kind
-
-
-def _view(
-    storage: tuple[bytes, str], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> np.ndarray:
-    """NumPy checks that the view lies inside the storage."""
-    content, dtype = storage[0], np.dtype(STORAGE_TYPES[storage[1]])
-    size = dtype.itemsize
-    return np.ndarray(shape, dtype, content, offset * size, [step * size for step in strides])
+def _map_safetensors(path: Path) -> Tensors:
+    """Views of the file. `load_file` would copy all of it, only for the device to copy it again."""
+    with safetensors.safe_open(path, "numpy") as file:
+        slices = {name: file.get_slice(name) for name in file.offset_keys()}
+        layouts = {name: (each.get_dtype(), each.get_shape()) for name, each in slices.items()}
+    # `safe_open` has checked that the tensors follow each other, up to the end of the file.
+    content = np.memmap(path, mode="r")
+    end, tensors = len(content), {}
+    for name, (kind, shape) in reversed(layouts.items()):
+        if kind not in SAFETENSORS_TYPES:
+            raise UserError(f"{path} holds {name} as {kind}. Give a model that is not quantised.")
+        dtype = np.dtype(SAFETENSORS_TYPES[kind])
+        end -= dtype.itemsize * math.prod(shape)
+        tensors[name] = np.ndarray(shape, dtype, content, offset=end)
+    return {name: tensors[name] for name in layouts}

@@ -15,6 +15,8 @@ BUFFERS = r"position_ids$|position_index$"  # derived, not learned
 
 
 class Importer:
+    """Tensors move from `left` to `weights` or to `unused`, each exactly once."""
+
     def __init__(self, tensors: Mapping[str, np.ndarray], origin: object) -> None:
         self.buffers = {k: v for k, v in tensors.items() if re.search(BUFFERS, k)}
         self.left = {k: v for k, v in tensors.items() if k not in self.buffers}
@@ -37,6 +39,10 @@ class Importer:
         self.left = {re.sub(pattern, replacement, key): v for key, v in self.left.items()}
 
     def take(self, key: str) -> np.ndarray:
+        """A copy. A CPU device may keep the array itself, which must outlive the mapped file."""
+        return self._take_view(key).copy()
+
+    def _take_view(self, key: str) -> np.ndarray:
         self.shape(key)
         return np.asarray(self.left.pop(key), np.float32)
 
@@ -58,7 +64,7 @@ class Importer:
 
     def linear(self, ours: str, theirs: str) -> None:
         """A linear layer, or the convolution that embeds patches."""
-        weight = self.take(f"{theirs}.weight")
+        weight = self._take_view(f"{theirs}.weight")  # a device copies it, to transpose it
         kernel = rearrange(weight, "o c y x -> (y x c) o") if weight.ndim == 4 else weight.T
         self.weights[f"{ours}/kernel"] = kernel
         if ours.endswith("attention/key"):
@@ -68,7 +74,8 @@ class Importer:
 
     def unstack(self, key: str, *parts: str) -> None:
         """Cuts a tensor that stacks query, key and value."""
-        self.left.update(zip(parts, np.array_split(self.take(key), len(parts)), strict=True))
+        pieces = np.array_split(self._take_view(key), len(parts))
+        self.left.update(zip(parts, pieces, strict=True))
 
     def unstack_qkv(self, prefix: str) -> None:
         """timm's `qkv` layer, to layers named `q`, `k` and `v`."""

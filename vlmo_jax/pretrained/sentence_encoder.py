@@ -15,12 +15,13 @@ from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.settings import Settings, read_json
 
 MODULES, OPTIONS = "modules.json", "sentence_bert_config.json"
-PROMPTS = "config_sentence_transformers.json"
-DESCRIPTIONS = MODULES, OPTIONS, PROMPTS, "[0-9]_*/config.json"
+MODEL_OPTIONS = "config_sentence_transformers.json"
+DESCRIPTIONS = MODULES, OPTIONS, MODEL_OPTIONS, "[0-9]_*/config.json"
 WEIGHTS = tuple(f"[0-9]_Dense/{pattern}" for pattern in TRANSFORMERS_WEIGHTS)
 
 # Every vector here has unit length, so a last Normalize needs no work.
-ORDER = re.compile("Transformer(, Pooling(, Dense)*)?(, Normalize)?")
+ORDER = re.compile("(CLIPModel|Transformer(, Pooling(, Dense)*)?)(, Normalize)?")
+FIRST_WITHOUT_STRIP = (5, 4)  # earlier releases of the library strip a text's outer spaces
 POOLINGS = {"cls": "first", "mean": "mean", "lasttoken": "last"}
 ENDS_IN_TANH = {
     "torch.nn.modules.activation.Tanh": True,
@@ -42,30 +43,65 @@ class Modules(NamedTuple):
     dense: list[Dense]
 
 
-def read_modules(folder: Path) -> Modules | None:
+def transformer_subfolder(folder: Path) -> str:
+    """Such as 0_CLIPModel, where older models keep their transformer. Most have none."""
+    modules = _listed(folder)
+    return modules[0][1] if modules else ""
+
+
+def read_modules(settings: Settings) -> Modules | None:
     """None where the transformer's own vector is the model's."""
-    if not (folder / MODULES).exists():
+    folder = settings.folder_with(MODULES)
+    listed = _listed(folder)
+    if not listed:
         pooling = folder / "1_Pooling"
         return Modules(_pooling(pooling), []) if (pooling / "config.json").exists() else None
+    kinds = [kind for kind, _ in listed]
+    _check_options(folder, normalises="Normalize" in kinds)
+    if "Pooling" not in kinds:
+        return None
+    dense = [_dense(folder / path) for kind, path in listed if kind == "Dense"]
+    return Modules(_pooling(folder / listed[1][1]), dense)
+
+
+def _listed(folder: Path) -> list[tuple[str, str]]:
+    """The class and the subfolder of each module."""
     try:
-        listed = read_json(folder / MODULES, list)
-        kinds = [re.sub(r"^sentence_transformers\.(.*\.)?", "", each["type"]) for each in listed]
-        paths = [folder / each["path"] for each in listed]
+        listed = [
+            (re.sub(r"^sentence_transformers\.(.*\.)?", "", each["type"]), str(each["path"]))
+            for each in read_json(folder / MODULES, list)
+        ]
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / MODULES} is damaged: a module has no type or path.") from error
-    if not ORDER.fullmatch(", ".join(kinds)):
+    kinds = ", ".join(kind for kind, _ in listed)
+    if listed and not ORDER.fullmatch(kinds):
         raise UserError(
-            f"{folder} is a sentence-transformers model of the modules {', '.join(kinds)}. "
-            "vlmo-jax reads a Transformer, then Pooling, any number of Dense, and Normalize."
+            f"{folder} is a sentence-transformers model of the modules {kinds}. vlmo-jax reads a "
+            "CLIPModel, or a Transformer, then Pooling, any number of Dense, and Normalize."
         )
-    prompts = read_json(folder / PROMPTS)
-    if prompt := (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name")):
+    return listed
+
+
+def _check_options(folder: Path, normalises: bool) -> None:
+    """Refuses a model that its own library would run, or compare, in another way than we do."""
+    options = read_json(folder / MODEL_OPTIONS)
+    if prompt := (options.get("prompts") or {}).get(options.get("default_prompt_name")):
         raise UserError(
             f"{folder} puts {prompt!r} before every text, which vlmo-jax does not do. Remove "
-            f"default_prompt_name from {PROMPTS}, and begin your texts with that prompt."
+            f"default_prompt_name from {MODEL_OPTIONS}, and begin your texts with that prompt."
         )
-    dense = [_dense(path) for kind, path in zip(kinds, paths, strict=True) if kind == "Dense"]
-    return Modules(_pooling(paths[1]), dense) if "Pooling" in kinds else None
+    similarity = options.get("similarity_fn_name") or "cosine"
+    if similarity != "cosine" and not normalises:
+        raise UserError(
+            f"{folder} was tuned for the similarity {similarity!r}, in which a vector's length "
+            "counts, and vlmo-jax compares unit vectors. Choose a model for cosines. To train on "
+            f"from this one, remove similarity_fn_name from {MODEL_OPTIONS} in a copy of it."
+        )
+    if width := options.get("truncate_dim"):
+        raise UserError(
+            f"{folder} cuts its vectors to {width} numbers, which vlmo-jax does not do on loading. "
+            f"Remove truncate_dim from {MODEL_OPTIONS} in a copy of it."
+        )
 
 
 def _pooling(folder: Path) -> str:
@@ -103,13 +139,21 @@ def _config(folder: Path) -> dict[str, Any]:
     return read_json(folder / "config.json")
 
 
-def lowercases(folder: Path) -> bool:
-    return bool(read_json(folder / OPTIONS).get("do_lower_case"))
+def lowercases(settings: Settings) -> bool:
+    return bool(settings.read(OPTIONS).get("do_lower_case"))
+
+
+def strips(settings: Settings) -> bool:
+    """Whether the release that saved the model, and so trained it, drops a text's outer spaces."""
+    if not (settings.folder_with(MODULES) / MODULES).exists():
+        return False
+    version = settings.read(MODEL_OPTIONS).get("__version__", {}).get("sentence_transformers", "")
+    return tuple(map(int, re.findall(r"\d+", version))) < FIRST_WITHOUT_STRIP
 
 
 def with_modules(file: Importer, settings: Settings, config: ModelConfig) -> ModelConfig:
     """Gives a text tower the folder's pooling, dense layers and limit of length."""
-    modules = read_modules(settings.folder)
+    modules = read_modules(settings)
     if not modules:
         return config
     if config.vision:
@@ -125,7 +169,7 @@ def with_modules(file: Importer, settings: Settings, config: ModelConfig) -> Mod
         file.linear(f"text_pool/dense_{number}", theirs)
 
     text = replace(config.text_side, pooling=modules.pooling, dense_layers=tuple(layers))
-    limit = read_json(settings.folder / OPTIONS).get("max_seq_length")
+    limit = settings.read(OPTIONS).get("max_seq_length")
     length = int(min(text.length, limit or settings.tokenizer.get("model_max_length", text.length)))
     file.weights["word_embedding/positions"] = file.weights["word_embedding/positions"][:length]
     return replace(config, text=replace(text, length=length))

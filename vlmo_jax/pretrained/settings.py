@@ -1,16 +1,14 @@
 """The JSON files of a transformers folder. They leave out what equals a default."""
 
 import json
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.models.config import StackConfig, VisionConfig
+from vlmo_jax.pretrained import image_processor
 
 ACTIVATIONS = {
     "gelu": "gelu",
@@ -18,26 +16,34 @@ ACTIVATIONS = {
     "gelu_pytorch_tanh": "gelu_tanh",
     "quick_gelu": "quick_gelu",
 }
-RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
+PROCESSOR, IMAGE_PROCESSOR = "processor_config.json", "preprocessor_config.json"
 
 
 class Settings:
-    """What a folder says of its model, its pictures and its tokenizer. Any file may be absent."""
+    """What a model's files say of it, its pictures and its tokenizer. Any file may be absent.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.model = read_json(folder / "config.json")
-        processor = read_json(folder / "processor_config.json").get("image_processor", {})
-        self.images = processor or read_json(folder / "preprocessor_config.json")
-        self.tokenizer = read_json(folder / "tokenizer_config.json")
-        self.lowercase: bool = self.tokenizer.get("do_lower_case", True)
-        pad = self.tokenizer.get("pad_token")
-        self.pad_token: str | None = pad["content"] if isinstance(pad, dict) else pad
+    The files may lie in several folders, as an adapter's and its base's do. The first one wins.
+    """
+
+    def __init__(self, *folders: Path) -> None:
+        self.folders, self.folder = folders, folders[0]
+        self.model = self.read("config.json")
+        self.tokenizer = self.read("tokenizer_config.json")
+        pictures = self.folder_with(PROCESSOR, IMAGE_PROCESSOR)
+        nested = read_json(pictures / PROCESSOR).get("image_processor")
+        self.images = nested or self.read(IMAGE_PROCESSOR)
+
+    def folder_with(self, *patterns: str) -> Path:
+        """The first folder that has any such file, or else the first of all."""
+        found = (each for each in self.folders for pattern in patterns if any(each.glob(pattern)))
+        return next(found, self.folder)
+
+    def read(self, name: str) -> dict[str, Any]:
+        return read_json(self.folder_with(name) / name)
 
     @property
-    def input_size(self) -> int | None:
-        cropped = self.images.get("do_center_crop")
-        return _side(self.images.get("crop_size" if cropped else "size"))
+    def geometry(self) -> image_processor.Geometry | None:
+        return image_processor.geometry(self.images, self.folder)
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -46,10 +52,6 @@ def read_json(path: Path, kind: type = dict) -> Any:
         return kind(json.loads(path.read_bytes())) if path.exists() else kind()
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
-
-
-def _side(size: int | Mapping[str, int] | None) -> int | None:
-    return (size.get("shortest_edge") or size["height"]) if isinstance(size, Mapping) else size
 
 
 def stack_config(model: Mapping[str, Any], default_eps: float, **fields: Any) -> StackConfig:
@@ -69,33 +71,14 @@ def stack_config(model: Mapping[str, Any], default_eps: float, **fields: Any) ->
 
 def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
     """The fields of a VisionConfig that say how a picture becomes the model's input."""
-    images, fields = (
-        settings.images,
-        {"mean": VisionConfig.mean, "std": VisionConfig.std} | defaults,
-    )
-    fields["mean"], fields["std"] = _normalisation(images, fields["mean"], fields["std"])
+    images = settings.images
+    fields = {"mean": VisionConfig.mean, "std": VisionConfig.std} | defaults
+    mean, std = image_processor.normalisation(images, fields["mean"], fields["std"])
+    fields |= {"mean": mean, "std": std}
     if "resample" in images:
-        if images["resample"] not in RESAMPLING:
-            raise UserError(
-                f"{settings.folder} resizes pictures with Pillow's filter {images['resample']}. "
-                f"vlmo-jax has these: {', '.join(RESAMPLING.values())}."
-            )
-        fields["resampling"] = RESAMPLING[images["resample"]]
-
-    size, cropped = images.get("size"), images.get("do_center_crop")
-    squashed = isinstance(size, Mapping) and bool(size.get("height"))
-    if cropped:
-        fields["crop"] = min(1.0, (settings.input_size or 1) / (_side(size) or 1))
-    if squashed and (cropped is False or (cropped and fields["crop"] == 1)):
-        fields["crop"] = 0.0
-    final = images.get("crop_size") if cropped else size
-    oblong = isinstance(final, Mapping) and final.get("height") != final.get("width")
-    if oblong or (squashed and cropped and fields["crop"]):
-        warnings.warn(
-            f"{settings.folder} makes pictures oblong, or squashes and then crops them. vlmo-jax "
-            "either squashes or crops, to a square, so its vectors differ from transformers'.",
-            stacklevel=2,
-        )
+        fields["resampling"] = image_processor.resampling(images["resample"], settings.folder)
+    if geometry := settings.geometry:
+        fields["crop"] = geometry.crop
     return fields
 
 
@@ -104,20 +87,9 @@ def simpler_readings(folder: Path, vision: VisionConfig) -> Iterator[VisionConfi
 
     It takes the mean and deviation as they are written, and squashes only if the family does.
     """
-    images = read_json(folder / "preprocessor_config.json") or Settings(folder).images
+    images = read_json(folder / IMAGE_PROCESSOR) or Settings(folder).images
     mean, std = images.get("image_mean"), images.get("image_std")
     if isinstance(mean, list) and isinstance(std, list):
         vision = replace(vision, mean=tuple(mean), std=tuple(std))
     yield vision
     yield replace(vision, crop=1.0)
-
-
-def _normalisation(images: Mapping[str, Any], mean: Any, std: Any) -> list[tuple[float, ...]]:
-    """transformers computes (pixel · factor - mean) / std, and our factor is always 1 / 255."""
-    if images.get("image_mean") is not None:
-        mean = images["image_mean"]
-    std = images.get("image_std") or std
-    if images.get("do_normalize") is False:
-        mean, std = 0.0, 1.0
-    factor = 1 if images.get("do_rescale") is False else images.get("rescale_factor", 1 / 255)
-    return [tuple((np.broadcast_to(each, 3) / (255 * factor)).tolist()) for each in (mean, std)]

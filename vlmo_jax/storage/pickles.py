@@ -1,7 +1,8 @@
-"""Reads a pickle of plain data and NumPy arrays. One that names any other code is refused."""
+"""Reads pickles without running the code that they name."""
 
 import pickle
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -9,10 +10,50 @@ import numpy as np
 NUMBER_TYPES = {"b1", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8"}
 
 
+class RestrictedUnpickler(pickle.Unpickler):
+    """It imports nothing. Each class or function that a pickle names is replaced, or refused.
+
+    `stand_ins` are by package and name. `otherwise` makes one for any other name, and
+    `persistent_load` gives the data that the pickle keeps outside itself.
+    """
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        stand_ins: Mapping[tuple[str, str], Any],
+        otherwise: Callable[[], Any] | None = None,
+        persistent_load: Callable[[Any], Any] | None = None,
+    ) -> None:
+        super().__init__(file, encoding="latin-1")
+        self._stand_ins = {("collections", "OrderedDict"): OrderedDict, **stand_ins}
+        self._otherwise, self._persistent_load = otherwise, persistent_load
+
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0].replace("__builtin__", "builtins")
+        if (package, name) in self._stand_ins:
+            return self._stand_ins[package, name]
+        if not self._otherwise:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        return self._otherwise()
+
+    def persistent_load(self, saved: Any) -> Any:
+        if not self._persistent_load:
+            raise pickle.UnpicklingError("it refers to data outside itself")
+        return self._persistent_load(saved)
+
+
 def read_pickle(file: IO[bytes]) -> Any:
-    """An array of objects comes back as a flat list."""
+    """Of plain data and NumPy arrays. An array of objects comes back as a flat list."""
+    stand_ins = {
+        **{("numpy", part): _Saved for part in ("_reconstruct", "ndarray", "dtype")},
+        ("numpy", "scalar"): lambda dtype, content: dtype.numbers(content).item(),
+        ("_codecs", "encode"): _bytes,
+        ("builtins", "bytes"): _bytes,
+        ("builtins", "list"): list,
+        ("collections", "defaultdict"): lambda *_: {},
+    }
     try:
-        return _rebuilt(_DataUnpickler(file, encoding="latin-1").load())
+        return _rebuilt(RestrictedUnpickler(file, stand_ins).load())
     except Exception as error:  # a damaged pickle can raise anything
         raise ValueError(str(error) or type(error).__name__) from error
 
@@ -50,20 +91,3 @@ def _rebuilt(value: Any) -> Any:
 def _bytes(text: str = "", encoding: str = "") -> bytes:
     """How protocol 2 spells bytes."""
     return text.encode("latin-1")
-
-
-class _DataUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0].replace("__builtin__", "builtins")
-        stand_ins = {
-            **{("numpy", part): _Saved for part in ("_reconstruct", "ndarray", "dtype")},
-            ("numpy", "scalar"): lambda dtype, content: dtype.numbers(content).item(),
-            ("_codecs", "encode"): _bytes,
-            ("builtins", "bytes"): _bytes,
-            ("builtins", "list"): list,
-            ("collections", "OrderedDict"): OrderedDict,
-            ("collections", "defaultdict"): lambda *_: {},
-        }
-        if (package, name) not in stand_ins:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
-        return stand_ins[package, name]
