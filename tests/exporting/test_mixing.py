@@ -1,5 +1,7 @@
 """`--mix_with`: the average of a fine-tuned model and its start."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +17,16 @@ from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
 
 
+def fine_tuned(start, config, seed=0):
+    new = random_bundle(config, seed)
+    moved = {path: weight + new.weights[path] / 4 for path, weight in start.weights.items()}
+    return replace(new, weights=new.weights | {path: np.array(x) for path, x in moved.items()})
+
+
 @pytest.mark.parametrize("format", ["vlmo", "transformers"])
 def test_the_command_mixes_and_names_what_the_start_lacks(format, vlmo, tmp_path):
-    tuned, start = random_bundle(SIGLIP), random_bundle(replace(SIGLIP, heads=("itc",)), 1, None)
+    start = random_bundle(replace(SIGLIP, heads=("itc",)), 1, None)
+    tuned = fine_tuned(start, SIGLIP)
     write_export(tuned, tmp_path / "tuned")
     write_export(start, tmp_path / "start")
     options = f"--out={tmp_path}/out", f"--format={format}", f"--mix_with={tmp_path}/start"
@@ -33,6 +42,39 @@ def test_the_command_mixes_and_names_what_the_start_lacks(format, vlmo, tmp_path
         assert weight.dtype == np.float32
         expected = np.mean([tuned.weights[path]] * 3 + [start.weights[path]], axis=0)
         np.testing.assert_allclose(weight, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("stack", ["stack/", "text_stack/"])
+def test_a_start_with_a_tower_that_was_trained_apart_is_refused(stack, vlmo, tmp_path):
+    start, other = random_bundle(SIGLIP, 1), random_bundle(SIGLIP, 2).weights
+    write_export(fine_tuned(start, SIGLIP), tmp_path / "tuned")
+    tower = {path: weight for path, weight in other.items() if path.startswith(stack)}
+    write_export(replace(start, weights=start.weights | tower), tmp_path / "other")
+    options = f"--out={tmp_path}/out", f"--mix_with={tmp_path}/other"
+    code, printed = vlmo("export", tmp_path / "tuned", *options)
+    assert code == 1 and f"did not start from: its weights under {stack}" in printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_run_mixes_only_with_its_start_or_a_copy_of_it(trained, vlmo, tmp_path):
+    run, tuned = shutil.copytree(trained, tmp_path / "run"), read_checkpoint(trained)
+    for name, factor in {"start": 0.9, "copy": 0.9, "sibling": 1.1}.items():
+        weights = {path: np.array(factor * weight) for path, weight in tuned.weights.items()}
+        write_export(replace(tuned, weights=weights), tmp_path / name)
+
+    def export(start):
+        return vlmo(
+            "export", run, f"--out={tmp_path}/{start}.out", f"--mix_with={tmp_path / start}"
+        )
+
+    assert "the run began with random weights" in export("start")[1]
+    experiment = json.loads((run / "experiment.json").read_text())
+    experiment["init_from"] = str(tmp_path / "start")
+    (run / "experiment.json").write_text(json.dumps(experiment))
+    assert "start, which has other weights" in export("sibling")[1]
+    assert export("start")[0] == export("copy")[0] == 0
+    (tmp_path / "start").rename(tmp_path / "moved")
+    assert export("moved")[0] == 0
 
 
 def test_the_ends_are_the_two_models_and_a_frozen_weight_stays():

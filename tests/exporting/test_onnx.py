@@ -1,6 +1,7 @@
 """`--format=onnx`, in onnxruntime, through the program in the model card."""
 
 import os
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -76,6 +77,31 @@ def test_onnxruntime_gives_our_vectors(name, converter, tmp_path):
         clips = np.stack([found["pixels"][:3], found["pixels"][1:]])
         (vectors,) = found["InferenceSession"](out / "video.onnx").run(None, {"pixels": clips})
         np.testing.assert_allclose(vectors, ours.encode_images(ours.params, clips), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["siglip", "mome", "vista"])
+def test_int8_is_near_our_vectors_and_states_how_near(name, converter, tmp_path):
+    config, out = MODELS[name], tmp_path / "out"
+    write_export(random_bundle(config), tmp_path / "ours")
+    arguments = ["export", str(tmp_path / "ours"), f"--out={out}", "--format=onnx", "--int8"]
+    assert converter.submit(main, arguments).result() == 0
+    assert re.search(r"image.onnx [01]\.\d{4}, text.onnx", (out / "README.md").read_text())
+
+    ours, ocr = vlmo_jax.load(tmp_path / "ours"), {}
+    if config.scene_text:
+        ocr = {"scene_text": SCENE_TEXT}
+    found = run_card(out, pictures=PICTURES, texts=TEXTS, **ocr)
+    expected = {"image": ours.embed_images(PICTURES, **ocr), "text": ours.embed_texts(TEXTS)}
+    for side, vectors in expected.items():
+        assert np.sum(found[f"{side}_vectors"] * vectors, axis=1).min() > 0.99
+        graph = pytest.importorskip("onnx").load(out / f"{side}.onnx").graph
+        assert sum(node.op_type == "MatMulInteger" for node in graph.node) >= 12
+
+
+def test_int8_needs_onnx(vlmo, tmp_path):
+    code, printed = vlmo("export", "absent", f"--out={tmp_path}/out", "--int8")
+    assert code == 1 and "--int8 needs --format=onnx" in printed
 
 
 def test_a_missing_converter_is_explained(vlmo, monkeypatch, tmp_path):

@@ -111,8 +111,8 @@ def transformers_card(bundle: Bundle, model_class: str, notes: Sequence[str]) ->
     return _card(bundle, "transformers", {"Class": f"`{model_class}`"}, program, notes)
 
 
-def onnx_card(bundle: Bundle, signatures: dict[str, str]) -> str:
-    """`signatures` has the inputs and the output of each file."""
+def onnx_card(bundle: Bundle, signatures: dict[str, str], int8_cosines: dict[str, float]) -> str:
+    """By file: its inputs and output, and its cosine with the model if it is quantised."""
     config = bundle.config
     program = "import numpy as np\nfrom onnxruntime import InferenceSession\n"
     program += "from PIL import Image, ImageOps\n" if config.vision else ""
@@ -127,7 +127,14 @@ def onnx_card(bundle: Bundle, signatures: dict[str, str]) -> str:
         notes.append("Pixels are RGB from 0 to 255. The model normalises them itself.")
     if "video.onnx" in signatures:
         notes.append("`video.onnx` takes evenly spaced frames, each prepared like a picture.")
+    if int8_cosines:
+        notes.append(describe_int8(int8_cosines))
     return _card(bundle, "onnx", signatures, program, notes)
+
+
+def describe_int8(cosines: dict[str, float]) -> str:
+    figures = ", ".join(f"{name} {cosine:.4f}" for name, cosine in cosines.items())
+    return f"Dense layers are int8. Mean cosine with the original, on random inputs: {figures}."
 
 
 def _onnx_pictures(config: ModelConfig) -> str:

@@ -1,16 +1,20 @@
 """Weight-space ensembling of a fine-tuned model and its start (WiSE-FT, Wortsman et al., 2022)."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.checkpoints.bundle import Bundle
+from vlmo_jax.checkpoints.layout import EXPERIMENT
 from vlmo_jax.errors import UserError
 from vlmo_jax.exporting.exporter import TRAINING_ONLY
+from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pretrained.report import module_names
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
@@ -23,6 +27,8 @@ SET_BY_A_RUN = {
     *("pooling", "projection", "projection_bias", "projection_relu"),
 }
 ANSWER_LAYER = "vqa_head/out/"
+STACKS = "stack/", "text_stack/"
+LEAST_COSINE = 0.2  # of two stacks' kernels: near 0 if trained apart, and near 1 after fine-tuning
 
 
 def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, ...]]:
@@ -44,6 +50,47 @@ def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, 
         weights[path] = np.where(new == old, new, mixed)  # rounding must not move a frozen weight
     own = tuple(path for path in tuned.weights if path not in shared)
     return replace(tuned, weights=weights), own
+
+
+def check_started_from(tuned: Bundle, start: Bundle) -> None:
+    """Models that were trained apart have the same shapes, but their average computes nonsense."""
+    for stack in STACKS:
+        paths = [path for path in tuned.weights if re.fullmatch(f"{stack}.*/kernel", path)]
+        cosines = [
+            _cosine(tuned.weights[path], start.weights[path])
+            for path in paths
+            if path in start.weights
+        ]
+        if cosines and np.median(cosines) < LEAST_COSINE:
+            raise _not_the_start(f"its weights under {stack} are unrelated to the checkpoint's")
+
+
+def check_named_start(run: Path, name: str, start: Bundle) -> None:
+    """A workdir names its start, which tells it from a relative such as another fine-tuning."""
+    experiment = json.loads((run / EXPERIMENT).read_text(encoding="utf-8"))
+    origins = [experiment[key] for key in ("init_from", "init_text_from") if experiment.get(key)]
+    if not origins:
+        raise _not_the_start("the run began with random weights")
+    if not any(_may_be(origin, name, start) for origin in origins):
+        raise _not_the_start(f"the run began with {' and '.join(origins)}, which has other weights")
+
+
+def _may_be(origin: str, name: str, start: Bundle) -> bool:
+    """Whether `start`, which was given as `name`, can be `origin` or a copy of it."""
+    if origin in (name, name.partition("@")[0]):
+        return True
+    try:
+        weights = read_checkpoint(origin).weights
+    except UserError:  # it has moved, so only `check_started_from` can judge
+        return True
+    paths = weights.keys() & start.weights.keys()
+    return bool(paths) and all(np.array_equal(weights[p], start.weights[p]) for p in paths)
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> float:
+    """A kernel of zeros, as some layers start, agrees with any other."""
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.sum(first * second) / lengths) if lengths else 1.0
 
 
 def describe_mix(share: float, unmixed: Sequence[str]) -> str:
@@ -98,6 +145,13 @@ def _towers(config: ModelConfig) -> dict[tuple[str, ...], Any]:
 def _words(bundle: Bundle) -> Any:
     assert bundle.tokenizer
     return json.loads(bundle.tokenizer.to_json())["model"]["vocab"]
+
+
+def _not_the_start(cause: str) -> UserError:
+    return UserError(
+        f"--mix_with names a model that the run did not start from: {cause}. Give the run's "
+        "init_from. If init_text_from replaced that model's text tower, the two cannot be mixed."
+    )
 
 
 def _unrelated(cause: str) -> UserError:

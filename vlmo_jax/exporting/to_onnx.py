@@ -12,14 +12,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from vlmo_jax.checkpoints.bundle import TOKENIZER, Bundle
 from vlmo_jax.checkpoints.exports import CARD
 from vlmo_jax.errors import UserError
 from vlmo_jax.exporting.cards import onnx_card
 from vlmo_jax.models.config import ModelConfig, TextConfig
-from vlmo_jax.models.layers import unit
+from vlmo_jax.models.layers import Compute, unit
 from vlmo_jax.models.model import Model
 
 INSTALL = "pip install -e '.[onnx]' && pip install --no-deps jax2onnx==0.17.1"
@@ -27,6 +27,9 @@ OPSET = 21
 OUTPUT = "vectors"
 TOLERANCE = 1e-4
 CHECKED_ROWS = 3
+LEAST_INT8_COSINE = 0.9  # under this, the graph is another model
+# Errors in these reach every layer, and their products are a small part of the work.
+KEPT_IN_FLOAT = ("patch_embedding/patch/kernel",)
 
 Inputs = dict[str, np.ndarray]  # by name, in the order of the function's arguments
 
@@ -49,8 +52,11 @@ def check_installed() -> None:
         ) from error
 
 
-def write_onnx(bundle: Bundle, folder: Path) -> None:
-    """Each graph is run in onnxruntime, and has to give our vectors."""
+def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, float]:
+    """Each graph is run in onnxruntime, and has to give our vectors.
+
+    With `int8` it is then quantised. Returns each such file's mean cosine with the model.
+    """
     config = bundle.config
     if config.vision and config.text and "itc" not in config.heads:
         raise UserError(
@@ -63,6 +69,7 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
             name: np.asarray(jax.jit(graph.function)(*graph.inputs.values()))
             for name, graph in graphs.items()
         }
+    cosines = {}
     for name, graph in graphs.items():
         print(f"Converting {name}. For a large model this takes a minute or more.", file=sys.stderr)
         try:
@@ -75,6 +82,8 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
                 f"Nothing was exported. The version that is known to work comes with: {INSTALL}"
             ) from error
         _check(folder / name, graph.inputs, expected[name])
+        if int8:
+            cosines[name] = _quantise(folder / name, bundle, graph.inputs, expected[name])
 
     if tokenizer := bundle.tokenizer:
         (folder / TOKENIZER).write_text(tokenizer.to_json(), encoding="utf-8")
@@ -82,24 +91,26 @@ def write_onnx(bundle: Bundle, folder: Path) -> None:
             reader = tokenizer.with_length(config.scene_text.encoder.length).to_json()
             (folder / "scene_text_tokenizer.json").write_text(reader, encoding="utf-8")
     signatures = {name: _signature(graphs[name].inputs, expected[name]) for name in graphs}
-    (folder / CARD).write_text(onnx_card(bundle, signatures), encoding="utf-8")
+    (folder / CARD).write_text(onnx_card(bundle, signatures, cosines), encoding="utf-8")
     for weights in folder.glob("*.data"):
         shutil.copymode(folder / CARD, weights)  # onnx's is owner-only
+    return cosines
 
 
 def _graphs(bundle: Bundle) -> dict[str, Graph]:
     config, rng = bundle.config, np.random.default_rng(0)
     variables = {"params": jax.device_put(unflatten_dict(bundle.weights, sep="/"))}
+    model = Model(config, Compute())  # float32, whatever this machine would choose
 
     def visual(pixels: Array, *ocr: Array) -> Array:
         frames = pixels if pixels.ndim == 5 else pixels[:, None]
         if ocr:
             input_ids, mask, boxes, found = ocr
             ocr = input_ids, mask.sum(axis=1), boxes, found
-        return unit(Model(config).bind(variables).visual_vector(frames, *ocr))
+        return unit(model.bind(variables).visual_vector(frames, *ocr))
 
     def text(input_ids: Array, mask: Array) -> Array:
-        return Model(config).bind(variables).encode_text(input_ids, mask.sum(axis=1))["itc"]
+        return model.bind(variables).encode_text(input_ids, mask.sum(axis=1))["itc"]
 
     graphs = {}
     if config.vision:
@@ -172,17 +183,35 @@ def _quiet() -> Iterator[None]:
 
 
 def _check(path: Path, inputs: Inputs, expected: np.ndarray) -> None:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    run = _open(path)
     for count in (1, CHECKED_ROWS):
-        (vectors,) = session.run(None, {name: rows[:count] for name, rows in inputs.items()})
+        vectors = run({name: rows[:count] for name, rows in inputs.items()})
         difference = np.abs(vectors - expected[:count]).max()
         if not difference <= TOLERANCE:
             raise UserError(
                 f"In onnxruntime, {path.name} differs from the model by {difference:.2g}, so "
                 f"nothing was exported. The versions that are known to work come with: {INSTALL}"
             )
+
+
+def _quantise(path: Path, bundle: Bundle, inputs: Inputs, expected: np.ndarray) -> float:
+    from vlmo_jax.exporting.int8 import quantise  # it imports onnx
+
+    quantise(path, [bundle.weights[each] for each in KEPT_IN_FLOAT if each in bundle.weights])
+    cosine = float(np.sum(_open(path)(inputs) * expected, axis=1).mean())
+    if not cosine >= LEAST_INT8_COSINE:
+        raise UserError(
+            f"In int8, {path.name} has a cosine of only {cosine:.3f} with the model, so nothing "
+            "was exported. Leave out --int8."
+        )
+    return cosine
+
+
+def _open(path: Path) -> Callable[[Inputs], Float[np.ndarray, "batch width"]]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
 
 
 def _signature(inputs: Inputs, output: np.ndarray) -> str:
