@@ -18,8 +18,9 @@ from vlmo_jax.checkpoints.bundle import TOKENIZER, Bundle
 from vlmo_jax.checkpoints.exports import CARD
 from vlmo_jax.errors import UserError
 from vlmo_jax.exporting.cards import onnx_card
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig, TextConfig
-from vlmo_jax.models.layers import Compute, unit
+from vlmo_jax.models.layers import unit
 from vlmo_jax.models.model import Model
 
 INSTALL = "pip install -e '.[onnx]' && pip install --no-deps jax2onnx==0.17.1"
