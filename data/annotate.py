@@ -10,11 +10,11 @@ from typing import Any
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.pipeline.datasets import MANIFEST, Dataset, Split
+from vlmo_jax.pipeline.datasets import Dataset, Split
 from vlmo_jax.pipeline.record import Record
-from vlmo_jax.storage.paths import is_remote
 
 from .annotators import Annotator
+from .holdout import CUT
 from .messages import progress, warn
 from .swap import writing
 from .writer import REPORT, Sizes
@@ -24,9 +24,8 @@ def annotate(
     name: str, annotator: Annotator, data_dir: str = "", overwrite: bool = False, only: str = ""
 ) -> Sizes:
     """`only` names the one split to annotate."""
-    folder = Dataset(name, data_dir).folder  # which prepares a rendered one
-    stamp = _stamp(folder)  # before the dataset is opened, so that no swap goes unseen
     dataset = Dataset(name, data_dir)
+    folder = dataset.folder
     splits = {split: dataset[split] for split in dataset.manifest["splits"]}
     wanted = _wanted(name, {only: dataset[only]} if only else splits, annotator.field, overwrite)
     max_side = dataset.manifest["max_side"]
@@ -37,15 +36,11 @@ def annotate(
             "Prepare it without --max_side to let OCR see the original pixels."
         )
 
-    def check_unchanged() -> None:
-        if _stamp(folder) != stamp:
-            raise UserError(
-                f"Another command replaced {name} while it was being annotated, and its result "
-                "stands. Run this command again. Pictures that are done will not be read twice."
-            )
-
     path = folder.with_name(f"{annotator.field}-progress.txt")
-    with writing(name, data_dir, check_unchanged) as draft, path.open("a", encoding="utf-8") as log:
+    with (
+        writing(name, data_dir, dataset.check_unchanged) as draft,
+        path.open("a", encoding="utf-8") as log,
+    ):
         known = _read_journal(path)
 
         def found_in(record: Record) -> Iterator[tuple]:
@@ -66,15 +61,17 @@ def annotate(
 
         records = (annotated(split, record) for split in splits for record in splits[split])
         total = sum(map(len, splits.values()))
-        try:
-            shards = draft.write(progress(records, f"Annotating {name}", "records", total))
-        except UserError:
-            check_unchanged()  # a shard that was swapped away looks like a damaged one
-            raise
-        skipped = {split: each.skipped for split, each in splits.items()}
-        sizes = draft.finish(shards, max_side, skipped)
-        if (folder / REPORT).exists():
-            shutil.copy(folder / REPORT, draft.folder)
+        shards = draft.write(progress(records, f"Annotating {name}", "records", total))
+        lost = {
+            split: {cause: sizes[cause] for cause in ("skipped", "held_out") if cause in sizes}
+            for split, sizes in dataset.manifest["splits"].items()
+        }
+        ocr_done = {split for split, each in splits.items() if each.ocr_done}
+        ocr_done |= wanted if annotator.field == "scene_text" else set()
+        sizes = draft.finish(shards, max_side, lost, ocr_done)
+        for file in (folder / REPORT, folder / CUT):
+            if file.exists():
+                shutil.copy(file, draft.folder)
     path.unlink(missing_ok=True)
     return sizes
 
@@ -88,14 +85,6 @@ def _wanted(name: str, asked: Mapping[str, Split], field: str, overwrite: bool) 
         held = field.replace("_", " ")
         raise UserError(f"{name} already has {held}. Pass --overwrite to replace it.")
     return wanted
-
-
-def _stamp(folder: Path) -> tuple[int, int] | None:
-    """It changes when the dataset is replaced. One in a bucket never is."""
-    if is_remote(folder) or not (folder / MANIFEST).exists():
-        return None
-    status = (folder / MANIFEST).stat()
-    return status.st_ino, status.st_mtime_ns
 
 
 def _read_journal(path: Path) -> dict[str, str]:

@@ -58,6 +58,6 @@ def write_on_beam(
     for part in parts:
         done.shards += [Shard(**s | {"counts": array("i", s["counts"])}) for s in part["shards"]]
         done.skipped += part["skipped"]
-        done.trained += part["trained"]
-        done.held_out += part["held_out"]
+        for name, values in part["sights"].items():
+            getattr(done.sights, name).extend(values)
     return done

@@ -7,8 +7,10 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
@@ -18,12 +20,13 @@ from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
 from vlmo_jax.pipeline.record import Record, example_proto
 
 from .beam import write_on_beam
-from .example import Example, digest
+from .example import Example
 from .holdout import Holdout, rank
 from .load import load
-from .messages import brief, progress, quoted, warn
+from .locating import DRIVE
+from .messages import brief, listed, progress, quoted, warn
 from .swap import writing
-from .writer import REPORT, Draft, Sizes, Written
+from .writer import REPORT, Draft, Shard, Sizes, Written
 
 NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
 
@@ -45,6 +48,7 @@ def build(
 ) -> tuple[Path, Sizes]:
     """Returns the folder and each split's sizes. `read` is called twice, to hold no list.
 
+    Examples with no split are for train, unless others have one.
     `beam` holds the options of a Beam pipeline, which then does the work in place of threads.
     """
     target = dataset_folder(name, data_dir)
@@ -55,24 +59,33 @@ def build(
     check_target()
     examples = progress(read(), f"Checking {name}", "examples")
     total, ranks = _survey(examples, holdout or {}, skip_broken)
-    split_of = Holdout(holdout or {}, ranks).split_of
+    cut = Holdout(holdout, ranks, target) if holdout else None
+
+    def in_splits() -> Iterator[Example]:
+        return (each if each.split else replace(each, split="train") for each in read())
 
     work = partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
     with writing(name, data_dir, check_target) as draft:
+        split_of = cut.split_of if cut else attrgetter("split")
         write = partial(_write, draft, work, split_of, skip_broken)
         if beam:
-            done = write_on_beam(write, read, total, draft.scratch, beam)
+            done = write_on_beam(write, in_splits, total, draft.scratch, beam)
         else:
-            done = write(progress(read(), f"Preparing {name}", "examples", total))
+            done = write(progress(in_splits(), f"Preparing {name}", "examples", total))
         written = {shard.split for shard in done.shards}
         for each in done.skipped:
             if each["split"] not in written:
                 raise UserError(f"All of {each['split']} is broken. {each['problem']}")
         skipped = Counter(each["split"] for each in done.skipped)
-        splits = draft.finish(done.shards, max_side, skipped)
+        lost = {split: {"skipped": skipped[split]} for split in written}
+        shards, leaked = _without_leaks(draft, done)
+        if leaked:
+            lost["train"]["held_out"] = len(leaked)
+        splits = draft.finish(shards, max_side, lost)
+        if cut:
+            cut.save(draft.folder)
         with (draft.folder / REPORT).open("w") as report:
-            report.writelines(json.dumps(each) + "\n" for each in done.skipped)
-    _warn_of_leaks(done)
+            report.writelines(json.dumps(each) + "\n" for each in done.skipped + leaked)
     return target, splits
 
 
@@ -102,13 +115,15 @@ def _survey(
     sizes: Counter[str] = Counter()
     ranks = array("Q")
     missing = blank = 0
-    first_missing = first_blank = ""
+    first_missing = first_blank = first_unnamed = ""
     for example in examples:
         origin = example.origin or example.id
-        if example.split not in sizes:
+        if not example.split:
+            first_unnamed = first_unnamed or origin
+        elif example.split not in sizes:
             _check_name(f"split ({origin})", example.split)
         sizes[example.split] += 1
-        if holdout and example.split == "train":
+        if holdout and example.split in ("train", ""):
             ranks.append(rank(example))
         for text in example.texts:
             if not isinstance(text, str):
@@ -119,21 +134,32 @@ def _survey(
         for file in example.files:
             if not os.path.isfile(file):
                 missing += 1
-                first_missing = first_missing or f"{brief(str(file), 300)} ({origin})"
+                first_missing = first_missing or _absence(file, origin)
     if not sizes:
         raise UserError("The source holds no examples. Check the path and the format.")
+    if "" in sizes and len(sizes) > 1:
+        raise UserError(
+            f"Examples with no split: {sizes['']:,}, the first being {brief(first_unnamed, 300)}. "
+            f"The others are in {listed([split for split in sizes if split])}. Give these a split "
+            "too, or name theirs with --split."
+        )
     if taken := sorted(sizes.keys() & holdout.keys()):
         raise UserError(f"The source already has a {taken[0]} split. Leave it out of --holdout.")
     if missing and not skip_broken:
         raise UserError(
-            f"Missing files: {missing:,}, the first being {first_missing}. Point --media at "
-            "the folder that the paths start from, or pass --skip_broken to go on without them."
+            f"Missing files: {missing:,}, the first being {first_missing} Point --media at "
+            "the folder that holds the files, or pass --skip_broken to go on without them."
         )
     if holdout and not ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
     if blank:
         warn(f"Empty texts: {blank:,}, the first among those of the file at {first_blank}.")
     return sizes.total(), ranks
+
+
+def _absence(file: Path, origin: str) -> str:
+    elsewhere = " It is a path on another machine." if DRIVE.match(str(file)) else ""
+    return f"{brief(str(file), 300)} ({origin}).{elsewhere}"
 
 
 def _write(
@@ -151,11 +177,7 @@ def _write(
         for example, result in _in_parallel(work, examples):
             split = split_of(example)
             if isinstance(result, Record):
-                marks = _fingerprints(example, result)
-                if split == "train":
-                    done.trained += marks
-                else:
-                    done.held_out += [(mark, f"{quoted(result.id)} in {split}") for mark in marks]
+                done.sights.add(split, example, result)
                 yield split, result
                 continue
             problem = brief(f"{example.origin or example.id}: {result}", 600)
@@ -180,18 +202,28 @@ def _in_parallel(
             yield from zip(chunk, pool.map(work, chunk), strict=True)
 
 
-def _fingerprints(example: Example, record: Record) -> list[int]:
-    """A picture is known by its bytes. A clip is too, and by the file that it was cut from."""
-    if example.video or len(record.frames) > 2:
-        files = [digest(bytes(file.resolve())) for file in example.files]
-        return [digest(b"".join(record.frames)), *files]
-    return [digest(frame) for frame in record.frames]
-
-
-def _warn_of_leaks(done: Written) -> None:
-    in_both = {mark for mark, _ in done.held_out}.intersection(done.trained)
-    if leaked := list(dict.fromkeys(whose for mark, whose in done.held_out if mark in in_both)):
-        warn(
-            f"Pictures or videos that are in train too: {len(leaked):,}, the first being "
-            f"{leaked[0]}. They flatter the scores. Remove them from one split."
+def _without_leaks(draft: Draft, done: Written) -> tuple[list[Shard], list[dict[str, str]]]:
+    """The shards, less what train shares with a held-out split, and the report's lines on that."""
+    same, near = done.sights.leaks()
+    if same and len(same) == len(done.sights.counts):
+        raise UserError(
+            f"Every picture of train is in another split too, the first as {same[0]}. Give each "
+            "picture one split, or remove the splits and pass --holdout."
         )
+    if near:
+        warn(
+            f"Clips of train from a video that another split has a clip of: {len(near):,}, the "
+            f"first beside {near[min(near)]}. If they look alike, they flatter the scores."
+        )
+    shards, report, first = [], [], 0
+    for shard in done.shards:
+        length = shard.length if shard.split == "train" else 0
+        leaked = {n: same[first + n] for n in range(length) if first + n in same}
+        first += length
+        kept, ids = draft.drop(shard, leaked) if leaked else ([shard], [])
+        shards += kept
+        report += [
+            {"split": "train", "id": brief(id), "problem": f"It is held out, as {whose}."}
+            for id, whose in zip(ids, leaked.values(), strict=True)
+        ]
+    return shards, report

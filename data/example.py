@@ -12,17 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
+from vlmo_jax.storage.folders import hidden
 
+from .locating import MEDIA_SUFFIXES, Locator
 from .messages import brief, warn
 
 MAX_LINE = 50_000_000  # characters
 UNDECODED = re.compile("[\udc80-\udcff]")
-MEDIA_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
-# What macOS, network drives and Windows leave among people's files.
-LITTER = ("__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN")
 SPLIT_ALIASES = {
     "training": "train",
     "restval": "train",
@@ -39,11 +37,13 @@ class Source:
 
     path: Path
     media: Path | None = None
-    split: str = "train"  # for examples that name none
+    split: str = "train"  # for examples that name none; "" leaves it to the builder
     columns: Mapping[str, str] = field(default_factory=dict)  # our name to a table's
     protocol: str = ""  # which of a benchmark's cuts
     kept_columns: Sequence[str] = ()  # a table's other headers, to store with each record
     split_given: bool = False  # whether `split` came from a flag
+    needs_captions: bool = False  # whether a table has to have a column of them
+    locate: Locator = field(default_factory=Locator, compare=False)
     _warned: set[str] = field(default_factory=set, compare=False)
 
     @cached_property
@@ -96,23 +96,9 @@ class Source:
 
     def _media(self, name: str, subfolders: Sequence[str], known: Sequence[str]) -> Path:
         root, name = self.media or self.folder, name.replace("\\", "/")
-        return Path(locate([os.path.join(root, each) for each in (*subfolders, "")], name, known))
-
-
-def locate(folders: Sequence[str], name: str, known: Sequence[str] = MEDIA_SUFFIXES) -> str:
-    """Where a file is, or else where it was first looked for. `name` may lack a `known` suffix.
-
-    It works on strings, since making a Path takes longer than looking for a file.
-    """
-    bare = not name.lower().endswith(tuple(known))
-    suffixes = ["", *known, *map(str.upper, known)] if bare else [""]
-    candidates = (os.path.join(folder, name) + suffix for folder in folders for suffix in suffixes)
-    return next(filter(os.path.isfile, candidates), None) or os.path.join(folders[0], name)
-
-
-def hidden(name: str) -> bool:
-    """Hidden files include the "._" twins that macOS leaves in archives."""
-    return name.startswith(".") or name in LITTER
+        return Path(
+            self.locate([os.path.join(root, each) for each in (*subfolders, "")], name, known)
+        )
 
 
 class Found(NamedTuple):

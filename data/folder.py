@@ -6,15 +6,17 @@ from typing import Any
 
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import Video, is_video
+from vlmo_jax.storage.folders import walk
 
 from .example import Example, Source
-from .layout import walk
+from .layout import folder_split
 
 
 def read(source: Source) -> Iterator[Example]:
-    for path in walk(source.path, follow_links=False) if source.path.is_dir() else [source.path]:
+    for path in walk(source.path) if source.path.is_dir() else [source.path]:
         if path.suffix.lower() in SUFFIXES and path.is_file():
-            yield Example(path.relative_to(source.folder).as_posix(), source.split, [path])
+            name = path.relative_to(source.folder)
+            yield Example(name.as_posix(), folder_split(*name.parts[:-1]) or source.split, [path])
 
 
 def media_fields(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from vlmo_jax.errors import UserError
 from .messages import listed
 
 KEPT = "kept:"  # starts our name for a column of --columns
+MORE_CAPTIONS = "more captions"  # our name for all of its headers that a table has, not the first
 URL = re.compile(r"(?:https?|ftp|s3|gs|hf)://", re.IGNORECASE)
 DOWNLOAD_FIRST = (
     "vlmo downloads nothing. Fetch the files first, for example with `img2dataset "

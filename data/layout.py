@@ -1,14 +1,13 @@
-"""What the names of folders and shards say about splits, and the files under a folder."""
+"""What the names of folders and shards say about splits."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage.folders import walk as walk  # `vlmo embed` finds it here
 
-from .example import Source, hidden, split_name
-from .messages import listed
+from .example import Source, split_name
 
 SPLITS = ("train", "val", "test")
 FOLDER_SPLITS = (*SPLITS, "eval", "evaluation")  # which may mean val or test, so keep their names
@@ -45,14 +44,6 @@ def shard_split(stem: str) -> str:
     return split_in(stem) or folder_split(stem)
 
 
-def warn_of_unnamed(source: Source, names: Sequence[object]) -> None:
-    """Beside files with a split's name, those with none may be a split that we do not know."""
-    source.warn(
-        f"Other files are named for a split. These are not, and go to {source.split}: "
-        f"{listed(names)}. If that is wrong, move them to a folder named val or test."
-    )
-
-
 def nested_files(source: Source, patterns: Sequence[str]) -> list[Path]:
     """The matches up to three folders below the source, as a download keeps them in `data/`."""
     levels = (source.matching(*(folders + each for each in patterns)) for folders in NESTED)
@@ -69,30 +60,3 @@ def nested_files(source: Source, patterns: Sequence[str]) -> list[Path]:
                 "download do. Name one of them as the SOURCE."
             )
     return files
-
-
-def walk(
-    folder: Path, follow_links: bool = True, above: tuple[Path, ...] = (), lenient: bool = False
-) -> Iterator[Path]:
-    """The files under a folder that are not hidden, in order. It lists one folder at a time.
-
-    With `lenient`, a subfolder that may not be listed is given in place of its files.
-    """
-    real = folder.resolve()
-    if real in above:  # a link that leads back
-        return
-    try:
-        with os.scandir(folder) as listing:
-            entries = sorted((e.name, e.is_dir(follow_symlinks=follow_links)) for e in listing)
-    except PermissionError:
-        if not (lenient and above):
-            raise
-        yield folder
-        return
-    for name, is_folder in entries:
-        if hidden(name):
-            continue
-        if is_folder:
-            yield from walk(folder / name, follow_links, (*above, real), lenient)
-        else:
-            yield folder / name

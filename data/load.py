@@ -12,7 +12,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.video import Video, read_frames
-from vlmo_jax.pipeline.record import NO_LABEL, Question, Record, Word, encodable
+from vlmo_jax.pipeline.record import NO_LABEL, Question, Record, Word, encodable, encodable_name
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
 
 from .example import Example, Found
@@ -57,9 +57,8 @@ def load(example: Example, max_side: int, max_frames: int, check: bool = True) -
     detected = sample_indices(len(frames), DETECTED_FRAMES)
     objects = tuple(o._replace(frame=detected[o.frame], tag=_text(o.tag)) for o in example.objects)
     contents = tuple(content for content, _ in frames)
-    return Record(
-        encodable(example.id), contents, captions, questions, example.label, words, objects, columns
-    )
+    id = encodable_name(example.id)
+    return Record(id, contents, captions, questions, example.label, words, objects, columns)
 
 
 def _text(value: object) -> str:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from vlmo_jax.pipeline.record import encodable_name
+
 LONGEST_MESSAGE, LONGEST_VALUE, MOST_NAMES = 1000, 80, 20
 FIRST_LINE_AFTER, LINE_EVERY = 2.0, 15.0  # seconds, for progress in a log
 
@@ -15,7 +17,7 @@ T = TypeVar("T")
 
 def brief(text: str, most: int = LONGEST_MESSAGE) -> str:
     """A long text loses its middle, since a message ends with what to do."""
-    if len(text) > most:
+    if len(text := encodable_name(text)) > most:
         text = f"{text[: most // 2]} ... {text[-most // 2 :]}"
     return "".join(character if character.isprintable() else "?" for character in text)
 

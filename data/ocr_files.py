@@ -13,6 +13,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
 
 from .example import Example, Found, Source, read_json, read_lines, reading
+from .locating import composed
 
 NUMBER = r"(-?\d+(?:\.\d+)?)"
 QUADRILATERAL = re.compile(rf"{NUMBER}\s*,\s*" * 8 + "(.*)")  # the ViSTA release, ICDAR 2015
@@ -45,11 +46,13 @@ class OcrIndex:
                     stems = {False: name.name}
                     if file.suffix.lower() == ".txt":  # PREFIX_STEM.txt; a stem may hold _ too
                         stems[True] = name.name.partition("_")[2]
-                    for (prefixed, stem), folder in product(stems.items(), {name.parent.name, ""}):
+                    for (prefixed, stem), folder in product(
+                        stems.items(), {composed(name.parent.name), ""}
+                    ):
                         self._entries[prefixed, folder, _key(stem)].append(entry)
 
     def find(self, picture: Path) -> Entry | None:
-        for folder, prefixed in product((picture.parent.name, ""), (False, True)):
+        for folder, prefixed in product((composed(picture.parent.name), ""), (False, True)):
             if entries := self._entries.get((prefixed, folder, _key(picture.name))):
                 if len(entries) > 1:
                     first, second, *_ = (entry.origin for entry in entries)
@@ -81,7 +84,7 @@ def _key(name: str) -> str:
     """The stem. COCO's pictures are named by their id, with or without a prefix and zeros."""
     stem = Path(name).stem if Path(name).suffix.lower() in SUFFIXES else name
     coco = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})", stem)
-    return str(int(coco[1])) if coco else stem
+    return str(int(coco[1])) if coco else composed(stem)
 
 
 def _hull(

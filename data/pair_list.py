@@ -16,7 +16,7 @@ def _splits(source: Source) -> dict[Path, str]:
     names = {path: split_name(path.stem) for path in source.files("*.txt")}
     known = SPLITS | {name: name for name in ("train", "val", "test") if source.path.is_dir()}
     unknown = [path.name for path, name in names.items() if name not in known]
-    if unknown and (len(unknown) > 1 or source.split in names.values()):
+    if unknown and (len(unknown) > 1 or (source.split or "train") in names.values()):
         raise UserError(f"Which split is {unknown[0]}? Name it train.txt, val.txt or test.txt.")
     return {path: known.get(name, source.split) for path, name in names.items()}
 

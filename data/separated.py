@@ -9,8 +9,9 @@ from typing import Any
 
 from vlmo_jax.errors import UserError
 
-from .example import MAX_LINE, MEDIA_SUFFIXES, all_lines
+from .example import MAX_LINE, all_lines
 from .headers import DOWNLOAD_FIRST, URL, Columns, absent, no_column, tidy
+from .locating import MEDIA_SUFFIXES
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN = 20  # lines

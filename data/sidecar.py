@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.storage.folders import walk
 
-from .example import MEDIA_SUFFIXES, Example, Source, read_lines
+from .example import Example, Source, read_lines
 from .folder import media_fields
-from .layout import folder_split, walk, warn_of_unnamed
+from .layout import folder_split
+from .locating import MEDIA_SUFFIXES, composed
 
 TEXT_SUFFIXES = (".txt", ".caption")
 
@@ -16,27 +18,24 @@ TEXT_SUFFIXES = (".txt", ".caption")
 def read(source: Source) -> Iterator[Example]:
     if not source.path.is_dir():
         raise UserError(f"{source.path} is a file. Name the folder that holds the pictures.")
-    texts = defaultdict(list)  # a path without its suffix, to the suffixes that it has
+    texts = defaultdict(list)  # the text files, by their paths without the suffix
     for path in walk(source.path):
         if path.suffix.lower() in TEXT_SUFFIXES:
-            texts[str(path.with_suffix(""))].append(path.suffix)
-    unused, folders = set(texts), set()
+            texts[composed(str(path.with_suffix("")))].append(str(path))
+    unused = set(texts)
     for path in walk(source.path):
         if path.suffix.lower() in MEDIA_SUFFIXES:
-            stem = str(path) if str(path) in texts else str(path.with_suffix(""))  # as a.png.txt
+            whole = composed(str(path))  # as a.png.txt has it
+            stem = whole if whole in texts else composed(str(path.with_suffix("")))
             unused.discard(stem)
-            folders.add(path.parent.relative_to(source.path))
-            yield _example(source, path, [Path(stem + suffix) for suffix in texts.get(stem, ())])
+            yield _example(source, path, list(map(Path, texts.get(stem, ()))))
     if len(unused) == len(texts):
         raise UserError(
             f"No picture in {source.path} has a .txt file of its name beside it. For pictures "
             "without captions, use `vlmo prepare images`."
         )
-    unnamed = sorted(folder for folder in folders if not folder_split(*folder.parts))
-    if 0 < len(unnamed) < len(folders):
-        warn_of_unnamed(source, unnamed)
     if unused:
-        first = min(unused) + texts[min(unused)][0]
+        first = texts[min(unused)][0]
         source.warn(f"Text files beside no picture: {len(unused):,}, the first being {first}.")
 
 

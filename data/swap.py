@@ -15,9 +15,10 @@ from vlmo_jax.pipeline.datasets import MANIFEST, counts_file, data_root, dataset
 from vlmo_jax.storage import paths
 from vlmo_jax.storage.full_disk import explain_full_disk
 
+from .holdout import CUT
 from .writer import REPORT, Draft
 
-METADATA = (MANIFEST, REPORT, "dataset_info.json", "features.json")
+METADATA = (MANIFEST, REPORT, CUT, "dataset_info.json", "features.json")
 SHARD = re.compile(r"\w+-(?P<split>\w+)\.array_record-\d+-of-\d+")
 
 

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import posixpath
+import re
 from collections.abc import Hashable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,17 +16,20 @@ from vlmo_jax.media.video import VIDEO_SUFFIXES, Video, is_animated, is_video
 from vlmo_jax.pipeline.record import Question
 
 from .cells import TIME_HEADERS, clip_times, per_caption, scene_text, text_values, texts
-from .example import Example, Source, digest, locate, split_name
+from .example import Example, Source, digest, split_name
 from .grouping import grouped
-from .headers import DOWNLOAD_FIRST, KEPT, URL, Columns
+from .headers import DOWNLOAD_FIRST, KEPT, MORE_CAPTIONS, URL, Columns, tidy
 from .layout import folder_split
-from .messages import progress, quoted
-from .table_files import find_tables
+from .messages import listed, progress, quoted
+from .table_files import find_tables, is_table
 from .tabular import Embedded, read_rows
 
 # Later headers are those of Hugging Face and img2dataset.
 FILE_HEADERS = ["file", "image", "file_name", "jpg"]
-CAPTIONS = {"file": FILE_HEADERS, "caption": ["caption", "captions", "text"]}
+NUMBERED = [f"caption{gap}{number}" for number in range(100) for gap in ("_", "")]
+CAPTIONS = {"file": FILE_HEADERS, "caption": ["caption", "captions", "text", *NUMBERED[:4]]}
+# As caption_fr may, and caption_id does not.
+MAY_HOLD_CAPTIONS = re.compile(r"captions?_(?!ids?$|index|num|count|len|score|source|lang)")
 QUESTIONS = {
     "file": ["file", "image_id", *FILE_HEADERS[1:]],
     "question": ["question"],
@@ -116,8 +120,12 @@ class _Table:
     """One table of a source, which knows where its files are."""
 
     def __init__(self, source: Source, path: Path, split: str, required: Columns) -> None:
-        self.path, self.split, self.required = path, split, required
+        self.source, self.path, self.split = source, path, split
+        self.required, self.optional = required, OPTIONAL | dict(required)
         self.kept_columns = source.kept_columns
+        self._headers: list[str] = []  # of the last row
+        if "caption" in required and "caption" not in source.columns:
+            self._find_captions()
         # Ids and places start from the source, since two folders may use the same names.
         self.prefix = "".join(f"{name}/" for name in path.parent.relative_to(source.folder).parts)
         roots = [source.media] if source.media else dict.fromkeys([path.parent, source.folder])
@@ -127,11 +135,36 @@ class _Table:
             source.path.is_dir() and path == source.path / f"metadata{path.suffix}"
         )
 
+    def _find_captions(self) -> None:
+        """Captions may stand in several columns, and in none if they are not needed."""
+        kept = set(map(tidy, self.kept_columns))
+        self.optional[MORE_CAPTIONS] = [name for name in NUMBERED if name not in kept]
+        others = {name: headers for name, headers in self.required.items() if name != "caption"}
+        if self.source.needs_captions or is_table(self.path, self.required):
+            return
+        if is_table(self.path, others):
+            self.required = others
+
+    def _warn_of_unread_captions(self, headers: list[str]) -> None:
+        caption = next((name for name in CAPTIONS["caption"] if name in headers), None)
+        read = {caption, *NUMBERED, *map(tidy, self.kept_columns)}
+        unread = [name for name in headers if name not in read]
+        if not caption:
+            read = {tidy(name) for names in self.optional.values() for name in names}
+            unread = [name for name in unread if name not in read]
+        else:
+            unread = list(filter(MAY_HOLD_CAPTIONS.match, unread))
+        if unread:
+            self.source.warn(
+                f"Columns that are not read as captions: {listed(unread)}. To read one, name it "
+                "with --caption_column, or rename it caption_2, caption_3 and so on."
+            )
+
     def rows(self) -> Iterator[tuple[str, dict[str, Any]]]:
         def is_file(name: str) -> bool:
-            return os.path.isfile(locate(self.folders, name.replace("\\", "/")))
+            return os.path.isfile(self.source.locate(self.folders, name.replace("\\", "/")))
 
-        return read_rows(self.path, self.required, OPTIONAL | dict(self.required), is_file)
+        return read_rows(self.path, self.required, self.optional, is_file)
 
     def parse(self, number: int, place: str, cells: dict[str, Any]) -> tuple[Hashable, Row]:
         """The row, and a key that it shares with the other rows of its picture or clip."""
@@ -139,6 +172,12 @@ class _Table:
         for name in ("caption", "question", "answer", "split"):
             if name in cells:
                 cells[name] = text_values(place, name, cells[name])
+        if MORE_CAPTIONS in cells:
+            for more in cells.pop(MORE_CAPTIONS):
+                cells["caption"] += text_values(place, "caption", more)
+            if cells["headers"] != self._headers:
+                self._headers = cells["headers"]
+                self._warn_of_unread_captions(self._headers)
         for name in self.kept_columns:
             value = cells[KEPT + name]
             content = value.get("bytes") if isinstance(value, dict) else value
@@ -152,7 +191,7 @@ class _Table:
             moves = _moves(cell)
         else:
             name = _file_name(place, cell)
-            id, file = posixpath.join(self.prefix, name), locate(self.folders, name)
+            id, file = posixpath.join(self.prefix, name), self.source.locate(self.folders, name)
             same, moves = os.path.abspath(file), is_video(file)
             if self.splits_by_folder and "file_name" in cells["headers"] and name[:1] != "/":
                 split = folder_split(*name.split("/")[:-1]) or split

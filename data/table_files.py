@@ -25,7 +25,8 @@ def find_tables(source: Source, required: Columns) -> dict[Path, str]:
     jsons = [path for path in source.matching("*.json") if path.stem not in NO_TABLES]
     stems = {table.stem for table in tables}
     named = [path for path in jsons if _is_named(path) and path.stem not in stems]
-    tables += [path for path in named if not tables or _is_table(path, required)]
+    tables += [path for path in named if not tables or is_table(path, required)]
+    tables += _other_splits_below(source, tables, required)
     tables = tables or nested_files(source, PATTERNS) or jsons or source.matching(*WORKBOOKS)
     # Hugging Face keeps the results of `map` and `filter` beside a dataset's own files.
     tables = [path for path in tables if not path.match("cache-*.arrow")]
@@ -38,6 +39,16 @@ def find_tables(source: Source, required: Columns) -> dict[Path, str]:
     return _splits(source, tables)
 
 
+def _other_splits_below(source: Source, tables: list[Path], required: Columns) -> list[Path]:
+    """Such as test/captions.csv beside train.csv. A table with no split's name may cover those."""
+    above = {split_in(table.stem) for table in tables}
+    if not tables or "" in above:
+        return []
+    below = source.matching(*(f"*/{pattern}" for pattern in PATTERNS))
+    new = (path for path in below if folder_split(path.parent.name) not in ("", *above))
+    return [path for path in new if is_table(path, required)]
+
+
 def _warn_of_others(source: Source, tables: set[Path], required: Columns) -> None:
     below = ("*/*.csv", "*/*.jsonl", "*/*.parquet")
     found = source.matching("*.json", "*.txt", "*.gz", *WORKBOOKS, *below)
@@ -47,7 +58,7 @@ def _warn_of_others(source: Source, tables: set[Path], required: Columns) -> Non
     jsons = (name for name in others if name.suffix.lower() == ".json" and not split_in(str(name)))
     paths = (source.path / name for name in jsons)
     small = (path for path in paths if path.is_file() and path.stat().st_size < LOOKED_INTO)
-    if unread := [path.name for path in small if _is_table(path, required)]:
+    if unread := [path.name for path in small if is_table(path, required)]:
         source.warn(f"Tables left out: {listed(unread)}. To read one, end its name with .jsonl.")
 
 
@@ -55,7 +66,7 @@ def _is_named(path: Path) -> bool:
     return bool(folder_split(path.stem) or (SHARD.fullmatch(path.stem) and split_in(path.stem)))
 
 
-def _is_table(path: Path, required: Columns) -> bool:
+def is_table(path: Path, required: Columns) -> bool:
     try:
         return any(read_rows(path, required, {}))
     except (UserError, PermissionError):

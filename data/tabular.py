@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from vlmo_jax.errors import UserError
 
 from .example import read_json, read_json_lines, reading
-from .headers import Columns, absent, no_column, tidy
+from .headers import MORE_CAPTIONS, Columns, absent, no_column, tidy
 from .messages import quoted
 from .separated import read_separated
 
@@ -50,12 +50,14 @@ def read_rows(
     suffix, columns, table = path.suffix.lower(), {**required, **optional}, path.name
 
     @lru_cache(maxsize=16)  # each row of JSON has headers of its own
-    def chosen(headers: tuple[str, ...]) -> tuple[list[str], dict[str, str | None]]:
+    def chosen(headers: tuple[str, ...]) -> tuple[list[str], dict[str, str | None], list[str]]:
         spelled = {tidy(header): header for header in headers}
-        return list(spelled), {
+        taken = {
             name: next((spelled[tidy(each)] for each in names if tidy(each) in spelled), None)
             for name, names in columns.items()
         }
+        more = [spelled[name] for name in columns.get(MORE_CAPTIONS, ()) if name in spelled]
+        return list(spelled), taken, [header for header in more if header != taken["caption"]]
 
     with reading(path, "a table"):
         _refuse_other_files(path)
@@ -66,11 +68,13 @@ def read_rows(
         else:
             rows = read_separated(path, required, optional, is_file)
         for number, row in rows:
-            headers, taken = chosen(tuple(row))
+            headers, taken, more = chosen(tuple(row))
             if any(taken[name] is None for name in required):
                 lacking = absent(headers, required)[0]
                 raise no_column(f"{path}, row {number}", lacking, required, headers)
             values = {name: None if key is None else row[key] for name, key in taken.items()}
+            if MORE_CAPTIONS in values:
+                values[MORE_CAPTIONS] = [row[header] for header in more]
             yield f"{table}, row {number}", values | {"headers": headers}
 
 

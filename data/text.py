@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from .example import Example, Source, read_lines, reading
+from .layout import shard_split
 
 
 def read(source: Source) -> Iterator[Example]:
     for path in source.files("*.txt"):
+        split = (shard_split(path.stem) if source.path.is_dir() else "") or source.split
         with reading(path, "plain text"):
             for number, line in read_lines(path):
-                yield Example(f"{path.name}:{number}", source.split, captions=[line])
+                yield Example(f"{path.name}:{number}", split, captions=[line])

@@ -12,7 +12,7 @@ def read(source: Source) -> Iterator[Example]:
         with reading(path, "a TextCaps file with captions"):
             for each in read_json(path)["data"]:
                 captions[each["image_id"]].append(each["caption_str"])
-        split = "val" if path.stem.endswith("_val") else source.split
+        split = "val" if path.stem.endswith("_val") else source.split or "train"
         for id, texts in captions.items():
             picture = source.picture(f"{id}.jpg", ["train_images"])
             yield Example(id, split, [picture], texts, origin=f"{path.name}, image {id}")

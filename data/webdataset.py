@@ -8,19 +8,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import MAY_MOVE, VIDEO_SUFFIXES, Video, is_animated
+from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS
+from vlmo_jax.storage.folders import hidden
 
-from .example import MEDIA_SUFFIXES, Example, Source, hidden, reading
-from .layout import folder_split, nested_files, shard_split, warn_of_unnamed
+from .example import Example, Source, reading
+from .layout import folder_split, nested_files, shard_split
 from .load import MAX_FILE_BYTES
+from .locating import MEDIA_SUFFIXES
 from .messages import brief, listed
+from .tars import whole_members
 
-END_OF_TAR = bytes(tarfile.BLOCKSIZE)
+TEXTS_TRIED = 200  # of a split, to tell whether a line is a caption
 CAPTION_FIELDS = ("caption", "captions", "text")  # of KEY.json, where there is no KEY.txt
 
 Members = dict[str, tarfile.TarInfo]  # by what follows the key in their names, such as ".jpg"
@@ -28,12 +33,16 @@ Members = dict[str, tarfile.TarInfo]  # by what follows the key in their names, 
 
 def read(source: Source) -> Iterator[Example]:
     unused: Counter[str] = Counter()
-    for path, split in _splits(source, _tars(source)).items():
+    splits, one_a_line = _splits(source, _tars(source)), {}
+    for path, split in splits.items():
         name = path.relative_to(source.folder)
+        if split not in one_a_line:
+            one_a_line[split] = _list_captions([tar for tar in splits if splits[tar] == split])
         with reading(path, "a WebDataset tar"):
             for key, members in _samples(_files(path, unused)):
                 id = f"{name.with_suffix('').as_posix()}/{key}"
-                yield _filled(Example(id, split, origin=f"{name}, {key}"), path, members)
+                example = Example(id, split, origin=f"{name}, {key}")
+                yield _filled(example, path, members, one_a_line[split])
                 unused.update(members.keys())
     if unused:
         kinds = (
@@ -45,33 +54,53 @@ def read(source: Source) -> Iterator[Example]:
 def _tars(source: Source) -> list[Path]:
     if not source.path.is_dir():
         return [source.path]
-    if packed := source.matching("*.tar.gz", "*.tgz", "*.tar.xz", "*.tar.bz2", "*.tar.zst"):
-        source.warn(
-            f"Compressed tars left out: {len(packed):,}, the first being {packed[0]}. To read "
-            "them, decompress each to a .tar."
-        )
     tars = source.matching("*.tar")
-    if tars and (below := source.matching("*/*.tar")):
-        names = [path.relative_to(source.path) for path in below]
+    for packed in source.matching("*.tar.gz", "*.tgz", "*.tar.xz", "*.tar.bz2", "*.tar.zst"):
+        if packed.with_suffix(".tar" if packed.suffix == ".tgz" else "") not in tars:
+            raise UserError(f"{packed} is compressed. Decompress it to a .tar, or move it away.")
+    if not tars:
+        return nested_files(source, ["*.tar"]) or source.files("*.tar")
+    below = source.matching("*/*.tar")
+    if others := [path for path in below if not folder_split(path.parent.name)]:
+        names = [path.relative_to(source.path) for path in others]
         source.warn(
             f"Tars left out, as there are others above them: {listed(names)}. To read all, put "
             "each split's tars in a folder of its name."
         )
-    return tars or nested_files(source, ["*.tar"]) or source.files("*.tar")
+    return tars + [path for path in below if path not in others]
 
 
 def _splits(source: Source, tars: list[Path]) -> dict[Path, str]:
-    if source.split_given or not source.path.is_dir():
+    """--split is for the tars that name none or, if there is no such tar, for all."""
+    if not source.path.is_dir():
         return dict.fromkeys(tars, source.split)
     names = [path.relative_to(source.path) for path in tars]
     named = {name: folder_split(*name.parts[:-1]) or shard_split(name.stem) for name in names}
-    unnamed = [name for name, split in named.items() if not split]
-    if 0 < len(unnamed) < len(names):
-        warn_of_unnamed(source, unnamed)
+    if source.split_given and all(named.values()):
+        return dict.fromkeys(tars, source.split)
     return {source.path / name: split or source.split for name, split in named.items()}
 
 
-def _filled(example: Example, path: Path, members: Members) -> Example:
+def _list_captions(tars: list[Path]) -> bool:
+    """Whether each KEY.txt holds a caption on each line, as CLIP_benchmark writes them.
+
+    Then most have several lines. A caption from the web seldom does, and prose has blank ones.
+    """
+    texts = list(islice(_texts(tars), TEXTS_TRIED))
+    lines = [text.strip().splitlines() for text in texts]
+    breaks = [len(each) - 1 for each in lines if len(each) > 1 and all(map(bytes.strip, each))]
+    return len(breaks) > len(texts) / 2 and sum(breaks) > 1
+
+
+def _texts(tars: list[Path]) -> Iterator[bytes]:
+    for path in tars:
+        with reading(path, "a WebDataset tar"):
+            for name, member in _files(path, Counter()):
+                if name.lower().endswith(".txt") and member.size <= MAX_CHARACTERS:
+                    yield _content(path, member)
+
+
+def _filled(example: Example, path: Path, members: Members, one_a_line: bool) -> Example:
     """Takes what it uses out of `members`. A broken sample is listed, which accounts for all."""
     video = _take(members, VIDEO_SUFFIXES)
     picture = None if video else _take(members, SUFFIXES)
@@ -80,7 +109,7 @@ def _filled(example: Example, path: Path, members: Members) -> Example:
             raise UserError(f"It is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         if not picture and not video:
             raise UserError("It has no picture or video.")
-        captions = _captions(path, members)
+        captions = _captions(path, members, one_a_line)
     except UserError as error:
         members.clear()
         return replace(example, problem=str(error))
@@ -93,7 +122,7 @@ def _filled(example: Example, path: Path, members: Members) -> Example:
     return replace(example, captions=captions, pictures=[partial(_content, path, picture)])
 
 
-def _captions(path: Path, members: Members) -> list[str]:
+def _captions(path: Path, members: Members, one_a_line: bool) -> list[str]:
     text = _take(members, [".txt"])
     member = text or members.get(".json")
     if not member:
@@ -102,8 +131,11 @@ def _captions(path: Path, members: Members) -> list[str]:
         raise UserError(f"It is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
     try:
         content = _content(path, member).decode("utf-8-sig")
+        if text and "\0" in content:
+            raise UserError("Its caption holds zeros, as a damaged download does.")
         if text:
-            return [content]
+            lines = content.split("\n") if one_a_line else []
+            return list(filter(str.strip, lines)) or [content]
         fields = json.loads(content)
     except ValueError as error:
         raise UserError(f"Its caption is not {'UTF-8 text' if text else 'valid JSON'}.") from error
@@ -142,46 +174,21 @@ def _samples(files: list[tuple[str, tarfile.TarInfo]]) -> Iterator[tuple[str, Me
 
 def _files(path: Path, unused: Counter[str]) -> list[tuple[str, tarfile.TarInfo]]:
     """Each file's name, and the member with its bytes: for a link, the one that it leads to."""
-    members = [(posixpath.normpath(each.name), each) for each in _members(path) if not each.isdir()]
+    members = [
+        (posixpath.normpath(each.name), each) for each in whole_members(path) if not each.isdir()
+    ]
     by_name, files = dict(members), []
     for name, member in members:
         if member.islnk() or member.issym():
             start = posixpath.dirname(name) if member.issym() else ""
             member = by_name.get(posixpath.normpath(posixpath.join(start, member.linkname)), member)
-        if hidden(posixpath.basename(name)):
+        if any(hidden(part) for part in name.split("/") if part != ".."):
             unused["hidden"] += 1
         elif not member.isfile():
             unused["links or devices"] += 1
         else:
             files.append((name, member))
     return files
-
-
-def _members(path: Path) -> Iterator[tarfile.TarInfo]:
-    """Those of every tar in the file, which `cat` may have joined.
-
-    tarfile stops without a word at a bad header or a cut, so we check what it stopped at.
-    """
-    with path.open("rb") as file:
-        while True:
-            start = file.tell()
-            try:
-                with tarfile.open(fileobj=file, mode="r:") as archive:
-                    yield from archive
-                    start = file.seek(archive.offset)
-                whole = file.read(tarfile.BLOCKSIZE) == END_OF_TAR
-            except tarfile.TarError:
-                whole = False
-            if not whole:
-                raise UserError(
-                    f"{path} is not a whole, uncompressed tar: it cannot be read to its end from "
-                    f"byte {start:,}. Decompress it, download it again or remove it."
-                )
-            while (block := file.read(tarfile.BLOCKSIZE)) and not any(block):
-                pass
-            if not block:
-                return
-            file.seek(-len(block), 1)
 
 
 @contextmanager

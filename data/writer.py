@@ -6,12 +6,13 @@ import tempfile
 import uuid
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from array_record.python.array_record_module import ArrayRecordWriter
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from vlmo_jax.pipeline.datasets import (
     COUNTED,
@@ -23,9 +24,15 @@ from vlmo_jax.pipeline.datasets import (
 from vlmo_jax.pipeline.record import Record, features
 from vlmo_jax.storage import paths
 
+from .leaks import Sights
+
 SHARD_BYTES = 2**31
 REPORT = "skipped.jsonl"
-LABELS = {"scene_text": "OCR words", "with_ocr": "with OCR"}
+LABELS = {
+    "scene_text": "OCR words",
+    "with_ocr": "with OCR",
+    "held_out": "left out for being in another split too",
+}
 
 Sizes = dict[str, dict[str, int]]  # what each split holds, and how many examples it lost
 
@@ -48,6 +55,10 @@ class Shard:
     counts: "array[int]" = field(default_factory=lambda: array("i"))  # COUNTED, for each record
     columns: list[str] = field(default_factory=list)  # the names that its records have
 
+    @property
+    def length(self) -> int:
+        return len(self.counts) // len(COUNTED)
+
 
 @dataclass
 class Written:
@@ -55,8 +66,7 @@ class Written:
 
     shards: list[Shard] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
-    trained: list[int] = field(default_factory=list)  # the fingerprints of train's pictures
-    held_out: list[tuple[int, str]] = field(default_factory=list)  # the others', and whose
+    sights: Sights = field(default_factory=Sights)
 
 
 @dataclass(frozen=True)
@@ -98,8 +108,35 @@ class Draft:
                 close(split)
         return shards
 
-    def finish(self, shards: Iterable[Shard], max_side: int, skipped: Mapping[str, int]) -> Sizes:
-        """Names the shards, and writes what describes them."""
+    def drop(self, shard: Shard, numbers: Collection[int]) -> tuple[list[Shard], list[str]]:
+        """Writes a shard again without some records. Gives what takes its place, and their ids."""
+        reader, ids = ArrayRecordReader(str(self.scratch / shard.file)), []
+
+        def others() -> Iterator[tuple[str, Record]]:
+            for number in range(shard.length):
+                record = Record.parse(reader.read())
+                if number in numbers:
+                    ids.append(record.id)
+                else:
+                    yield shard.split, record
+
+        with closing(reader):
+            shards = self.write(others())
+        (self.scratch / shard.file).unlink()
+        return shards, ids
+
+    def finish(
+        self,
+        shards: Iterable[Shard],
+        max_side: int,
+        lost: Sizes,
+        ocr_done: Collection[str] | None = None,
+    ) -> Sizes:
+        """Names the shards, and writes what describes them.
+
+        `lost` counts the examples that each split lacks, by cause. `ocr_done` names the splits
+        that OCR has read, if that is known.
+        """
         import tensorflow_datasets as tfds  # here, since it takes a second to load
 
         by_split = defaultdict(list)
@@ -117,7 +154,7 @@ class Draft:
             )
             for shard, path in zip(own, template.sharded_filepaths(len(own)), strict=True):
                 paths.move(self.scratch / shard.file, path)
-            lengths = [len(shard.counts) // len(COUNTED) for shard in own]
+            lengths = [shard.length for shard in own]
             infos.append(tfds.core.SplitInfo(split, lengths, sum(s.size for s in own), template))
             counts = np.concatenate([shard.counts for shard in own]).reshape(-1, len(COUNTED))
             columns = dict(zip(COUNTED, counts.T, strict=True))
@@ -126,11 +163,14 @@ class Draft:
             totals = zip(COUNTED, counts.sum(axis=0).tolist(), strict=True)
             sizes[split] = {"records": len(counts), **dict(totals)}
             sizes[split]["with_ocr"] = int(np.count_nonzero(columns["scene_text"]))
-            sizes[split]["skipped"] = skipped[split]
+            sizes[split] |= {"skipped": 0, **lost.get(split, {})}
             kept[split] = list(dict.fromkeys(name for shard in own for name in shard.columns))
         info.set_splits(tfds.core.SplitDict(infos))
         info.write_to_directory(self.folder)
         manifest = {"format_version": FORMAT_VERSION, "max_side": max_side, "splits": sizes}
         manifest["columns"] = kept
+        manifest["id"] = uuid.uuid4().hex  # by which a reader finds that it has been replaced
+        if ocr_done is not None:
+            manifest["ocr_done"] = sorted(ocr_done)
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
         return sizes

@@ -18,7 +18,9 @@ from vlmo_jax.pipeline.record import Detection, Question, Record, Word, example_
 PICTURE = encoded(noise_picture())
 
 
-def example(id, split="train", content=PICTURE, **fields):
+def example(id, split="train", content=None, **fields):
+    if content is None:
+        content = encoded(noise_picture(list(str(id).encode())))
     return Example(str(id), split, [partial(bytes, content)], [f"caption {id}"], **fields)
 
 
@@ -32,7 +34,7 @@ def test_plain_tfds_opens_it_across_shards(tmp_path, monkeypatch):
     source = tfds.data_source("mine", split="train", data_dir=tmp_path)
     assert len(list(folder.glob("*array_record*"))) > 2
     assert [(row["id"], row["frames"]) for row in source] == [
-        (b"%d" % n, [PICTURE]) for n in range(10)
+        (b"%d" % n, [example(n).pictures[0]()]) for n in range(10)
     ]
     assert set(source[0]) == {
         "id",
@@ -46,7 +48,7 @@ def test_plain_tfds_opens_it_across_shards(tmp_path, monkeypatch):
     }
 
 
-def test_holdout_is_exact_by_picture_and_blind_to_order(tmp_path):
+def test_holdout_is_by_picture_and_blind_to_order(tmp_path):
     examples = [example(n, group=f"pair {n // 2}") for n in range(100)]
     results = []
     for name, order in {"a": examples, "b": examples[::-1]}.items():
@@ -54,7 +56,7 @@ def test_holdout_is_exact_by_picture_and_blind_to_order(tmp_path):
         dataset = Dataset(name, str(tmp_path))
         results.append({s: {int(r.id) for r in dataset[s]} for s in ("train", "val", "test")})
     assert results[0] == results[1]
-    assert [len(ids) for ids in results[0].values()] == [70, 10, 20]
+    assert sum(map(len, results[0].values())) == 100
     assert all(id ^ 1 in ids for ids in results[0].values() for id in ids)
 
 
@@ -68,7 +70,7 @@ def test_adding_a_split_moves_no_other(tmp_path):
     examples = [example(n, content=encoded(noise_picture(n))) for n in range(50)]
     shares = {"probe": 0.1, "val": 0.2, "test": 0.3}
     together = members(tmp_path, examples, shares)
-    assert [len(ids) for ids in together.values()] == [5, 10, 15]
+    assert len(together["probe"]) < len(together["test"])
     for split, share in shares.items():
         assert members(tmp_path, examples, {split: share})[split] == together[split]
     assert members(tmp_path, examples, {"test": 0.1})["test"] < together["test"]
@@ -83,7 +85,7 @@ def test_holdout_is_blind_to_how_paths_are_spelled(prepare, put, tmp_path):
         (tmp_path / "t.csv").write_text("\n".join(["file,caption", *rows, "copy.png,copy"]))
         splits = prepare("table", tmp_path / "t.csv", "--holdout=test:0.5", "--overwrite")
         results.append({record.captions[0] for record in splits["test"]})
-    assert results[0] == results[1] == results[2] and len(results[0] - {"copy"}) == 10
+    assert results[0] == results[1] == results[2] and 5 <= len(results[0]) <= 15
     assert ("0" in results[0]) == ("copy" in results[0])
 
 

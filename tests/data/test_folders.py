@@ -130,7 +130,7 @@ def test_sidecar_captions(prepare, put, vlmo, tmp_path):
     texts = {"10_thing/a.TXT": "x, y\n\nz\n", "10_thing/b.v2.jpg.txt": "b", "test/a.caption": "t"}
     for name, text in (texts | {"lost.txt": "l"}).items():
         (tmp_path / "set" / name).write_text(text)
-    assert captions(prepare("sidecar", tmp_path / "set")) == {
+    assert captions(prepare("sidecar", tmp_path / "set", "--split=train")) == {
         "train": {
             "10_thing/a.png": ("x, y", "z"),
             "10_thing/b.v2.jpg": ("b",),
@@ -138,7 +138,14 @@ def test_sidecar_captions(prepare, put, vlmo, tmp_path):
         },
         "test": {"test/a.png": ("t",)},
     }
-    _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
+    _, printed = vlmo(
+        "prepare",
+        "sidecar",
+        tmp_path / "set",
+        "--name=b",
+        "--split=train",
+        f"--data_dir={tmp_path}",
+    )
     assert "Empty texts: 1" in printed and "lost.txt" in printed
 
 
@@ -163,7 +170,9 @@ def test_no_other_split_joins_train(train, other, split, prepare, tmp_path):
             table = pa.Table.from_pylist(rows)
             with pa.ipc.new_file(path, table.schema) as writer:
                 writer.write(table)
-    assert contents(prepare("table", tmp_path / "hub")) == {"train": [(0, "a")], split: [(1, "a")]}
+    flags = [] if "train" in train else ["--split=train"]
+    splits = prepare("table", tmp_path / "hub", *flags)
+    assert contents(splits) == {"train": [(0, "a")], split: [(1, "a")]}
 
 
 def test_one_metadata_table_above_deeper_splits(prepare, put, tmp_path):
@@ -179,14 +188,6 @@ def test_classes_in_other_layouts(layout, prepare, put, tmp_path):
         put(*(f"set/{layout.format(split=split, label=label)}/0.png" for label in labels))
     splits = prepare("classes", tmp_path / "set")
     assert {name: [r.captions[0] for r in records] for name, records in splits.items()} == expected
-
-
-def test_sidecar_folders_that_name_no_split(put, vlmo, tmp_path):
-    for folder in ("train", "unseen"):
-        put(f"set/{folder}/a.png")
-        (tmp_path / f"set/{folder}/a.txt").write_text("a")
-    _, printed = vlmo("prepare", "sidecar", tmp_path / "set", "--name=b", f"--data_dir={tmp_path}")
-    assert "go to train: 'unseen'" in printed
 
 
 @pytest.mark.parametrize("suffix", ["gif", "webp", "mkv", "avi"])

@@ -117,20 +117,25 @@ def sample(key, caption):
 
 
 def test_shards_named_by_split(prepare, tmp_path):
-    (tmp_path / "s").mkdir()
-    for name in ("set-train-0000", "set-train-0001", "set-validation-0000", "contest"):
+    (tmp_path / "s/test").mkdir(parents=True)
+    for name in ("set-train-0000", "set-train-0001", "set-validation-0000", "test/0", "contest"):
         write_tar(tmp_path / f"s/{name}.tar", sample(0, name.encode()))
-    sizes = {name: len(records) for name, records in prepare("webdataset", tmp_path).items()}
-    assert sizes == {"train": 3, "val": 1}
+    assert "no split: 1, the first being contest.tar" in prepare("webdataset", tmp_path / "s")
+    splits = prepare("webdataset", tmp_path / "s", "--split=train")
+    assert {name: len(each) for name, each in splits.items()} == {"train": 3, "val": 1, "test": 1}
+    (tmp_path / "s/contest.tar").unlink()
     assert list(prepare("webdataset", tmp_path / "s", "--split=test", "--overwrite")) == ["test"]
 
 
-def test_tars_with_no_split_or_left_out_are_named(vlmo, tmp_path):
-    (tmp_path / "s/val").mkdir(parents=True)
-    for name in ("train-0", "unseen-0", "val/0"):
+def test_tars_that_are_left_out_are_named(vlmo, prepare, tmp_path):
+    (tmp_path / "s/old").mkdir(parents=True)
+    for name in ("0", "old/0"):
         write_tar(tmp_path / f"s/{name}.tar", sample(0, name.encode()))
+    (tmp_path / "s/0.tar.gz").touch()
     _, printed = vlmo("prepare", "webdataset", tmp_path / "s", "--name=a", f"--data_dir={tmp_path}")
-    assert "go to train: 'unseen-0.tar'" in printed and "above them: 'val/0.tar'" in printed
+    assert "above them: 'old/0.tar'" in printed
+    (tmp_path / "s/1.tgz").touch()
+    assert "1.tgz is compressed" in prepare("webdataset", tmp_path / "s")
 
 
 @pytest.mark.parametrize("kind", ["png", "mp4", "text"])
@@ -147,7 +152,7 @@ def test_holdout_is_blind_to_a_tars_name_and_to_the_order_of_lines(kind, prepare
         source = ("text", lines) if kind == "text" else ("webdataset", tar)
         splits = prepare(*source, "--holdout=test:0.5", "--overwrite")
         results.append({record.captions for record in splits["test"]})
-    assert results[0] == results[1] and len(results[0]) == 4
+    assert results[0] == results[1] and 0 < len(results[0]) < 8
 
 
 def test_repeated_keys_and_joined_tars_lose_nothing(prepare, tmp_path):
@@ -251,3 +256,40 @@ def test_a_scene_shows_what_its_caption_says():
             _, colour, form, _, place = phrase.split(" ", 4)
             assert picture.getpixel([int(64 * c) for c in PLACES[place]]) == COLOURS[colour]
             assert (f"what shape is at {place}?", form) in [q[1:3] for q in example.questions]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ([b"a\nb\nc\nd\ne", b"f\r\ng\r\n", b"h"], [tuple("abcde"), ("f", "g"), ("h",)]),
+        ([b"a\nb\nc\nd\ne"], [tuple("abcde")]),
+        ([b"a\nb\nc", b"d\n", b"e\n"], [("a\nb\nc",), ("d",), ("e",)]),
+        ([b"a\nb"], [("a\nb",)]),
+        ([b"a\n\nb", b"c\n\nd"], [("a\n\nb",), ("c\n\nd",)]),
+    ],
+)
+def test_a_line_is_a_caption_only_if_most_texts_are_lists(texts, expected, prepare, tmp_path):
+    write_tar(path := tmp_path / "a.tar", *(sample(key, text) for key, text in enumerate(texts)))
+    assert [record.captions for record in prepare("webdataset", path)["train"]] == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "resumes"), [("5.png", None), ("5.txt", None), ("5.png", "7.png"), ("5.txt", "6.png")]
+)
+def test_zeros_in_place_of_members_are_refused(first, resumes, prepare, tmp_path):
+    write_tar(path := tmp_path / "a.tar", *(sample(key, b"a") for key in range(20)))
+    with tarfile.open(path) as archive:
+        start = archive.getmember(first).offset
+        stop = archive.getmember(resumes).offset if resumes else path.stat().st_size
+    content = path.read_bytes()
+    path.write_bytes(content[:start] + bytes(stop - start) + content[stop:])
+    assert f"incomplete or cannot be read from byte {start:,}" in prepare("webdataset", path)
+
+
+@pytest.mark.parametrize("record", [512, 10240, 2**18])
+def test_whole_tars_of_any_padding_may_be_joined(record, prepare, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tarfile, "RECORDSIZE", record)
+        write_tar(path := tmp_path / "a.tar", sample(0, b"a"))
+    path.write_bytes(path.read_bytes() * 2)
+    assert len(prepare("webdataset", path)["train"]) == 2

@@ -1,14 +1,16 @@
 """Replacing a dataset loses nothing: no file of the user, and no work of another command."""
 
 import os
+import pickle
 
 import pytest
 
 from tests.data.test_builder import example, files
 from tests.helpers import files_of_at_most
 from vlmo_jax import UserError
-from vlmo_jax.data import annotate, build, find_words
+from vlmo_jax.data import annotate, build, find_words, writer
 from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.training.data_warnings import _check_ocr
 
 
 def reading_with(find):
@@ -82,3 +84,33 @@ def test_a_full_disk_is_named_and_harms_nothing(tmp_path):
         with pytest.raises(UserError, match=r"no room.*is unchanged"), files_of_at_most(150_000):
             command()
         assert files(folder) == before and not list(folder.parent.glob(".*"))
+
+
+def test_a_reader_keeps_its_data_or_stops_when_the_dataset_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 2000)  # two records
+    examples = [*map(example, range(4)), example(4, "val")]
+    build(examples.copy, "a", str(tmp_path))
+    dataset = Dataset("a", str(tmp_path))
+    train = dataset["train"]
+    assert train[0].id == "0"
+    build(examples[::-1].copy, "a", str(tmp_path), overwrite=True)  # the same names and sizes
+    assert train[1].id == "1"
+    in_a_worker = pickle.loads(pickle.dumps(train))
+    for read in (
+        lambda: train[2],
+        lambda: train[2],
+        lambda: dataset["val"],
+        lambda: in_a_worker[0],
+    ):
+        with pytest.raises(UserError, match="Another command replaced a"):
+            read()
+
+
+def test_ocr_that_found_nothing_is_told_from_none(tmp_path):
+    build(lambda: [example(0), example(1, "val")], "a", str(tmp_path))
+    with pytest.raises(UserError, match="a/train has no OCR"):
+        _check_ocr([Dataset("a", str(tmp_path))["train"]])
+    annotate("a", reading_with(lambda image: []), str(tmp_path), only="train")
+    dataset = Dataset("a", str(tmp_path))
+    assert (dataset["train"].ocr_done, dataset["val"].ocr_done) == (True, False)
+    _check_ocr([dataset["train"]])

@@ -6,6 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.helpers import REAL_DATA, needs_real_data
+from vlmo_jax.data import READERS, Source
 from vlmo_jax.pipeline.record import Question
 
 ROWS = [
@@ -41,7 +42,7 @@ def captions(splits):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_table_as_people_save_it(name, prepare, tmp_path):
     (tmp_path / name).write_bytes(FORMS[name].encode())
-    splits = prepare("table", tmp_path / name)
+    splits = prepare("table", tmp_path / name, "--split=train")
     assert captions(splits) == EXPECTED
     assert splits["val"][0].frames == ((tmp_path / "007.png").read_bytes(),)
 
@@ -125,13 +126,13 @@ def test_a_table_with_no_header_and_no_extensions(prepare, put, tmp_path):
     assert "has no header" in prepare("table", tmp_path / "t.txt")
 
 
-def test_tables_that_are_left_out_are_named(vlmo, tmp_path):
+def test_a_split_in_a_folder_is_read_and_a_table_that_is_left_out_is_named(vlmo, tmp_path):
     (tmp_path / "test").mkdir()
-    for name in ("train.csv", "test/captions.csv"):
-        (tmp_path / name).write_text("file,caption\n007.png,a")
+    for name, file in {"train.csv": "007.png", "test/captions.csv": "in/a.jpg"}.items():
+        (tmp_path / name).write_text(f"file,caption\n{file},a")
     (tmp_path / "extra.json").write_text('[{"file": "007.png", "caption": "b"}]')
     _, printed = vlmo("prepare", "table", tmp_path, "--name=b", f"--data_dir={tmp_path}/datasets")
-    assert "'test/captions.csv'" in printed and "'extra.json'" in printed
+    assert "test   1 records" in printed and "'extra.json'" in printed
 
 
 def test_a_name_that_no_file_can_have_is_skipped(prepare, tmp_path):
@@ -152,7 +153,7 @@ def test_a_folder_of_tables_in_several_formats(prepare, vlmo, tmp_path):
     (tmp_path / "stats.json").write_text("{}")
     (tmp_path / "val.xlsx").write_bytes(b"PK")
     expected = {"train": [("in/a.jpg", ("a",))], "test": [("007.png", ("b",))]}
-    assert captions(prepare("table", tmp_path)) == expected
+    assert captions(prepare("table", tmp_path, "--split=train")) == expected
     _, printed = vlmo("prepare", "table", tmp_path, "--name=b", f"--data_dir={tmp_path}/datasets")
     assert printed.count("not read as a table: 'val.xlsx', 'val2017.json'.") == 1
 
@@ -205,3 +206,35 @@ def test_daquar(prepare):
     splits = prepare("questions", REAL_DATA / "vqa/daquar")
     sizes = {name: (len(rs), sum(len(r.questions) for r in rs)) for name, rs in splits.items()}
     assert sizes == {"train": (200, 1803), "test": (80, 693)}
+
+
+@pytest.mark.parametrize("first", ["caption", "Caption 1", "caption0"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_numbered_columns_hold_more_captions(first, suffix, prepare, tmp_path):
+    row = {"file": "007.png", first: "a", "caption_2": "b", "caption3": "", "caption_10": "c"}
+    (tmp_path / "t.csv").write_text(",".join(row) + "\n" + ",".join(row.values()))
+    pyarrow.parquet.write_table(pa.Table.from_pylist([row]), tmp_path / "t.parquet")
+    for flags, expected in [
+        ([], ("a", "b", "c")),
+        (["--columns=caption_2"], ("a", "c")),
+        (["--caption_column=caption_2"], ("b",)),
+    ]:
+        (record,) = prepare("table", tmp_path / f"t.{suffix}", "--overwrite", *flags)["train"]
+        assert record.captions == expected
+
+
+def test_columns_that_may_hold_captions_are_named(vlmo, tmp_path):
+    (table := tmp_path / "t.csv").write_text("file,caption,caption_fr,caption_id\n007.png,a,b,1")
+    _, printed = vlmo("prepare", "table", table, "--name=b", f"--data_dir={tmp_path}")
+    assert printed.count("not read as captions: 'caption_fr'.") == 1
+
+
+@pytest.mark.parametrize("text", ["file\n007.png\nin/a.jpg", "sku,file\n1,007.png\n2,in/a.jpg"])
+def test_only_prepare_needs_a_column_of_captions(text, prepare, tmp_path):
+    (table := tmp_path / "t.csv").write_text(text)
+    assert "no column 'caption'" in prepare("table", table)
+    examples = READERS["table"](Source(table))
+    assert [(each.id, each.captions) for each in examples] == [
+        ("007.png", [""]),
+        ("in/a.jpg", [""]),
+    ]

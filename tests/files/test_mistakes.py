@@ -17,7 +17,7 @@ def prepare(vlmo, tmp_path):
         noise_picture(seed).save(tmp_path / f"{name}.png")
 
     def run(*rows, flags=()):
-        (table := tmp_path / "t.csv").write_text("\n".join(["file,caption,split,start", *rows]))
+        (table := tmp_path / "t.csv").write_text("\n".join(["file,caption,split,start,end", *rows]))
         code, printed = vlmo("prepare", "table", table, "--name=a", "--data_dir", tmp_path, *flags)
         assert code == 0, printed
         return printed
@@ -27,13 +27,13 @@ def prepare(vlmo, tmp_path):
 
 @pytest.mark.parametrize("file", ["0.png", "copy.png"])
 def test_a_picture_in_train_and_test(file, prepare):
-    printed = prepare("0.png,a,train", "1.png,b,test", f"{file},c,test")
-    assert f"in train too: 1, the first being '{file}' in test" in printed
+    printed = prepare("0.png,a,train", "2.png,a,train", "1.png,b,test", f"{file},c,test")
+    assert "1 records, 1 frames, 1 captions, 1 left out for being in another split" in printed
 
 
 def test_two_clips_of_one_video_in_train_and_test(prepare, tmp_path):
     write_video(tmp_path / "v.mp4")
-    assert "'v.mp4#t=2' in test" in prepare("v.mp4,a,train,0", "v.mp4,b,test,2E+00")
+    assert "'v.mp4#t=2' in test" in prepare("v.mp4,a,train,0,2", "v.mp4,b,test,2E+00")
 
 
 def test_a_clean_table_gets_no_warning(prepare):

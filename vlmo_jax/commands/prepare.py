@@ -32,7 +32,7 @@ def _flags() -> Flags:
     flags.text("name", "", "The dataset's name. A rendered one defaults to its FORMAT.")
     flags.text("media", "", "The folder that file paths start from; else the source's.")
     flags.text("holdout", "", "Splits to cut out of train, by picture: val:0.1,test:0.1.")
-    flags.text("split", "train", "The split of examples that name none.")
+    flags.text("split", "train", "The split of examples that name none. Needed if others do.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
     for feature in FEATURES:
@@ -80,7 +80,7 @@ def main(arguments: list[str]) -> None:
     except (UserError, OSError) as error:  # any reader's message may quote a user's file
         raise UserError(data.brief(str(error))) from error
     print(f"Prepared {name} in {folder}\n{data.describe(splits)}")
-    if any(sizes["skipped"] for sizes in splits.values()):
+    if any(sizes["skipped"] or "held_out" in sizes for sizes in splits.values()):
         print(f"What was skipped, and why, is listed in {folder / data.REPORT}")
     if data.tfds.is_registered(name):
         print(
@@ -126,11 +126,12 @@ def _source(data: ModuleType, format: str, path: str, options: Any) -> Any:
     return data.Source(
         location,
         media=_existing(options.media) if options.media else None,
-        split=data.split_name(options.split),
+        split=data.split_name(options.split) if options["split"].present else "",
         columns={ours: theirs for ours, theirs in columns.items() if theirs},
         protocol=protocol,
         kept_columns=[name.strip() for name in options.columns.split(",") if name.strip()],
         split_given=bool(options["split"].present),
+        needs_captions=True,
     )
 
 

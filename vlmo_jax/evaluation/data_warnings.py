@@ -66,7 +66,7 @@ def duplicate_classes(tokenizer: Tokenizer, names: Sequence[str]) -> list[Findin
     count = sum(map(len, groups))
     message = (
         f"{count:,} classes have a name that is the same to the model as another's, the first "
-        f"being {first!r:.80} and {second!r:.80}. They tie, and a tie counts as wrong. Give them "
+        f"being {first!r:.80} and {second!r:.80}. They tie, so the model can only guess. Give them "
         "different names with --class_names."
     )
     return [Finding("duplicate_classes", count, message)]

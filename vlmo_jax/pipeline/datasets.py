@@ -1,6 +1,6 @@
 """Prepared datasets: where they are, and random access to a split's records.
 
-Grain, TFDS and JAX take seconds to load, so each is imported where it is used.
+Grain and JAX take seconds to load, so each is imported where it is used.
 """
 
 import importlib
@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.shards import Shards
 from vlmo_jax.storage.paths import as_path
 
 FORMAT_VERSION = 2  # format 1 had no columns
@@ -54,7 +55,8 @@ class Dataset:
                     f"Make it with `vlmo prepare FORMAT SOURCE --name={name}`, or set data_dir."
                 )
         with _undamaged(self.folder / MANIFEST):
-            self.manifest = json.loads((self.folder / MANIFEST).read_text(encoding="utf-8"))
+            self._opened = (self.folder / MANIFEST).read_bytes()
+            self.manifest = json.loads(self._opened)
             if self.manifest["format_version"] > FORMAT_VERSION:
                 raise UserError(f"Dataset {name!r} is from a newer vlmo-jax. Upgrade to read it.")
             self._splits = list(self.manifest["splits"])
@@ -65,35 +67,53 @@ class Dataset:
     def __getitem__(self, split: str) -> "Split":
         if split not in self:
             raise unknown(f"split of {self.name}:", split, self._splits)
-        with _undamaged(self.folder):
-            return Split(self, split)
+        try:
+            with _undamaged(self.folder):
+                return Split(self, split)
+        finally:  # only now is it sure that what was read, or was missing, belongs to this dataset
+            self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        """Raises if another dataset has taken this one's place. Each has its own manifest."""
+        with suppress(FileNotFoundError):
+            if (self.folder / MANIFEST).read_bytes() == self._opened:
+                return
+        raise UserError(
+            f"Another command replaced {self.name} or removed it while this one was reading it. "
+            "This one stops, so as not to mix the two. Run it again to read the new dataset."
+        )
 
 
 class Split:
     """A sequence of records, with what can be known of them without reading any."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
-        import tensorflow_datasets as tfds
-
-        self.name, self._folder = f"{dataset.name}/{split}", dataset.folder
+        self.name, self._dataset = f"{dataset.name}/{split}", dataset
         self.skipped: int = dataset.manifest["splits"][split]["skipped"]
         self.columns: tuple[str, ...] = tuple(dataset.manifest.get("columns", {}).get(split, ()))
         with counts_file(dataset.folder, split).open("rb") as file, np.load(file) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
         self.counts.setdefault("objects", np.zeros_like(self.counts["frames"]))
         self.has_scene_text = bool(self.counts["scene_text"].any())
+        # OCR may have run and found nothing. Unless `annotate` says where, it ran on all or none.
+        any_words = any(sizes["scene_text"] for sizes in dataset.manifest["splits"].values())
+        self.ocr_done = split in dataset.manifest.get("ocr_done", [split] if any_words else [])
         self.has_objects = bool(self.counts["objects"].any())
         self.has_clips = bool(self.counts["frames"].max() > 1)
-        self._source = tfds.builder_from_directory(dataset.folder).as_data_source(
-            split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
-        )
+        self._shards = Shards(dataset.folder, split, dataset.check_unchanged)
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self._shards)
 
     def __getitem__(self, index: int) -> Record:
-        with _undamaged(self._folder):
-            return Record.parse(self._source[index])
+        if not 0 <= index < len(self):
+            raise IndexError(f"{self.name} has {len(self):,} records, and none numbered {index}.")
+        try:
+            with _undamaged(self._dataset.folder):
+                return Record.parse(self._shards[int(index)])
+        except UserError:
+            self._dataset.check_unchanged()  # a shard that was swapped away looks damaged
+            raise
 
     def __iter__(self) -> Iterator[Record]:
         return (self[index] for index in range(len(self)))
@@ -105,7 +125,7 @@ def _undamaged(place: Path) -> Iterator[None]:
         yield
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # JSON, NumPy, TFDS and ArrayRecord each have their own kinds
+    except Exception as error:  # JSON, NumPy, protobuf and ArrayRecord each have their own kinds
         raise UserError(
             f"Cannot read {place} ({type(error).__name__}: {str(error)[:300]}). If it is damaged, "
             "copy it again, or prepare it again with --overwrite."

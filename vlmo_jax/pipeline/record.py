@@ -49,8 +49,13 @@ def example_proto() -> Any:
 
 
 def encodable(text: str) -> str:
-    """Half an emoji, or a file name in no known encoding, becomes a question mark."""
+    """Half an emoji becomes a question mark."""
     return text.encode(errors="replace").decode()
+
+
+def encodable_name(name: str) -> str:
+    r"""A byte of a file's name that is not UTF-8 is spelt out, as \xe9, so names stay distinct."""
+    return name.encode(errors="backslashreplace").decode().replace("\\udc", "\\x")
 
 
 class Detection(NamedTuple):

@@ -14,6 +14,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES, open_picture
 from vlmo_jax.media.video import VIDEO_SUFFIXES, duration, is_video, read_clip
 from vlmo_jax.search.store import Segment, Stamp
+from vlmo_jax.storage.folders import files_and_errors
 
 MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES
 MAX_FILES = 10_000_000
@@ -30,16 +31,6 @@ UNREAD_SUFFIXES = frozenset(
     .pgm .ppm .psb .psd .qoi .tga .xcf
     .360 .3g2 .asf .braw .divx .dv .f4v .insv .m2t .m2v .mxf .r3d .rm .rmvb .tod .vob
     """.split()  # noqa: SIM905
-)
-# Thumbnails, recycle bins and snapshots of Synology, QNAP, Windows and others, in lower case.
-# Those whose names start with a dot are hidden anyway.
-SYSTEM_FOLDERS = frozenset(
-    {
-        *("@eadir", "#recycle", "#snapshot", "@sharebin", "@tmp"),
-        *("@__thumb", "@recycle", "@recently-snapshot", "@transcode"),
-        *("$recycle.bin", "recycler", "system volume information"),
-        *("__macosx", "network trash folder", "lost+found"),
-    }
 )
 
 
@@ -64,33 +55,40 @@ def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
         listing.unreachable[name] = f"{error.strerror}."
 
     def is_wanted(path: Path) -> bool:
-        if path.name.startswith(".") or path.name.lower() in SYSTEM_FOLDERS:
-            return False
         name = path.relative_to(folder).as_posix()
         if any(_matches(name, pattern) for pattern in patterns):
             listing.excluded.add(name)
         return name not in listing.excluded
 
-    for parent, folders, files in os.walk(folder, onerror=note):
-        folders[:] = sorted(name for name in folders if is_wanted(Path(parent, name)))
-        for path in (Path(parent, name) for name in folders):
-            if path.is_symlink() and not path.resolve().is_relative_to(folder):
-                listing.unreachable[path.relative_to(folder).as_posix()] = LINKED_FOLDER
-        if Path(parent) != folder and os.path.ismount(parent):
-            listing.mounts.append(Path(parent).relative_to(folder).as_posix())
-        for path in filter(is_wanted, (Path(parent, name) for name in sorted(files))):
-            name, suffix = path.relative_to(folder).as_posix(), path.suffix.lower()
-            try:
-                if suffix in MEDIA_SUFFIXES:
-                    stamp = Stamp.of(path)
-                    if path.is_file():  # reading a pipe would wait for ever
-                        listing.stamps[name] = stamp
-                elif _is_other_media(suffix):
-                    listing.unsupported[name] = (
-                        "This format is not read. Convert it to JPEG or MP4."
-                    )
-            except OSError as error:
-                note(error)
+    def enter(path: Path) -> bool:
+        name = path.relative_to(folder).as_posix()
+        if not is_wanted(path):
+            return False
+        if path.is_symlink():  # what it leads to is either walked anyway, or not this folder's
+            if not path.resolve().is_relative_to(folder):
+                listing.unreachable[name] = LINKED_FOLDER
+            return False
+        if os.path.ismount(path):
+            listing.mounts.append(name)
+        return True
+
+    def add(path: Path) -> None:
+        name, suffix = path.relative_to(folder).as_posix(), path.suffix.lower()
+        try:
+            if suffix in MEDIA_SUFFIXES:
+                stamp = Stamp.of(path)
+                if path.is_file():  # reading a pipe would wait for ever
+                    listing.stamps[name] = stamp
+            elif _is_other_media(suffix):
+                listing.unsupported[name] = "This format is not read. Convert it to JPEG or MP4."
+        except OSError as error:
+            note(error)
+
+    for found in files_and_errors(folder, enter):
+        if isinstance(found, OSError):
+            note(found)
+        elif is_wanted(found):
+            add(found)
         if len(listing.stamps) > MAX_FILES:
             raise UserError(f"{folder} has over {MAX_FILES:,} files. Index its parts separately.")
     return listing

@@ -6,7 +6,8 @@ import numpy as np
 
 from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Bundle
-from vlmo_jax.pipeline.datasets import read_ahead
+from vlmo_jax.errors import UserError
+from vlmo_jax.pipeline.datasets import Split, read_ahead
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.training.logs import say
@@ -15,12 +16,8 @@ TEXTS_TRIED = 500  # of a dataset, since each is stored with its pictures
 
 
 def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle) -> None:
-    wordless = ", ".join(each.split.name for each in samples if not each.split.has_scene_text)
-    if wordless and model.config.scene_text:
-        say(
-            f"The model reads scene text, but there is none in {wordless}. "
-            "`vlmo annotate NAME --ocr` adds it."
-        )
+    if model.config.scene_text:
+        _check_ocr([each.split for each in samples])
     if (total := sum(map(len, samples))) < config.batch_size:
         say(
             f"A batch of {config.batch_size} repeats some of the {total} samples. Copies are not "
@@ -29,6 +26,19 @@ def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle)
     for each in samples:
         if each.field and model.tokenizer:
             _warn_about_texts(each, model.tokenizer, model.config.text_side.length)
+
+
+def _check_ocr(splits: Sequence[Split]) -> None:
+    """In a mixture, datasets without OCR teach the model to do without words, as in ViSTA."""
+    unread = [split.name for split in splits if not split.ocr_done]
+    advice = "`vlmo annotate NAME --ocr` adds it."
+    if len(unread) == len(splits):
+        raise UserError(
+            f"The model reads scene text, and {', '.join(unread)} has no OCR, so training would "
+            f"never show it a word. {advice}"
+        )
+    if unread:
+        say(f"The pictures of {', '.join(unread)} are read without their scene text. {advice}")
 
 
 def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> None:
