@@ -10,6 +10,7 @@ from vlmo_jax.media import hdr
 from vlmo_jax.media.transparency import flatten
 
 UNTAGGED = 2  # the code of an unspecified colour matrix in ITU-T H.273
+SHRINKING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT  # each pixel keeps its own colour
 
 
 class Converter:
@@ -42,7 +43,7 @@ class Converter:
             height,
             format,
             src_colorspace=Colorspace.ITU709 if is_untagged_hd(frame) else None,
-            interpolation=Interpolation.AREA if zoom < 1 else None,
+            interpolation=SHRINKING if zoom < 1 else None,
             threads=1,  # callers read many videos at once
         )
 

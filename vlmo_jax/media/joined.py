@@ -19,12 +19,11 @@ LEAST_BACK, LEAST_AHEAD = 0.25, 10.0
 
 @dataclass
 class Part:
-    """One recording: its bytes in the file, and its times on its own clock."""
+    """One recording: its bytes in the file, and how long it plays."""
 
     start_byte: int
     end_byte: int
-    start: float = math.inf
-    end: float = -math.inf
+    seconds: float = 0.0
     has_key_frame: bool = False
 
 
@@ -44,8 +43,8 @@ def find_parts(file: IO[bytes]) -> list[Part]:
     """No header tells of a join, so this reads every packet. It decodes none."""
     position, size = file.tell(), file.seek(0, os.SEEK_END)
     parts = [Part(0, size)]
-    clock, pace = math.nan, math.inf
-    with open_container(_Bytes(file, parts[0].start_byte, size)) as container:
+    began, clock, pace = math.nan, math.nan, math.inf
+    with open_container(_Bytes(file, 0, size)) as container:
         for packet in container.demux(main_stream(container)):
             if packet.dts is None:
                 continue
@@ -56,10 +55,9 @@ def find_parts(file: IO[bytes]) -> list[Part]:
                 parts.append(Part(packet.pos, size))
             elif step > 0:
                 pace = step
-            shown = clock if packet.pts is None else packet.pts * tick
             part = parts[-1]
-            part.start = min(part.start, shown)
-            part.end = max(part.end, shown + (packet.duration or 0) * tick)
+            began = began if part.seconds else clock
+            part.seconds = clock - began + max(packet.duration or 0, 1) * tick
             part.has_key_frame |= packet.is_keyframe
     file.seek(position)
     return [part for part in parts if part.has_key_frame]
@@ -70,7 +68,7 @@ class Joined:
 
     def __init__(self, file: IO[bytes], format: str, parts: list[Part]) -> None:
         self.file, self.format, self.parts = file, format, parts
-        *self.starts, self.length = accumulate((p.end - p.start for p in parts), initial=0.0)
+        *self.starts, self.length = accumulate((part.seconds for part in parts), initial=0.0)
         self.playing: tuple[int, Recording] | None = None
 
     def window(self, start: float, end: float) -> tuple[float, float]:

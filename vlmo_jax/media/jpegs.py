@@ -23,8 +23,6 @@ def with_its_end(file: IO[bytes]) -> Image.Image | None:
     Image.open(header := io.BytesIO(content), formats=["JPEG"])  # which stops at the first scan
     stray = STRAY_MARKER.search(content, header.tell())
     scans = content[: stray.start()] if stray else content
-    # A download that stopped in a file of its full size leaves zeros, which would decode as rows.
-    scans = scans[: len(scans.rstrip(b"\0")) + 2]
 
     def ending_in(ending: bytes) -> Image.Image:
         return Image.open(io.BytesIO(scans + ending), formats=["JPEG"])

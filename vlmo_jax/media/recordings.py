@@ -64,6 +64,8 @@ class Recording:
         self.opening = min(t for t in (early[0].dts, early[0].pts) if t is not None) * self.tick
         self.first = max(min(map(_shown_at, early)), (self.stream.start_time or 0) * self.tick)
         self.wanted = -math.inf  # the latest moment asked for
+        self.may_skip = container.format.name in TIMED_CONTAINERS
+        self.skipped_to: float | None = None  # a key frame, on the way to that moment
         self.frames: Iterator[av.VideoFrame] = iter(())
         self.shown: av.VideoFrame | None = None
         self.next: av.VideoFrame | None = None
@@ -94,16 +96,29 @@ class Recording:
 
     def on_show(self, moment: float, least_side: int) -> Image.Image:
         """Moments have to come in order."""
-        self.wanted = moment
+        self.wanted, self.skipped_to = moment + 1e-6, None
         if self.shown is None or (self.next and moment > self._time(self.next) + SEEK_BEYOND):
-            self._seek(moment)
-            self.frames = self._decoded()
-            self.shown, self.next = next(self.frames, None), next(self.frames, None)
-        while self.next and self._time(self.next) <= moment + 1e-6:
+            self._restart(moment)
+        shown = self._advance()
+        if self.skipped_to is not None and not self.skipped_to <= self._time(shown) <= self.wanted:
+            # With intra refresh, a key frame only starts a picture that later frames complete.
+            self.may_skip = False
+            self._restart(min(self._time(shown), moment))
+            shown = self._advance()
+        return self.converter.to_image(shown, least_side)
+
+    def _restart(self, moment: float) -> None:
+        self._seek(moment)
+        self.frames = self._decoded()
+        self.shown, self.next = next(self.frames, None), next(self.frames, None)
+
+    def _advance(self) -> av.VideoFrame:
+        """Decodes up to the wanted frame, and one more to know that it is the one."""
+        while self.next and self._time(self.next) <= self.wanted:
             self.shown, self.next = self.next, next(self.frames, None)
         if self.shown is None:
             raise ValueError("its frames cannot be decoded")
-        return self.converter.to_image(self.shown, least_side)
+        return self.shown
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """The frames from where the file stands. As in a player, a bad packet is passed over."""
@@ -123,13 +138,15 @@ class Recording:
     def _needed_packets(self) -> Iterator[av.Packet]:
         """Reads ahead, to spare the decoder those frames that the wanted one does not build on."""
         packets = self.container.demux(self.stream)
-        if self.container.format.name not in TIMED_CONTAINERS:
+        if not self.may_skip:
+            self.decoder.skip_frame = "DEFAULT"
             yield from packets
             return
         while batch := self._through_wanted(packets):
             due = [n for n, packet in enumerate(batch) if _shown_at(packet) <= self.wanted]
             last_key = max((n for n in due if batch[n].is_keyframe), default=0)
             if last_key:
+                self.skipped_to = _shown_at(batch[last_key]) - 1e-6
                 self.decoder.flush_buffers()
             latest = max((_shown_at(batch[n]) for n in due), default=-math.inf)
             for packet in batch[last_key:]:
