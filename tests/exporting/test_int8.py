@@ -9,11 +9,11 @@ onnxruntime = pytest.importorskip("onnxruntime")
 from vlmo_jax.exporting.int8 import quantise  # noqa: E402
 
 GRAPH = """<ir_version: 10, opset_import: ["" : 21]>
-    dense (float[rows, 64] x) => (float[rows, 48] y) { y = Gemm<alpha=1.0, beta=0.0>(x, kernel) }"""
+    dense (float[rows, 64] x) => (float[rows, 48] y) { y = PRODUCT(x, kernel) }"""
 
 
-def quantised(kernel, path, **options):
-    model = onnx.parser.parse_model(GRAPH)
+def quantised(kernel, path, operator="MatMul", **options):
+    model = onnx.parser.parse_model(GRAPH.replace("PRODUCT", operator))
     model.graph.initializer.append(onnx.numpy_helper.from_array(kernel, "kernel"))
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
     quantise(path, **options)
@@ -21,13 +21,14 @@ def quantised(kernel, path, **options):
     return lambda x: session.run(None, {"x": x})[0]
 
 
+@pytest.mark.parametrize("operator", ["MatMul", "Gemm<alpha=1.0, beta=0.0>"])
 @pytest.mark.parametrize("seed", range(3))
-def test_each_token_and_channel_keeps_its_precision_whatever_the_others_hold(seed, tmp_path):
+def test_each_token_and_channel_keeps_its_own_precision(seed, operator, tmp_path):
     rng = np.random.default_rng(seed)
     kernel = np.float32(rng.normal(size=(64, 48)) * 10 ** rng.uniform(-3, 3, size=48))
     x = np.float32(rng.normal(size=(9, 64)) * 10 ** rng.uniform(-3, 3, size=(9, 1)))
     kernel[:, 0], x[0], x[1], x[2] = 0, 0, np.abs(x[1]) + 1, -np.abs(x[2]) - 1
-    product = quantised(kernel, tmp_path / "dense.onnx")
+    product = quantised(kernel, tmp_path / "dense.onnx", operator)
 
     typical = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(kernel, axis=0)) / 8
     assert (np.abs(product(x) - x @ kernel) <= 0.06 * typical).all()

@@ -25,9 +25,11 @@ def quantise(path: Path, exact: Sequence[np.ndarray] = ()) -> None:
     model = onnx.load(path)
     graph = model.graph
     constants = {each.name: each for each in graph.initializer}
+    values = *graph.input, *graph.value_info
+    matrices = {each.name for each in values if len(each.type.tensor_type.shape.dim) == 2}
     builder = _Builder()
     for node in graph.node:
-        is_dense = _is_plain_product(node) and node.input[1] in constants
+        is_dense = _is_product(node) and node.input[0] in matrices and node.input[1] in constants
         kernel = numpy_helper.to_array(constants[node.input[1]]) if is_dense else None
         if kernel is None or any(np.array_equal(kernel, each) for each in exact):
             builder.nodes.append(node)
@@ -42,10 +44,12 @@ def quantise(path: Path, exact: Sequence[np.ndarray] = ()) -> None:
     onnx.save(model, path, save_as_external_data=True, location=weights.name)
 
 
-def _is_plain_product(node: onnx.NodeProto) -> bool:
-    """jax2onnx writes `rows @ kernel` as a Gemm that adds nothing."""
+def _is_product(node: onnx.NodeProto) -> bool:
+    """jax2onnx writes `jnp.matmul` as a MatMul, and the operator @ as a Gemm that adds nothing."""
+    if node.op_type != "Gemm":
+        return node.op_type == "MatMul"
     settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    return node.op_type == "Gemm" and settings == {"alpha": 1.0, "beta": 0.0}
+    return settings == {"alpha": 1.0, "beta": 0.0}
 
 
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> set[str]:
