@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test coverage test-slow test-page test-lowest test-cuda test-tpu test-beam lint docs
+.PHONY: install demo test test-3.12 coverage test-slow test-page test-lowest test-cuda test-tpu test-beam lint docs
 
 install: .venv/installed
 
@@ -19,6 +19,10 @@ docs: .venv/installed-docs
 
 test: lint
 	$(PYTEST) -m 'not slow'
+
+# Python 3.12 resolves a newer JAX than 3.11 does. The comparisons with transformers skip here.
+test-3.12: .venv-3.12/installed
+	$(subst .venv,.venv-3.12,$(PYTEST)) -m 'not slow'
 
 coverage: .venv/installed-test
 	$(PYTEST) -m 'not slow' --cov
@@ -62,6 +66,11 @@ test-beam: .venv-beam/installed
 	.venv-lowest/bin/pip install --quiet uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution=lowest-direct \
 		--editable '.[web]' 'pytest>=8'
+	touch $@
+
+.venv-3.12/installed: pyproject.toml constraints.txt
+	python3.12 -m venv .venv-3.12
+	$(subst .venv,.venv-3.12,$(INSTALL)) --editable '.[test,ocr,web]'
 	touch $@
 
 .venv-cuda/installed: EXTRA = cuda13
