@@ -4,9 +4,9 @@ import atexit
 import gc
 import importlib
 import logging
-import signal
 import sys
 
+from vlmo_jax.commands.interrupts import stoppable
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.installation import check_platform, versions, warn_about_mixed_cuda
 
@@ -40,13 +40,13 @@ def main(argv: list[str] | None = None) -> int:
     _collect_garbage_less()
     logging.getLogger("absl").setLevel(logging.FATAL)  # TFDS and Orbax narrate their insides
     sys.unraisablehook = _unless_abandoned
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
     try:
         check_platform()
         if verb not in VERBS:
             raise unknown("command", verb, VERBS)
-        warn_about_mixed_cuda()
-        importlib.import_module(f"{__name__}.{verb}").main(arguments)
+        with stoppable():
+            warn_about_mixed_cuda()
+            importlib.import_module(f"{__name__}.{verb}").main(arguments)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -56,8 +56,6 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 

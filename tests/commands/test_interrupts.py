@@ -1,0 +1,39 @@
+"""A signal stops a command, also where Python would drop its exception."""
+
+import gc
+import signal
+import time
+
+import pytest
+
+from vlmo_jax.commands import search
+
+
+def in_the_collector(number):
+    def callback(phase, info):
+        gc.callbacks.remove(callback)
+        signal.raise_signal(number)
+
+    gc.callbacks.append(callback)
+    gc.collect(0)
+
+
+def in_a_finaliser(number):
+    type("Doomed", (), {"__del__": lambda _: signal.raise_signal(number)})()
+
+
+def in_a_compiled_modules_import(number):
+    try:
+        signal.raise_signal(number)
+    except KeyboardInterrupt:
+        raise ImportError("initialization failed") from None
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("send", [in_the_collector, in_a_finaliser, in_a_compiled_modules_import])
+def test_a_signal_stops_the_command(send, number, vlmo, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    monkeypatch.setattr(search, "main", lambda _: (send(number), time.sleep(20)))
+    assert vlmo("search") == (130, "Interrupted.\n")
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
