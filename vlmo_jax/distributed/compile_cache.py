@@ -4,9 +4,12 @@ import os
 import secrets
 import sys
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import jax
 from etils import epath
+from jax._src import compilation_cache
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from vlmo_jax.distributed import hosts
@@ -25,8 +28,28 @@ def use_compile_cache(all_hosts: bool = False) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # Sharded cuDNN attention holds a memory address, which would give each run a new key.
     jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
+    _replace_damaged_entries()
     if all_hosts and jax.process_count() > 1:
         _keep_only_if_shared()
+
+
+@cache
+def _replace_damaged_entries() -> None:
+    """A full disk or a kill leaves a cut entry, which JAX would warn of and never write again.
+
+    JAX has no public way to drop an entry, so this wraps the function that reads one.
+    """
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_drop(key: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return read(key, *arguments, **options)
+        except Exception:  # from whichever decompressor JAX uses, or from XLA
+            folder = epath.Path(jax.config.values["jax_compilation_cache_dir"])
+            (folder / f"{key}-cache").unlink(missing_ok=True)
+            return None, None  # not found, so it is compiled and written
+
+    compilation_cache.get_executable_and_time = read_or_drop  # type: ignore[assignment]
 
 
 def _keep_only_if_shared() -> None:
