@@ -4,10 +4,12 @@ All is written on global arrays, with one random key per row, so value and gradi
 on how the rows are split over devices or into parts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Key
 
 from vlmo_jax.errors import UserError
@@ -51,6 +53,8 @@ def weighted_loss(
     contrasts, batch = contrast(bound(params), objectives, embedded, batch, keys)
 
     whole = row_losses(bound(params), objectives, batch, keys)
+    for objective in (each for each in objectives if each.name in whole):
+        _check_unmixed(lambda: bound(params), objective, batch, keys, whole[objective.name][0])
     weight_sums = {name: row_weights.sum() for name, (_, row_weights) in whole.items()}
 
     def shares(losses: dict[str, tuple[Losses, Losses]]) -> Terms:
@@ -61,7 +65,7 @@ def weighted_loss(
         terms = shares(row_losses(bound(params), objectives, *part))
         return total(terms), terms
 
-    if parts == 1:
+    if parts == 1 or not whole:
         row_terms = shares(whole)
         row_total = total(row_terms)
     else:  # XLA drops the whole batch's losses, of which only the weights are used
@@ -85,7 +89,7 @@ def embed(model: Model, objectives: Sequence[Objective], batch: Batch, keys: Key
     if any(each.uses_dual_encoder for each in objectives):
         embedded |= embed_pairs(model, batch, keys)
     for objective in objectives:
-        own = objective.embed(model, batch, keys)
+        own = _rows_by_name(objective.embed(model, batch, keys), "embed", objective, batch)
         if taken := embedded.keys() & own.keys():
             raise UserError(f"{objective.name!r} embeds {taken.pop()!r}, a name that is taken.")
         embedded |= own
@@ -121,13 +125,11 @@ def contrast(
     for objective in objectives:
         term = objective.contrast(model, embedded, batch)
         if term is not None:
-            if jnp.ndim(term):
-                raise UserError(
-                    f"`contrast` of {objective.name!r} must give one number, not an array of "
-                    f"shape {jnp.shape(term)}."
-                )
+            if not _is_array(term) or jnp.ndim(term):
+                raise _wrong_result("contrast", objective, "one number", term)
             terms[objective.name] = term
         mined = objective.mine(model, embedded, batch, keys)
+        mined = _rows_by_name(mined, "mine", objective, batch)
         if taken := batch.keys() & mined.keys():
             raise UserError(f"{objective.name!r} mines {taken.pop()!r}, a name that is taken.")
         batch |= jax.lax.stop_gradient(mined)
@@ -140,10 +142,13 @@ def row_losses(
     """Phase 3: the losses and their weights, for each objective that has some."""
     found = {}
     for objective in objectives:
-        result = objective.row_losses(model, batch, keys)
+        result: Any = objective.row_losses(model, batch, keys)  # a user's code may give anything
         if result is None:
             continue
-        losses, weights = result if isinstance(result, tuple) else (result, jnp.ones_like(result))
+        pair = (result, jnp.ones_like(result)) if _is_array(result) else result
+        if not (isinstance(pair, tuple) and len(pair) == 2 and all(map(_is_array, pair))):
+            raise _wrong_result("row_losses", objective, "losses, or (losses, weights)", result)
+        losses, weights = map(jnp.asarray, pair)
         if losses.shape[:1] != (batch.size,) or weights.shape != losses.shape:
             raise UserError(
                 f"`row_losses` of {objective.name!r} must give losses and weights of one shape, "
@@ -151,6 +156,52 @@ def row_losses(
             )
         found[objective.name] = losses, jax.lax.stop_gradient(weights.astype(jnp.float32))
     return found
+
+
+def _check_unmixed(
+    bind: Callable[[], Model], objective: Objective, batch: Batch, keys: Keys, losses: Losses
+) -> None:
+    """Refuses losses that pair each row with every other, as a wrong broadcast does.
+
+    An axis may have the batch's size by chance, so it is the shape at twice the rows that tells.
+    """
+    if batch.size not in losses.shape[1:]:
+        return
+
+    def of_twice_the_rows() -> Losses:
+        doubled = jax.tree.map(lambda each: jnp.concatenate([each, each]), (batch, keys))
+        return row_losses(bind(), [objective], *doubled)[objective.name][0]
+
+    if jax.eval_shape(of_twice_the_rows).shape[1:] != losses.shape[1:]:
+        raise UserError(
+            f"`row_losses` of {objective.name!r} gives the shape {losses.shape}, which pairs each "
+            "row with every other. Look for an array [batch, 1] that meets one of [batch]. A loss "
+            "that is meant to compare rows belongs in `contrast`."
+        )
+
+
+def _rows_by_name(result: Any, method: str, objective: Objective, batch: Batch) -> Embedded:
+    """The result of `embed` or `mine`, checked so that the batch can be taken in parts."""
+    wanted = f"a dict of arrays with {batch.size} rows each"
+    if not isinstance(result, Mapping):
+        raise _wrong_result(method, objective, wanted, result)
+    for array in jax.tree.leaves(dict(result)):
+        if not _is_array(array) or jnp.shape(array)[:1] != (batch.size,):
+            raise _wrong_result(method, objective, wanted, array)
+    return result
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray | np.number | int | float)
+
+
+def _wrong_result(method: str, objective: Objective, wanted: str, result: Any) -> UserError:
+    found = f"a {type(result).__name__}"
+    if _is_array(result):
+        found = f"an array of shape {jnp.shape(result)}"
+    elif isinstance(result, tuple):
+        found = f"a tuple of {len(result)}"
+    return UserError(f"`{method}` of {objective.name!r} must give {wanted}, not {found}.")
 
 
 def _share_of_mean(losses: Losses, weights: Losses, weight_sum: Scalar) -> Scalar:
