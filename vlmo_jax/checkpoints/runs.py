@@ -1,6 +1,7 @@
 """A workdir's Orbax checkpoints. No other module calls Orbax."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,17 +25,39 @@ from vlmo_jax.checkpoints.layout import EXPERIMENT as EXPERIMENT
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.storage.checksums import text_checksum, tree_checksums
-from vlmo_jax.storage.paths import absolute
+from vlmo_jax.storage.paths import absolute, is_remote, remove
 
 NOTES, CHECKSUMS = "notes", "checksums"  # JSON items. The first checkpoints have no checksums.
 CHECKSUMS_VERSION = 1
+# Orbax's name for a step that it is writing on a disk, and all that a step's folder can hold.
+UNFINISHED = re.compile(r"\d+\.orbax-checkpoint-tmp[-\d]*")
+IN_A_STEP = re.compile(
+    rf"(params|optimizer|unaveraged|{NOTES}|{CHECKSUMS}|_CHECKPOINT_METADATA)(\.orbax-.*)?"
+)
 
 
 def saved_step(workdir: Path, series: str = LATEST) -> int | None:
     """The last step of a series that was saved whole. A step's folder is named by digits alone."""
-    folder = absolute(workdir) / series
+    return max(_whole_steps(absolute(workdir) / series), default=None)
+
+
+def _whole_steps(folder: Path) -> set[int]:
     found = ocp.step.standard_name_format().find_all(folder) if folder.is_dir() else ()
-    return max((each.step for each in found), default=None)
+    return {each.step for each in found}
+
+
+def _remove_unfinished(folder: Path) -> None:
+    """Removes saves that were cut short. In a bucket, Orbax would take any folder for one."""
+    whole = _whole_steps(folder)
+    for path in list(folder.iterdir()) if folder.is_dir() else ():
+        # A bucket cannot rename, so there a step has its final name from the start.
+        unmarked = is_remote(folder) and path.name.isdecimal() and int(path.name) not in whole
+        if UNFINISHED.fullmatch(path.name) or (unmarked and _holds_only_a_save(path)):
+            remove(path)
+
+
+def _holds_only_a_save(path: Path) -> bool:
+    return path.is_dir() and all(IN_A_STEP.fullmatch(each.name) for each in path.iterdir())
 
 
 class Series:
@@ -46,12 +69,13 @@ class Series:
     def __init__(self, workdir: Path, series: str, keep: int) -> None:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=keep,
-            cleanup_tmp_directories=True,
             multiprocessing_options=ocp.options.MultiprocessingOptions(
                 barrier_sync_key_prefix=series
             ),
         )
         self._folder = absolute(workdir) / series
+        if hosts.is_leader():
+            _remove_unfinished(self._folder)
         self._manager = ocp.CheckpointManager(self._folder, options=options)
         self._description = description_checksums(workdir)
 
