@@ -3,8 +3,10 @@
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config() -> ConfigDict:
     config = base_config("tiny")
     config.dataset = "scenes"

@@ -10,8 +10,10 @@ Presets: full, which trains every weight; and laptop, which trains the top of Si
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config(preset: str = "full") -> ConfigDict:
     if preset not in ("full", "laptop"):
         raise UserError(f"Unknown preset {preset!r}. Choose full or laptop.")
@@ -22,8 +24,8 @@ def get_config(preset: str = "full") -> ConfigDict:
     config.batch_size = 32
     config.learning_rate = 1e-5
     config.optimizer.update(decay="cosine", clip_norm=1.0)
-    # Gentle crops and no flips, because captions speak of left and right and of printed words.
-    config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
+    # Gentle crops, because a caption may speak of anything in its picture.
+    config.augmentation.update(min_area=0.8, randaugment=False)
     config.log_every = 10
     config.eval_every = config.checkpoint_every = 200
     if preset == "laptop":

@@ -6,8 +6,10 @@ vlmo train --config=linear_probe --config.init_from=CKPT --config.dataset=msrvtt
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config() -> ConfigDict:
     config = base_config()
     config.update(epochs=5, batch_size=64, learning_rate=3e-5)

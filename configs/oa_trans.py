@@ -11,6 +11,7 @@ The paper gives no batch size, rate or temperature. These are from the authors' 
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
+from vlmo_jax.build.config import shipped
 
 BENCHMARKS = ("msrvtt", "msvd", "didemo", "lsmdc")
 SMALL = ("tiny", "siglip", "laptop", "laptop,time")
@@ -18,6 +19,7 @@ PAPER = ("pretrain", "pretrain,clip", *BENCHMARKS, *(f"{name},12f" for name in B
 LOSS = {"itc": 2.0, "tag": 0.5, "mask": 0.5}  # itc is the mean of two directions; the paper sums
 
 
+@shipped
 def get_config(preset: str = "pretrain") -> ConfigDict:
     if preset not in (*SMALL, *PAPER):
         raise UserError(f"Unknown preset {preset!r}. Choose {', '.join((*SMALL, *PAPER))}.")
@@ -36,6 +38,7 @@ def get_config(preset: str = "pretrain") -> ConfigDict:
     if name in BENCHMARKS:  # `init_from` has to name the pre-trained model
         config.update(dataset=name, batch_size=64, learning_rate=3e-5)
         config.epochs = 5 if name in ("msrvtt", "msvd") else 20  # an epoch shows every caption
+        config.augmentation.flip = True  # as in the authors' code, which pre-trains without
         config.video.frames = 12 if variant else 8
         config.loss.itc = LOSS["itc"]
         return config
@@ -66,7 +69,7 @@ def _siglip() -> ConfigDict:
     config.update(learning_rate=1e-5, log_every=5, eval_every=50, checkpoint_every=50)
     config.video.update(frames=4, layers=2)
     config.loss.update(LOSS)
-    config.augmentation.update(min_area=0.8, flip=False, randaugment=False)
+    config.augmentation.update(min_area=0.8, randaugment=False)
     config.optimizer.update(decay="cosine", clip_norm=1.0, freeze_layers=10)
     config.optimizer.rate_multipliers = (("/time", 10.0),)
     return config

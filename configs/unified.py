@@ -7,8 +7,10 @@ mixture, named in `dataset`. A batch feeds whichever terms its data allows.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config(size: str = "tiny") -> ConfigDict:
     config = base_config(size)
     config.loss.update(itc=1.0, itm=1.0, ftc=0.1, tag=0.25, mask=0.25)  # each paper's ratio to itc

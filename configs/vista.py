@@ -10,6 +10,7 @@ The release has no training code. What is marked "unconfirmed" was not checked a
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
+from vlmo_jax.build.config import shipped
 
 # The release gives ViSTA-S's sizes. Which weights it starts from, and B and L, are unconfirmed.
 TOWERS = {
@@ -20,6 +21,7 @@ TOWERS = {
 FINE_TUNING = {"ctc": "flickr30k,textcaps,ctc", "flickr30k": "flickr30k", "coco": "coco"}
 
 
+@shipped
 def get_config(preset: str = "s") -> ConfigDict:
     size, _, benchmark = preset.partition(",")
     on_a_cpu = {"tiny": _tiny, "small": _small, "siglip": _siglip}
@@ -34,14 +36,15 @@ def get_config(preset: str = "s") -> ConfigDict:
     config.init_from, config.init_text_from, config.image_size = TOWERS[size]
     config.model.update(text_length=40, embedding_width=256)
     config.scene_text.update(layers=4, length=30, gated=False)
-    config.augmentation.min_area = 0.6  # near the release's crop of 224 out of 256
+    # The release flips, and crops 224 pixels out of 256.
+    config.augmentation.update(flip=True, min_area=0.6)
     # From here on all is unconfirmed, but for the datasets of ViSTA-S.
     config.loss.update(itc=0.9, ftc=0.1)
     config.learning_rate = 1e-4
     config.batch_size = 512
     config.epochs = 80
-    # COCO holds CTC's test pictures. Leave it out of a model that will be scored on CTC.
-    config.dataset = "visual_genome" if size == "s" else "sbu,cc3m,visual_genome,coco"
+    # COCO is left out, since its training set holds CTC's test pictures.
+    config.dataset = "visual_genome" if size == "s" else "sbu,cc3m,visual_genome"
     if benchmark:  # `init_from` has to name the pre-trained model
         config.update(dataset=FINE_TUNING[benchmark], epochs=10, init_from="", init_text_from="")
         config.scene_text.gated = None

@@ -7,6 +7,7 @@ a CPU; and tiny, for rendered scenes.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 # With so few photos, what the pictures pass through stays as it is, but for the top attention.
 SMALL_TRAINS = (
@@ -14,6 +15,7 @@ SMALL_TRAINS = (
 )
 
 
+@shipped
 def get_config(size: str = "base") -> ConfigDict:
     config = base_config(size)
     config.dataset = "coco"
@@ -24,14 +26,13 @@ def get_config(size: str = "base") -> ConfigDict:
     config.batch_size = 256
     config.learning_rate = 1.5e-5 if size == "large" else 3e-5
     config.eval_every = config.checkpoint_every = 2000
-    config.augmentation.flip = False  # a caption may say left or right
     if size == "small":
         config.update(dataset="flickr8k", init_from="facebook/dinov2-small", tokenizer="learn")
         config.update(image_size=98, steps=600, batch_size=16, learning_rate=1e-3)
         config.update(log_every=10, eval_every=200, checkpoint_every=200)
         config.model.update(text_length=20, learned_vocab_size=2048, vl_layers=0, drop_path=0.0)
         config.model.hinted_masks = True
-        config.augmentation.update(min_area=0.7, flip=True, randaugment=False)
+        config.augmentation.update(min_area=0.7, randaugment=False)
         config.optimizer.update(warmup=0.05, clip_norm=1.0, freeze=(f"^(?!{SMALL_TRAINS})",))
         config.optimizer.rate_multipliers = (("/language/|/attention", 0.2), ("mlm_head/out", 2.0))
     if size == "tiny":

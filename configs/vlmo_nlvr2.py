@@ -3,15 +3,18 @@
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 DROP_PATH = {"base_plus": 0.2, "large": 0.15}
 
 
+@shipped
 def get_config(size: str = "base") -> ConfigDict:
     config = base_config(size)
     config.dataset = "nlvr2"
     config.image_size = 384
     config.model.update(text_length=40, drop_path=DROP_PATH.get(size, 0.1))
+    config.augmentation.flip = size != "tiny"  # as in the release
     config.loss.nlvr2 = 1.0
     config.epochs = 10
     config.batch_size = 128

@@ -3,15 +3,18 @@
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 LEARNING_RATES = {"base_plus": 1e-4, "large": 5e-5}
 
 
+@shipped
 def get_config(size: str = "base") -> ConfigDict:
     config = base_config(size)
     config.dataset = "coco,visual_genome,sbu,cc3m"
     config.image_size = 224
     config.model.update(text_length=40, drop_path=0.1)
+    config.augmentation.flip = size != "tiny"  # as in the release
     config.loss.update(itc=1.0, itm=1.0, mlm=0.25)
     config.steps = 200_000
     config.batch_size = 1024

@@ -7,14 +7,17 @@ VLMo out of DINOv2-small on a CPU.
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config(preset: str = "base") -> ConfigDict:
     size, _, dataset = preset.partition(",")
     config = base_config(size)
     config.dataset = dataset or "coco"
     config.image_size = 384
     config.model.update(text_length=40, drop_path=0.2)
+    config.augmentation.flip = size != "small"  # as in the release
     config.loss.itc = 1.0
     config.steps = 3000
     config.batch_size = 3072

@@ -7,13 +7,15 @@ Presets: base, base_plus, large and tiny.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config(size: str = "base") -> ConfigDict:
     config = base_config(size)
     config.dataset = "imagenet22k"
     config.image_size = 224
-    config.augmentation.update(min_area=0.08, randaugment=False)
+    config.augmentation.update(min_area=0.08, flip=size != "tiny", randaugment=False)
     config.model.drop_path = 0.1
     config.loss.mim = 1.0
     config.epochs = 150

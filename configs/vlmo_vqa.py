@@ -3,13 +3,16 @@
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.build.config import shipped
 
 
+@shipped
 def get_config(size: str = "base") -> ConfigDict:
     config = base_config(size)
     config.dataset = "vqav2"
     config.image_size = 480
     config.model.update(text_length=40, drop_path=0.15)
+    config.augmentation.flip = size != "tiny"  # as in the release
     config.loss.vqa = 1.0
     config.epochs = 10
     config.batch_size = 128

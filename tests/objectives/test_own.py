@@ -39,6 +39,19 @@ def term(mine):
         ({"row_losses": lambda *_: jnp.ones(())}, "Take no mean"),
         ({"row_losses": lambda _, model, batch, keys: batch.anchor}, "has no 'anchor'"),
         ({"mine": lambda *_: {"tokens": jnp.ones(4)}}, "mines 'tokens', a name that is taken"),
+        ({"contrast": lambda *_: {"loss": 1.0}}, "'mine' must give one number, not a dict"),
+        ({"contrast": lambda *_: (1.0, {})}, "'mine' must give one number, not a tuple"),
+        ({"row_losses": lambda *_: {"loss": jnp.ones(4)}}, "'mine' must give losses, .* a dict"),
+        ({"row_losses": lambda *_: (jnp.ones(4), {})}, "'mine' must give losses, .* a tuple"),
+        ({"row_losses": lambda *_: (jnp.ones(4),) * 3}, "'mine' must give losses, .* a tuple"),
+        ({"row_losses": lambda *_: 1.0}, "Take no mean"),
+        ({"embed": lambda *_: jnp.ones(4)}, "`embed` of 'mine' must give a dict"),
+        ({"embed": lambda *_: {"mean": jnp.ones(3)}}, r"4 rows each, not an array of shape \(3,"),
+        ({"mine": lambda *_: None}, "`mine` of 'mine' must give a dict"),
+        (
+            {"row_losses": lambda _, model, batch, keys: batch.lengths[:, None] - batch.lengths},
+            r"'mine' gives the shape \(4, 4\), which pairs each row with every other",
+        ),
     ],
 )
 def test_a_wrong_method_is_named(members, message):
@@ -111,3 +124,23 @@ def test_an_error_in_an_evaluator_loses_no_step(data_dir, tmp_path):
     with pytest.raises(ZeroDivisionError):
         vlmo_jax.train(config, tmp_path, evaluators=[lambda model, records: 1 / 0])
     assert saved_step(tmp_path) == config.steps
+
+
+def test_an_axis_may_have_the_batchs_size_by_chance():
+    mine = objective(row_losses=lambda _, model, batch, keys: jnp.full((batch.size, 4), 3.0))
+    assert term(mine) == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "what"), [(lambda x: x * jnp.nan, "loss"), (lambda x: jnp.sqrt(x * 0), "gradient")]
+)
+def test_an_objective_that_gives_a_nan_is_named_and_the_rate_is_not_blamed(
+    loss, what, data_dir, tmp_path
+):
+    mine = objective(contrast=lambda _, model, *rest: loss(model.inverse_temperature()))
+    config = toy_config(data_dir)
+    config.loss.update(itm=0.0, mlm=0.0)
+    config.model.layers = 1
+    with pytest.raises(UserError, match=f"{what} of the objective 'mine' is not finite") as caught:
+        vlmo_jax.train(config, tmp_path, objectives=[(1.0, mine)])
+    assert "learning_rate" not in str(caught.value)

@@ -1,6 +1,9 @@
 """gs:// paths on a stand-in. TensorStore and ArrayRecord have their own clients: not tested."""
 
+import errno
+import fcntl
 import json
+from unittest.mock import Mock
 
 import pytest
 from etils.epath import backend
@@ -8,12 +11,14 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from tests.helpers import encoded, noise_picture
+from vlmo_jax.checkpoints import runs
 from vlmo_jax.data import Example, build
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.storage import workdir_lock
+from vlmo_jax.storage import paths, workdir_lock
 from vlmo_jax.storage.paths import as_path, is_remote
-from vlmo_jax.training.log_files import LogFiles
+from vlmo_jax.training.log_files import LogFiles, read_history, upload_spare_logs
+from vlmo_jax.training.workdir import check_free
 
 
 class Bucket(MemoryFileSystem):
@@ -76,3 +81,50 @@ def test_a_dataset_prepared_in_a_bucket_is_whole(bucket, tmp_path, monkeypatch):
     for name in bucket.find("ours"):
         (folder / name.rpartition("/")[2]).write_bytes(bucket.cat(name))
     assert [record.frames[0] for record in Dataset("mine", str(tmp_path))["train"]] == pictures
+
+
+def test_logs_that_a_last_upload_lost_are_kept_and_sent_later(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    workdir = as_path("gs://ours/run")
+
+    def log_while_the_bucket_is_away(start, step):
+        files = LogFiles(workdir, start)
+        files.write(step, {"loss": 1})
+        with monkeypatch.context() as patch:
+            patch.setattr(paths, "copy", Mock(side_effect=ConnectionError("no answer")))
+            files.close()
+            with pytest.raises(UserError, match=f"no answer\nThey are kept in {tmp_path}"):
+                upload_spare_logs(workdir)
+
+    log_while_the_bucket_is_away(start=0, step=1)
+    log_while_the_bucket_is_away(start=1, step=2)
+    assert [line["step"] for line in read_history(workdir, 9)] == [1]
+    upload_spare_logs(workdir)
+    assert [line["step"] for line in read_history(workdir, 9)] == [1, 2]
+
+    log_while_the_bucket_is_away(start=2, step=3)
+    (workdir / "metrics.jsonl").write_text('{"step": 8}\n')  # from another machine
+    upload_spare_logs(workdir)
+    assert read_history(workdir, 9) == [{"step": 8}]
+    assert not list(tmp_path.rglob("metrics.jsonl"))
+
+
+def test_only_unfinished_saves_are_removed_from_a_bucket(bucket):
+    series = as_path("gs://ours/run/checkpoints")
+    kept = ["3/params/d", "3/commit_success.txt", "damaged_4/params/d", "2024/a.jpg", "mine/a", "7"]
+    for name in (*kept, "5/params/d", "5/_CHECKPOINT_METADATA"):
+        (series / name).write_text("{}")
+    runs.Series(series.parent, "checkpoints", keep=3).close()
+    left = {name.partition("checkpoints/")[2] for name in bucket.find("ours")}
+    assert left == set(kept)
+
+
+@pytest.mark.parametrize("error", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_requeued_job_resumes_and_a_second_is_refused(error, tmp_path, monkeypatch):
+    monkeypatch.setattr(workdir_lock, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(fcntl, "flock", Mock(side_effect=OSError(error, "no locks here")))
+    (tmp_path / workdir_lock.LOCK).write_text("4242\nanother-node\n")
+    with workdir_lock.lock_workdir(tmp_path):
+        check_free(tmp_path)  # as after a kill before the run has written anything else
+        with pytest.raises(UserError, match="Another trainer"), workdir_lock.lock_workdir(tmp_path):
+            pass

@@ -198,15 +198,10 @@ def test_mistakes(config, tmp_path, keys, message):
         Run(config, tmp_path / "run")
 
 
-def test_what_a_pattern_froze_and_which_keys_the_checkpoint_overrides(config, tmp_path, capsys):
+def test_what_a_pattern_froze(config, tmp_path, capsys):
     config.optimizer.freeze = ("vision",)
-    config.update_from_flattened_dict({"tokenizer": "learn", "model.relative_bias": True})
-    config.model.embedding_width = 7
     Run(config, tmp_path / "run")
     printed = "".join(capsys.readouterr())
     count = sum(weight.size for path, weight in WEIGHTS.items() if "vision" in path)
     assert f"optimizer.freeze 'vision' freezes {count:,} parameters" in printed
     assert "stack/layer_0..1/vision, vision_projection" in printed
-    assert "tokenizer=learn has no effect" in printed
-    assert "model.embedding_width=7 has no effect: the checkpoint has 8" in printed
-    assert "model.relative_bias=True has no effect" in printed

@@ -65,7 +65,8 @@ def test_a_finished_run_is_left_alone(trained, data_dir, capsys):
 def test_another_config_may_not_resume(trained, data_dir):
     config = toy_config(data_dir)
     config.update(seed=1, batch_size=4, log_every=1)
-    with pytest.raises(vlmo_jax.UserError, match="batch_size: 8 -> 4\n  seed: 0 -> 1\nUndo"):
+    told = "batch_size: 8 -> 4\n  seed: 0 -> 1\nPass --config.batch_size=8 --config.seed=0 to"
+    with pytest.raises(vlmo_jax.UserError, match=told):
         vlmo_jax.train(config, trained)
 
 

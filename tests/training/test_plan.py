@@ -96,11 +96,12 @@ def test_a_topology_that_does_not_exist_is_refused(text, reason):
 
 
 @pytest.mark.slow
-def test_the_flags_that_are_advised_do_fit(tmp_path, monkeypatch):
+def test_the_flags_that_are_chosen_or_advised_do_fit(tmp_path, monkeypatch):
     flags = "--config=vlmo_stage1:tiny", "--topology=H100:1", "--compiler=cpu"
     flags += "--config.batch_size=512", "--config.model.layers=2"
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.0006")  # 49 MiB
-    too_large = planned(tmp_path, *flags, f"--hlo={tmp_path}/step.txt")
-    assert not too_large["fits"] and "--config.remat" in too_large["fits_with"]
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "0.0006")  # 49 MiB
+    unset = planned(tmp_path, *flags)
+    assert unset["fits"] and "--config.accumulation" in unset["chosen"]
+    too_large = planned(tmp_path, *flags, "--config.accumulation=1", f"--hlo={tmp_path}/step.txt")
+    assert not too_large["fits"] and too_large["fits_with"] == unset["chosen"]
     assert "ENTRY" in (tmp_path / "step.txt").read_text()
-    assert planned(tmp_path, *flags, *too_large["fits_with"].split())["fits"]

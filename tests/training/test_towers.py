@@ -35,9 +35,7 @@ def test_fine_tuning_starts_as_the_checkpoint(sources, data_dir, tmp_path):
         config_for(data_dir, init_from=str(sources / "siglip"), learning_rate=0), tmp_path
     )
     before, after = vlmo_jax.load(sources / "siglip"), vlmo_jax.load(tmp_path)
-    assert after.report.loaded and set(after.report.loaded) == set(before.report.loaded) - {
-        "itc_bias"
-    }
+    assert after.report.loaded and set(after.report.loaded) == set(before.report.loaded)
     np.testing.assert_array_equal(*(m.embed_images(noise_picture()) for m in (before, after)))
     np.testing.assert_array_equal(*(m.embed_texts("a red circle") for m in (before, after)))
 

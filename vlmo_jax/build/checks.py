@@ -31,7 +31,7 @@ def check(settings: Settings, devices: int) -> None:
 
 
 def _check_batch(settings: Settings, devices: int) -> None:
-    batch_size, accumulation = settings.batch_size, settings.accumulation
+    batch_size, accumulation = settings.batch_size, settings.accumulation or 1
     if batch_size % devices:
         nearest = max(1, round(batch_size / devices)) * devices
         raise UserError(

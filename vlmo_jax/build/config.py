@@ -1,9 +1,10 @@
 """From the settings' defaults to a ConfigDict, and back. Nothing else reads a ConfigDict."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, asdict, is_dataclass, replace
-from typing import Any, TypeVar, get_args
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, get_args
 
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
@@ -15,6 +16,7 @@ from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.options import check_limits, keys_of
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 TYPO_LIKENESS = 0.85  # difflib's ratio from which an added key counts as a mistyped one of ours
@@ -27,7 +29,27 @@ def base_config(size: str | None = None) -> ConfigDict:
     config = _defaults(Settings())
     if size:
         config.model.update(asdict(SIZES[size]))
+        _note_preset(config)
     return config.lock()
+
+
+def shipped(get_config: Callable[P, ConfigDict]) -> Callable[P, ConfigDict]:
+    """Marks a config's values as a preset's, so that a run can tell them from what a user sets."""
+
+    @wraps(get_config)
+    def marked(*arguments: P.args, **options: P.kwargs) -> ConfigDict:
+        config = get_config(*arguments, **options)
+        _note_preset(config)
+        return config
+
+    return marked
+
+
+def _note_preset(config: ConfigDict) -> None:
+    config.from_preset = None
+    values, defaults = flat(config), flat(_defaults(Settings()))
+    changed = (key for key, default in defaults.items() if values[key] != default)
+    config.from_preset = tuple((key, values[key]) for key in changed)
 
 
 def _defaults(group: Any) -> ConfigDict:
@@ -68,7 +90,7 @@ def read_settings(
         if in_our_group or difflib.get_close_matches(key, known, cutoff=TYPO_LIKENESS):
             raise unknown("config key", key, known)
 
-    settings = _filled(Settings(), config)
+    settings = _with_one_length(_filled(Settings(), config))
     return replace(
         settings,
         objectives=tuple(map(_weighted, _joined(config, "objectives", objectives))),
@@ -77,6 +99,20 @@ def read_settings(
         callbacks=_functions(config, "callbacks", callbacks),
         own_keys=own_keys,
     )
+
+
+def _with_one_length(settings: Settings) -> Settings:
+    """Of `steps` and `epochs`, the preset's gives way to the user's."""
+    if not (settings.steps and settings.epochs):
+        return settings
+    if settings.is_presets("steps") == settings.is_presets("epochs"):
+        raise UserError(
+            f"steps={settings.steps} and epochs={settings.epochs} both give the run's length. "
+            "Set one of them to 0."
+        )
+    if settings.is_presets("steps"):
+        return replace(settings, steps=0)
+    return replace(settings, epochs=0.0)
 
 
 def _filled(defaults: T, config: ConfigDict, prefix: str = "") -> T:

@@ -4,15 +4,18 @@ import re
 from dataclasses import fields, replace
 from typing import Any
 
+from vlmo_jax.build.optimizer import OptimizerConfig, trainable
 from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective
+from vlmo_jax.objectives.calibration import BIAS, BiasError
 from vlmo_jax.objectives.loss import BUILT_IN, LossConfig
 from vlmo_jax.pipeline.feature import Feature
 
 # What metrics.jsonl holds beside the terms.
 LOGGED = {"step", "loss", "gradient_norm", "learning_rate", "temperature", "vl_temperature"}
-LOGGED |= {"samples_per_second", "utilisation", "input_wait"}
+LOGGED |= {"samples_per_second", "utilisation", "input_wait", BiasError.name}
 
 
 def loss_config(settings: Settings) -> LossConfig:
@@ -27,8 +30,20 @@ def loss_config(settings: Settings) -> LossConfig:
         weights=tuple((objective.name, weight) for weight, objective in chosen),
         given=tuple(objective for _, objective in chosen),
         mask_duplicates=settings.negatives.mask_duplicates,
-        accumulation=settings.accumulation,
+        accumulation=settings.accumulation or 1,
     )
+
+
+def with_calibration(
+    loss: LossConfig, model: ModelConfig, optimizer: OptimizerConfig
+) -> LossConfig:
+    """Also measures the error of a sigmoid head's bias, if that may move and no loss trains it."""
+    trained = any("sigmoid" in each.standard_heads for each in loss.objectives)
+    may_move = optimizer.learning_rate and trainable({BIAS: None}, optimizer)
+    if "sigmoid" not in model.heads or trained or not may_move:
+        return loss
+    weights = *loss.weights, (BiasError.name, 0.0)
+    return replace(loss, weights=weights, given=(*loss.given, BiasError()))
 
 
 def _configured(objective: Any, settings: Settings) -> Objective:

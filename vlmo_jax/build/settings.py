@@ -6,6 +6,7 @@ takes its value from the checkpoint that the run starts from.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from vlmo_jax.build.lora import LoraOptions
@@ -101,8 +102,8 @@ class Settings:
     dtype: str = "auto"
     sharding: str = option("data", choices=SHARDINGS)
     shard_group: int = 0
-    remat: bool = False
-    accumulation: int = option(1, low=1)
+    remat: bool | None = None  # if not set, this and the next are chosen so that the step fits
+    accumulation: int | None = option(None, low=1)
     deterministic: bool = False
     cache_frozen: bool = False
 
@@ -121,5 +122,12 @@ class Settings:
     evaluators: tuple[Callable[..., Any], ...] = field(default=(), metadata={"code": True})
     callbacks: tuple[Callable[..., Any], ...] = field(default=(), metadata={"code": True})
 
+    # The values that a shipped config or a named size gave, as pairs of a dotted key and a value.
+    from_preset: tuple[tuple[str, Any], ...] | None = field(default=None, metadata={"code": True})
+
     # The keys that a config file has added, by dotted name. This is no key itself.
     own_keys: Mapping[str, Any] = field(default_factory=dict, metadata={"key": False})
+
+    def is_presets(self, key: str) -> bool:
+        """Whether a preset gave the key its value. Only such a value may give way to another."""
+        return (key, attrgetter(key)(self)) in (self.from_preset or ())

@@ -1,4 +1,4 @@
-"""Gives a run's model the heads and experts that its objectives train, and no others."""
+"""Gives a run's model the heads and experts that its objectives train, and drops the idle ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +26,8 @@ def with_heads(
     heads = {head for each in objectives for head in each.standard_heads}
     if dual:
         heads.add("itc")
+    if dual and "sigmoid" in source.heads:  # `match` reads it, and the run keeps it calibrated
+        heads.add("sigmoid")
     if not options.second_itc or not model.vision_side.stack.vl_layers:
         heads.discard("vl_itc")
     codebook_size = options.codebook_size if "mim" in heads else 0

@@ -20,8 +20,10 @@ def parse_with_config(flags: Flags, arguments: list[str], required: Sequence[str
     overrides, others = _split_overrides(arguments)
     flags.parse(others, required=["config", *required])
     config = _override(read_config(flags.values.config), overrides)
-    if "epochs" in overrides and "steps" not in overrides:
-        config.steps = 0
+    config.from_preset = tuple(x for x in config.from_preset or () if x[0] not in overrides)
+    for length, other in ("steps", "epochs"), ("epochs", "steps"):
+        if length in overrides and config[length] and other not in overrides:
+            config[other] = 0  # a flag wins over the file
     return config
 
 

@@ -6,7 +6,6 @@ the run does not fit, it looks for the flags with which it would. It reads no da
 """
 
 import json
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.configs import parse_with_config, read_config
@@ -15,7 +14,8 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.planning.devices import EXAMPLES, Topology, absent_devices
 
 if TYPE_CHECKING:
-    from vlmo_jax.planning.plan import Plan
+    from vlmo_jax.distributed.memory import Footprint, Need
+    from vlmo_jax.planning.plan import Planner
 
 GIB = 2**30
 KERNEL_NAMES = {"matrix": "matrix products", "attention": "cuDNN attention", "other": "all others"}
@@ -41,38 +41,41 @@ def main(arguments: list[str]) -> None:
     from vlmo_jax.build.config import read_settings
     from vlmo_jax.distributed.cost import CHIPS
     from vlmo_jax.planning.abstract_inputs import planned_model
-    from vlmo_jax.planning.plan import plan, smaller_plans
+    from vlmo_jax.planning.plan import Planner
 
     settings, chip = read_settings(config), CHIPS[topology.kind]
     check(settings, topology.chips)
     after = planned_model(read_settings(read_config(options.after))) if options.after else None
     model = planned_model(settings, after)
-    asked = plan(settings, model, devices, chip)
+    planner = Planner(settings, model, devices, chip)
+    chosen = planner.chosen()
+    asked = planner.plan_with(chosen)
     figures = {"topology": options.topology, "chips": topology.chips, "compiler": compiler}
-    figures |= asked.figures
+    figures |= asked.figures | {"chosen": chosen.flags(planner.given)}
+    if figures["chosen"]:
+        print(f"The plain step is too large, so a run would choose {figures['chosen']}.")
     if asked.hlo:
         print(_report(figures, settings.batch_size, chip.is_gpu), flush=True)
     if asked.hlo and hlo:
         hlo.write_text(asked.hlo, encoding="utf-8")
     if not figures["fits"]:
-        figures["fits_with"] = _advise(asked, smaller_plans(asked, model, devices, chip))
+        figures["fits_with"] = _advise(planner)
     if not asked.hlo:  # the TPU compiler gives no program that is too large, only its reason
         raise UserError(f"It does not fit as it is: {figures['refusal']}")
     if output:
         output.write_text(json.dumps(figures, indent=2) + "\n")
 
 
-def _advise(asked: "Plan", smaller: Iterable["Plan"]) -> str | None:
+def _advise(planner: "Planner") -> str | None:
     """Prints each try, as it takes a compile. Returns the flags that fit, if any do."""
-    from vlmo_jax.distributed.memory import Footprint
 
-    for tried in smaller:
-        flags = Footprint.of(tried.settings).flags(Footprint.of(asked.settings))
-        size = f", in {tried.figures['memory_bytes'] / GIB:.2f} GiB" if tried.hlo else ""
-        if tried.figures["fits"]:
-            print(f"It fits with {flags}{size}.")
-            return flags
-        print(f"Nor does it with {flags}{size}.", flush=True)
+    def tell(tried: "Footprint", need: "Need") -> None:
+        if flags := tried.flags(planner.given):
+            size = "" if need.refusal else f", in {need.total / GIB:.2f} GiB"
+            print(f"{'It fits' if need.fits else 'Nor does it'} with {flags}{size}.", flush=True)
+
+    if advised := planner.advised(tell):
+        return advised.flags(planner.given)
     print("No remat, accumulation or sharding makes it fit. Use more chips or a smaller model.")
     return None
 
@@ -92,9 +95,7 @@ def _report(figures: dict[str, Any], batch: int, on_gpus: bool) -> str:
     if "kernels" in figures:
         lines += _kernel_report(figures)
     if on_gpus:
-        lines.append(
-            "The capacity is JAX's share of a card: XLA_PYTHON_CLIENT_MEM_FRACTION, or 0.75."
-        )
+        lines.append("The capacity is JAX's share of a card: XLA_CLIENT_MEM_FRACTION, or 0.75.")
     if figures["compiler"] == "cpu":
         lines.append(
             "This is the CPU compiler's estimate. The chips' own lays memory out otherwise."

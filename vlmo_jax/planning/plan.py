@@ -1,45 +1,69 @@
 """Compiles a config's real step for devices that are not here, and reads off what it needs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from vlmo_jax.build.freezing import optimizer_config
-from vlmo_jax.build.loss import loss_config
+from vlmo_jax.build.loss import loss_config, with_calibration
 from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.distributed.cost import Chip, matrix_flops
-from vlmo_jax.distributed.memory import (
-    Footprint,
-    bytes_on_a_device,
-    gpu_memory_fraction,
-    is_out_of_memory,
-)
+from vlmo_jax.distributed.memory import Footprint, Leeway, Need, gpu_memory_fraction
 from vlmo_jax.distributed.sharding import make_mesh
 from vlmo_jax.errors import unknown
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.hardware import DTYPES
-from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import heads_of
 from vlmo_jax.planning.abstract_inputs import planned_batch
 from vlmo_jax.planning.hlo import Program
 from vlmo_jax.planning.kernels import kernels, totals
-from vlmo_jax.training.step import make_step, state_layout
-
-WAITING_BATCHES = 3  # the loader keeps two on the devices, and moves a third
+from vlmo_jax.training.fitting import compile_and_measure, step_with
+from vlmo_jax.training.step import state_layout
 
 
 class Plan(NamedTuple):
     """What one device needs for one step."""
 
-    settings: Settings
+    need: Need
     figures: dict[str, Any]  # as `vlmo plan --output` writes them
     hlo: str  # the compiled program, or "" if the compiler refused it as too large
+
+
+class Planner:
+    """One config's plans, each of which is compiled once."""
+
+    def __init__(
+        self, settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: Chip
+    ) -> None:
+        def plan_with(footprint: Footprint) -> Plan:
+            return plan(replace(settings, **footprint._asdict()), model, devices, chip)
+
+        self.plan_with = cache(plan_with)
+        self.given, self._settings = Footprint.of(settings), settings
+        self._leeway = Leeway(settings.batch_size // len(devices), len(devices))
+
+    def chosen(self) -> Footprint:
+        """What a run would choose, within the keys that are not set."""
+        leeway = self._leeway.unset_in(self._settings)
+        return leeway.shrink(self.given, lambda each: self.plan_with(each).need)
+
+    def advised(self, on_try: Callable[[Footprint, Need], None]) -> Footprint | None:
+        """What fits if any key may change, sharding too. None if nothing does."""
+
+        def measure(footprint: Footprint) -> Need:
+            on_try(footprint, need := self.plan_with(footprint).need)
+            return need
+
+        nearest = self._leeway.shrink(self.given, measure)
+        return nearest if self.plan_with(nearest).need.fits else None
 
 
 def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: Chip) -> Plan:
@@ -49,34 +73,27 @@ def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: C
     mesh = make_mesh(devices, settings.sharding, settings.shard_group)
     optimizer, loss = optimizer_config(settings, settings.batch_size, shapes), loss_config(settings)
     module = Model(model, _compute(settings, on_gpus), heads_of(loss.objectives, model))
+    loss = with_calibration(loss, model, optimizer)
     state, seed = state_layout(model, optimizer, mesh), jax.ShapeDtypeStruct((), np.int32)
-    traced = make_step(module, loss, optimizer, mesh).trace(state, batch, seed)
+    step = step_with(Footprint.of(settings), module, loss, optimizer, mesh)
+    traced = step.trace(state, batch, seed)
 
-    batch_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(batch)) // mesh.size
-    parts = {"state": bytes_on_a_device(state), "batches": (1 + WAITING_BATCHES) * batch_bytes}
     usable = gpu_memory_fraction() if chip.is_gpu else 1
+    capacity = int(usable * chip.gibibytes * 2**30)
+    compiled, need = compile_and_measure(traced, state, batch, mesh.size, capacity)
     flops = matrix_flops(traced) / mesh.size
     figures: dict[str, Any] = {
         "parameters": sum(map(math.prod, shapes.values())),
-        "memory_parts": parts,
-        "capacity_bytes": int(usable * chip.gibibytes * 2**30),
+        "memory_parts": {"state": need.state, "batches": need.batches},
+        "capacity_bytes": capacity,
+        "fits": need.fits,
         "matrix_flops": flops,
         "least_seconds": flops / chip.flops,
     }
-    try:
-        compiled = traced.lower().compile()
-    except jax.errors.JaxRuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        return Plan(settings, figures | {"fits": False, "refusal": str(error).splitlines()[0]}, "")
-
-    memory: Any = compiled.memory_analysis()
-    new_outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
-    parts["state"] = memory.argument_size_in_bytes - batch_bytes  # with the compiler's padding
-    parts["scratch"] = memory.temp_size_in_bytes
-    parts["other"] = memory.generated_code_size_in_bytes + new_outputs
-    figures["memory_bytes"] = sum(parts.values())
-    figures["fits"] = figures["memory_bytes"] <= figures["capacity_bytes"]
+    if compiled is None:
+        return Plan(need, figures | {"refusal": need.refusal}, "")
+    figures["memory_parts"] |= {"scratch": need.scratch, "other": need.other}
+    figures["memory_bytes"] = need.total
 
     hlo = compiled.as_text() or ""
     program = Program(hlo)
@@ -86,24 +103,7 @@ def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: C
         figures["kernels"] = totals(kernels(program), chip)
         seconds = figures["kernels"]["all"]["estimated_seconds"]
         figures["estimated_samples_per_second"] = settings.batch_size / seconds
-    return Plan(settings, figures, hlo)
-
-
-def smaller_plans(
-    last: Plan, model: ModelConfig, devices: Sequence[Any], chip: Chip
-) -> Iterator[Plan]:
-    """Plans with more remat, accumulation or sharding, until one fits or nothing is left to try."""
-    rows = last.settings.batch_size // len(devices)
-    while not last.figures["fits"]:
-        parts, capacity = last.figures["memory_parts"], last.figures["capacity_bytes"]
-        room = max(capacity - parts["state"] - parts["batches"], 1)
-        excess = parts.get("scratch", 2 * room) / room  # a refusal does not say by how much
-        footprint = Footprint.of(last.settings)
-        smaller = footprint.smaller(rows, len(devices), parts["state"] / capacity, excess)
-        if smaller is None:
-            return
-        last = plan(replace(last.settings, **smaller._asdict()), model, devices, chip)
-        yield last
+    return Plan(need, figures, hlo)
 
 
 def _compute(settings: Settings, on_gpus: bool) -> Compute:
@@ -111,4 +111,4 @@ def _compute(settings: Settings, on_gpus: bool) -> Compute:
     if settings.dtype not in DTYPES:
         raise unknown("dtype", settings.dtype, DTYPES)
     dtype = "bfloat16" if settings.dtype == "auto" else settings.dtype
-    return Compute(dtype, on_gpus and dtype == "bfloat16", settings.remat, settings.deterministic)
+    return Compute(dtype, on_gpus and dtype == "bfloat16", deterministic=settings.deterministic)

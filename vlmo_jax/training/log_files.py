@@ -1,9 +1,11 @@
 """metrics.jsonl and TensorBoard's events."""
 
+import hashlib
 import json
+import os
+import shutil
 import tempfile
 import time
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from vlmo_jax.errors import UserError
 from vlmo_jax.storage import paths
 
 METRICS, BOARD = "metrics.jsonl", "tensorboard"
@@ -18,11 +21,15 @@ UPLOAD_SECONDS = 60
 
 
 class LogFiles:
-    """A bucket cannot be appended to, so its logs are written on the disk and uploaded whole."""
+    """A bucket cannot be appended to, so its logs are written on the disk and uploaded whole.
+
+    After an upload has failed, a spare copy stays on this machine until another one succeeds.
+    """
 
     def __init__(self, workdir: Path, start: int) -> None:
         self._workdir = self._folder = workdir
         if paths.is_remote(workdir):
+            upload_spare_logs(workdir)
             self._scratch = tempfile.TemporaryDirectory()
             self._folder = Path(self._scratch.name)
             if (workdir / METRICS).exists():
@@ -51,15 +58,46 @@ class LogFiles:
         if self._folder == self._workdir:
             return
         try:
-            for file in (self._folder / METRICS, *(self._folder / BOARD).iterdir()):
-                paths.copy(file, self._workdir / file.relative_to(self._folder).as_posix())
-        except Exception as error:  # gcsfs has its own kinds; none is worth a checkpoint
-            warnings.warn(f"The logs were not uploaded this time: {error}", stacklevel=2)
+            _upload(self._folder, self._workdir, with_metrics=True)
+        except Exception:  # gcsfs has its own kinds; none is worth a checkpoint
+            shutil.copytree(self._folder, _spare_folder(self._workdir), dirs_exist_ok=True)
+        else:
+            paths.remove(_spare_folder(self._workdir))
 
     def close(self) -> None:
         with self._lines:
             self._events.close()
         self.upload()
+
+
+def upload_spare_logs(workdir: Path) -> None:
+    """Brings to a bucket the logs that a failed upload has left on this machine, if any."""
+    spare = _spare_folder(workdir)
+    if not spare.exists():
+        return
+    try:
+        # Another machine may have taken the run further in the meantime.
+        _upload(spare, workdir, with_metrics=_last_step(spare) > _last_step(workdir))
+    except Exception as error:  # gcsfs has its own kinds
+        raise UserError(
+            f"Cannot upload the logs to {workdir}: {error}\nThey are kept in {spare}, and the "
+            "same command on this machine uploads them."
+        ) from error
+    paths.remove(spare)
+
+
+def _spare_folder(workdir: Path) -> Path:
+    return paths.cache_root() / "logs" / hashlib.sha256(os.fsencode(workdir)).hexdigest()[:16]
+
+
+def _upload(folder: Path, workdir: Path, with_metrics: bool) -> None:
+    metrics = [folder / METRICS] if with_metrics else []
+    for file in (*metrics, *(folder / BOARD).iterdir()):
+        paths.copy(file, workdir / file.relative_to(folder).as_posix())
+
+
+def _last_step(folder: Path) -> float:
+    return max((line["step"] for line in map(_parse, _lines(folder / METRICS)) if line), default=-1)
 
 
 def read_history(workdir: Path, last: int) -> list[dict[str, float]]:

@@ -1,6 +1,5 @@
 """Averages a run's metrics, times it, and shows its progress. Only the leading host writes."""
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,22 +12,11 @@ from jaxtyping import Array
 from tqdm.auto import tqdm
 
 from vlmo_jax.distributed.hosts import is_leader
+from vlmo_jax.training.divergence import check_finite
 from vlmo_jax.training.log_files import LogFiles
 
 T = TypeVar("T")
 Window = dict[str, tuple[float, int]]  # each metric's total and count since the last log line
-
-
-class Diverged(ArithmeticError):
-    """A step's loss or gradient is not finite, so the weights that it began with are suspect."""
-
-    def __init__(self, step: int) -> None:
-        self.step = step
-
-
-def check_finite(step: int, metrics: Mapping[str, Array]) -> None:
-    if not all(map(math.isfinite, jax.device_get(metrics).values())):
-        raise Diverged(step)
 
 
 class Logger:

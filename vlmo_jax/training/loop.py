@@ -19,7 +19,7 @@ from vlmo_jax.build.optimizer import Factory, make_schedule
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
-from vlmo_jax.distributed.memory import explain_out_of_memory
+from vlmo_jax.distributed.memory import explain_out_of_memory, return_freed_memory
 from vlmo_jax.errors import UserError
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.pipeline.batch import Batch
@@ -28,8 +28,9 @@ from vlmo_jax.storage.paths import as_path
 from vlmo_jax.storage.workdir_lock import lock_workdir
 from vlmo_jax.training.best_step import BestStep
 from vlmo_jax.training.collapse import TemperatureWatch, warn_if_at_chance
-from vlmo_jax.training.log_files import read_history
-from vlmo_jax.training.logs import Diverged, Logger, check_finite, say
+from vlmo_jax.training.divergence import Diverged, check_finite, diagnose
+from vlmo_jax.training.log_files import read_history, upload_spare_logs
+from vlmo_jax.training.logs import Logger, say
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.step import scored_params, to_trees
@@ -90,8 +91,13 @@ def train(
             evaluators=evaluators,
             callbacks=callbacks,
         )
-        stack.enter_context(explain_out_of_memory(run.config, run.layout))
+        stack.enter_context(explain_out_of_memory(run.fitter.next_flags))
         validation = Validation(run, run.config.evaluators)
+        if run.config.patience and not validation.active:
+            raise UserError(
+                "patience counts validations, and this run has none. Set patience=0, or give it "
+                "a val split and eval_every above 0."
+            )
         best = BestStep(run, validation)
         step = run.start
         if step >= run.optimizer.steps:
@@ -102,6 +108,9 @@ def train(
             step = _Loop(run, validation, best, run.config.callbacks, tracer).take_steps()
             say(f"Step {step} is saved in {workdir}.")
         best.announce()
+        with hosts.together():
+            if hosts.is_leader():
+                upload_spare_logs(folder)
     hosts.wait_for_all()
     return _result(folder, step, best)
 
@@ -136,8 +145,6 @@ class _Loop:
         """Returns the step that it ended at."""
         run, config = self.run, self.config
         say(run.overview())
-        if config.patience and not self.validation.active:
-            say("patience has no effect, since nothing is scored on a val split.")
         logger = Logger(run.folder, run.start, self.last_step, config.batch_size, self.first_window)
         # Only the next step's loss shows that a checkpoint is good, so each series holds a spare.
         keep = config.keep_checkpoints + 1
@@ -150,7 +157,7 @@ class _Loop:
             try:
                 interrupted = self._step_until_stopped(interrupt)
             except Diverged as error:
-                raise self._discard_suspect(error.step - 1) from None
+                raise self._discard_suspect(error) from None
             self.latest_series.keep_last(config.keep_checkpoints)
             self.best_series.keep_last(1)
         if interrupted:
@@ -170,7 +177,7 @@ class _Loop:
                 self.step += 1
                 self.tracer.before(self.step, self.state)
                 least_seconds = run.least_seconds(self.state, batch)
-                self.state, metrics = run.step(self.state, batch, config.seed)
+                self.state, metrics = run.take_step(self.state, batch)
                 logger.add(self.step, metrics, least_seconds)
 
                 interrupted = any_host(interrupt.is_set()) and self.step < self.last_step
@@ -185,7 +192,7 @@ class _Loop:
 
             # One more step, which is thrown away, shows whether the last weights are good.
             self.tracer.close()
-            _, metrics = run.step(self.state, batch, config.seed)
+            _, metrics = run.take_step(self.state, batch)
             check_finite(self.step + 1, metrics)
         return interrupted
 
@@ -242,6 +249,7 @@ class _Loop:
             listed = ", ".join(f"{name} {round(score, 3)}" for name, score in scores.items())
             say(f"step {self.step}: {split} {listed}")
         self.best.offer(self.step, validated, params, self.best_series)
+        self._finish_on_a_cpu(self.best_series)
         return validated.for_the_log()
 
     def _report(self, metrics: dict[str, float]) -> bool:
@@ -260,21 +268,26 @@ class _Loop:
         self.logger.flush()  # so that a resumed log has no gap
         self.best_series.wait()  # a resumed run will not score the steps before this one again
         self.latest_series.save(self.step, self.logger.window(), **to_trees(self.state))
+        self._finish_on_a_cpu(self.latest_series)
 
-    def _discard_suspect(self, suspect: int) -> UserError:
+    def _finish_on_a_cpu(self, series: runs.Series) -> None:
+        """There, a save in the background would take the next step's cores and add to its peak."""
+        if jax.default_backend() == "cpu":
+            series.wait()
+            return_freed_memory()
+
+    def _discard_suspect(self, error: Diverged) -> UserError:
         """Deletes what this run saved of the step whose weights gave a loss that is not finite."""
-        advice = "Lower learning_rate, or set optimizer.clip_norm in a new workdir."
+        suspect = error.step - 1
+        what, advice = diagnose(error, self.run.loss.objectives)
         if suspect > self.run.start:
             for series in (self.latest_series, self.best_series):
                 if suspect in series.steps():
                     series.delete(suspect)
         elif suspect > 0:  # the checkpoint that the run resumed from
-            advice = f"Rename {runs.LATEST}/{suspect} to resume from the one before. {advice}"
-        when = f"after step {suspect}" if suspect == self.last_step else f"at step {suspect + 1}"
-        return UserError(
-            f"The loss or its gradient is not finite {when}; no good checkpoint was replaced. "
-            f"{advice}"
-        )
+            advice += f" To resume from the checkpoint before, rename {runs.LATEST}/{suspect}."
+        when = f"after step {suspect}" if suspect == self.last_step else f"at step {error.step}"
+        return UserError(f"{what} is not finite {when}; no good checkpoint was replaced. {advice}")
 
 
 def _is_true(answer: Any) -> bool:

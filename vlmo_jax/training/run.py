@@ -21,9 +21,10 @@ from vlmo_jax.build.config import read_settings
 from vlmo_jax.build.data import row_context, skipped_terms, training_data
 from vlmo_jax.build.freezing import check_frozen, optimizer_config, what_is_frozen
 from vlmo_jax.build.lora import factor_shapes
-from vlmo_jax.build.loss import loss_config
+from vlmo_jax.build.loss import loss_config, with_calibration
 from vlmo_jax.build.optimizer import CODEBOOK, trainable
-from vlmo_jax.build.overridden import overridden_keys
+from vlmo_jax.build.overridden import check_overridden
+from vlmo_jax.build.settings import Settings
 from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.checkpoints.bundle import (
@@ -34,14 +35,17 @@ from vlmo_jax.checkpoints.bundle import (
     write_description,
 )
 from vlmo_jax.distributed import hosts
-from vlmo_jax.distributed.cost import matrix_flops, peak_flops
+from vlmo_jax.distributed.cost import peak_flops
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
+from vlmo_jax.objectives import calibration
 from vlmo_jax.objectives.base import heads_of
+from vlmo_jax.objectives.phases import Terms
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
 from vlmo_jax.pipeline.datasets import cores
@@ -49,10 +53,11 @@ from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
+from vlmo_jax.training.fitting import Fitter, step_with
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.logs import Window, say
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
-from vlmo_jax.training.step import State, from_trees, make_init, make_step, state_layout, to_trees
+from vlmo_jax.training.step import State, from_trees, make_init, state_layout, to_trees
 from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
 
 # New weights that leave a whole model: scene text and time start with no effect, or are fitted.
@@ -70,15 +75,19 @@ class Run:
         """
         settings = read_settings(config, **additions)
         check(settings, jax.device_count())
+        self.start = runs.saved_step(folder) or 0
+        begun = self.start or runs.saved_step(folder, runs.BEST) is not None
+        saved = workdir.read(folder) if begun else {}
+        settings = workdir.continued(settings, saved)
         self.config, self.folder = settings, folder
         self.mesh = make_mesh(None, settings.sharding, settings.shard_group)
         self.loss = loss_config(settings)
         self._data = training_data(settings, self.loss.objectives)
         self.datasets = self._data.datasets
 
-        self.start = runs.saved_step(folder) or 0
-        experiment = workdir.describe(settings, self._data.samples)
-        if self.start or runs.saved_step(folder, runs.BEST) is not None:
+        compute = _compute(settings, saved)
+        experiment = workdir.describe(settings, self._data.samples, compute, saved)
+        if begun:
             workdir.check_same(folder, experiment)
         bundle, fresh = self._resumed() if self.start else self._started()
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
@@ -89,17 +98,16 @@ class Run:
 
         self.optimizer = optimizer_config(settings, self._data.epoch, weight_shapes(bundle.config))
         check_frozen(fresh, self.optimizer)
-        compute = replace(
-            choose_compute(settings.dtype),
-            remat=settings.remat,
-            deterministic=settings.deterministic,
-        )
         heads = heads_of(self.loss.objectives, bundle.config)
         cached = cached_layers(settings, bundle.config, self.optimizer)
         self.model = Model(bundle.config, compute, heads, cached)
-        self.step = make_step(self.model, self.loss, self.optimizer, self.mesh)
         self.layout = state_layout(bundle.config, self.optimizer, self.mesh)
-        self._flops: dict[object, float] = {}
+        loss = with_calibration(self.loss, bundle.config, self.optimizer)
+        make = partial(
+            step_with, model=self.model, loss=loss, optimizer=self.optimizer, mesh=self.mesh
+        )
+        self.fitter = Fitter(settings, make, self.layout)
+        self.step = self.fitter.given_step  # as the config has it, whether or not that fits
         self._cache: FrozenCache | None = None
 
         self._context = row_context(settings, bundle.config, self.tokenizer)
@@ -117,11 +125,12 @@ class Run:
         """The first model, and the paths of its weights that no checkpoint gives."""
         settings, source = self.config, read_sources(self.config)
         bundle, report = starting_point(settings, self._data.splits, source)
+        yielding = check_overridden(settings, source, bundle.config)
         if report.loaded:
             origins = filter(None, [settings.init_from, settings.init_text_from])
             say(f"Starting from {' and '.join(origins)}\n{report}")
-        for notice in overridden_keys(settings, source.config, bundle.config):
-            say(notice)
+        if yielding:
+            say(f"The checkpoint's own take the place of the preset's {', '.join(yielding)}.")
         has_words = any(split.has_scene_text for split in self._data.splits)
         if not has_words and dict(self.loss.weights).keys() == {"ftc"}:
             raise UserError(
@@ -243,9 +252,24 @@ class Run:
             say("Anchors and tags run through every layer. Set objects.drop=0 to cache them too.")
         return self._cache
 
+    def take_step(self, state: State, batch: Batch) -> tuple[State, Terms]:
+        """The next state and the metrics, by a step that fits in memory. It donates the state."""
+        state, metrics = self.fitter(state, batch).take(state, batch, self.config.seed)
+        if (error := metrics.get(calibration.BiasError.name)) is not None:
+            bias = calibration.corrected(state.params[calibration.BIAS], error)
+            state = state._replace(params=state.params | {calibration.BIAS: bias})
+        return state, metrics
+
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""
-        kind = batch.skipped, tuple((name, array.shape) for name, array in batch.items())
-        if kind not in self._flops:
-            self._flops[kind] = matrix_flops(self.step.trace(state, batch, self.config.seed))
-        return self._flops[kind] / (self.mesh.size * peak_flops(self.model.compute.dtype))
+        peak = self.mesh.size * peak_flops(self.model.compute.dtype)
+        return self.fitter(state, batch).flops / peak
+
+
+def _compute(settings: Settings, saved: dict[str, Any]) -> Compute:
+    """`auto` means on every host what it means on the first, or what it meant before a resume."""
+    compute = choose_compute(settings.dtype, settings.deterministic)
+    if settings.dtype != "auto":
+        return compute
+    dtype, exact = saved.get(workdir.COMPUTE) or hosts.gather((compute.dtype, compute.exact))[0]
+    return replace(choose_compute(dtype, settings.deterministic), exact=exact)
