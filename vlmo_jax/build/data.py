@@ -74,12 +74,14 @@ def samples_for(split: Split, objectives: Sequence[Objective]) -> Samples:
     )
 
 
-def row_context(settings: Settings, model: ModelConfig, tokenizer: Tokenizer | None) -> Context:
+def row_context(
+    settings: Settings, model: ModelConfig, tokenizer: Tokenizer | None, exact: bool = True
+) -> Context:
     # A cache is of use only for a picture that comes again with the same pixels.
     augmentation = settings.augmentation if settings.augment and not settings.cache_frozen else None
     frames = settings.video.frames or default_frames(model.vision)
     random_frames = not settings.cache_frozen
-    return Context(model, tokenizer, augmentation, frames, settings.objects, random_frames)
+    return Context(model, tokenizer, augmentation, frames, settings.objects, random_frames, exact)
 
 
 def _needs(objective: Objective, split: Split) -> str:

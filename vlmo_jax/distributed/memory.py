@@ -187,6 +187,11 @@ def _fraction_name() -> str:
     return OLD_FRACTION if os.environ.get(OLD_FRACTION) else FRACTION
 
 
+def total_bytes(tree: Any) -> int:
+    """Of arrays or their shapes, over all devices, without the copies."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 def bytes_on_a_device(tree: Any) -> int:
     """Of arrays, or of shapes that have a sharding."""
     return sum(

@@ -20,6 +20,7 @@ from vlmo_jax.distributed.memory import (
     device_capacity,
     is_out_of_memory,
     return_freed_memory,
+    total_bytes,
 )
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig
@@ -42,7 +43,7 @@ def compile_and_measure(
     traced: jax.stages.Traced, state: State, batch: Batch, devices: int, capacity: float
 ) -> tuple[jax.stages.Compiled | None, Need]:
     """There is no program if the compiler refuses it as too large."""
-    batch_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(batch)) // devices
+    batch_bytes = total_bytes(batch) // devices
     need = Need(capacity, bytes_on_a_device(state), (1 + WAITING_BATCHES) * batch_bytes)
     try:
         compiled = traced.lower().compile()

@@ -36,6 +36,7 @@ from vlmo_jax.checkpoints.bundle import (
 )
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import peak_flops
+from vlmo_jax.distributed.memory import total_bytes
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.runner import Runner
@@ -110,7 +111,7 @@ class Run:
         self.step = self.fitter.given_step  # as the config has it, whether or not that fits
         self._cache: FrozenCache | None = None
 
-        self._context = row_context(settings, bundle.config, self.tokenizer)
+        self._context = row_context(settings, bundle.config, self.tokenizer, compute.exact)
         self.frames = self._context.frames
         self._batches = partial(
             batches, self._data.sources, self._context, settings.batch_size, settings.seed
@@ -241,16 +242,20 @@ class Run:
         frozen = {path: weight for path, weight in weights.items() if path not in learned}
         # An anchor that loses objects at random seldom comes twice, and would only fill the disk.
         objects_repeat = not self.config.objects.drop
-        self._cache = FrozenCache(self.model, hosts.copy_to_host(frozen), objects_repeat)
+        frozen, reserve = hosts.copy_to_host(frozen), self._checkpoint_bytes()
+        self._cache = FrozenCache(self.model, frozen, objects_repeat, reserve)
         image, text = self.model.cached_layers
         say(f"Caching {image} vision layers and {text} text layers in {self._cache.folder}.")
         if self.config.augment:
             say("With cache_frozen, pictures are shown as in evaluation, so augment has no effect.")
-        if any(source.samples.clips for source in self._data.sources):
-            say("With cache_frozen, a clip is shown by evaluation's frames, not by random ones.")
         if not objects_repeat and (self.config.loss["tag"] or self.config.loss["mask"]):
             say("Anchors and tags run through every layer. Set objects.drop=0 to cache them too.")
         return self._cache
+
+    def _checkpoint_bytes(self) -> int:
+        """The most that the workdir holds: of each series, also a spare and one being written."""
+        state, params = total_bytes(self.layout), total_bytes(self.layout.params)
+        return (self.config.keep_checkpoints + 2) * state + 3 * params
 
     def take_step(self, state: State, batch: Batch) -> tuple[State, Terms]:
         """The next state and the metrics, by a step that fits in memory. It donates the state."""
