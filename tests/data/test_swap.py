@@ -2,13 +2,16 @@
 
 import os
 import pickle
+import zlib
 
+import grain
 import pytest
 
 from tests.data.test_builder import example, files
 from tests.helpers import files_of_at_most
 from vlmo_jax import UserError
 from vlmo_jax.data import annotate, build, find_words, writer
+from vlmo_jax.pipeline.batches import stream
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.training.data_warnings import _check_ocr
 
@@ -106,6 +109,15 @@ def test_a_reader_keeps_its_data_or_stops_when_the_dataset_is_replaced(tmp_path,
             read()
 
 
+@pytest.mark.slow
+def test_a_worker_process_stops_with_the_message(tmp_path):
+    build(lambda: [example(0)], "a", str(tmp_path))
+    records = grain.MapDataset.source(Dataset("a", str(tmp_path))["train"])
+    build(lambda: [example(1)], "a", str(tmp_path), overwrite=True)
+    with pytest.raises(UserError, match="Another command replaced a"):
+        next(stream(records, 1, lambda batch: batch, batch_bytes=1))
+
+
 def test_ocr_that_found_nothing_is_told_from_none(tmp_path):
     build(lambda: [example(0), example(1, "val")], "a", str(tmp_path))
     with pytest.raises(UserError, match="a/train has no OCR"):
@@ -114,3 +126,19 @@ def test_ocr_that_found_nothing_is_told_from_none(tmp_path):
     dataset = Dataset("a", str(tmp_path))
     assert (dataset["train"].ocr_done, dataset["val"].ocr_done) == (True, False)
     _check_ocr([dataset["train"]])
+
+
+def test_a_checksum_follows_the_content_and_not_the_preparing(tmp_path):
+    def checksums(examples):
+        build(examples.copy, "a", str(tmp_path), overwrite=True)
+        train = Dataset("a", str(tmp_path))["train"]
+        return train.checksum(), train.checksum(sampled=2)
+
+    examples = [*map(example, range(3))]
+    whole, ends = checksums(examples)
+    assert checksums(examples) == (whole, ends)
+    texts = '[["caption {}"], [], [], []]'
+    stored = (examples[n].pictures[0]() + texts.format(n).encode() for n in (0, 2))
+    assert ends == zlib.crc32(b"".join(stored))  # as released workdirs hold it
+    changed = checksums([examples[0], example(7), examples[2]])
+    assert changed[0] != whole and changed[1] == ends

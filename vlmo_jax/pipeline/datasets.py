@@ -1,12 +1,13 @@
 """Prepared datasets: where they are, and random access to a split's records.
 
-Grain and JAX take seconds to load, so each is imported where it is used.
+Grain, TFDS and JAX take seconds to load, so each is imported where it is used.
 """
 
 import importlib
 import json
 import os
 import sys
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.record import Record, example_proto
 from vlmo_jax.pipeline.shards import Shards
 from vlmo_jax.storage.paths import as_path
 
@@ -101,6 +102,11 @@ class Split:
         self.has_objects = bool(self.counts["objects"].any())
         self.has_clips = bool(self.counts["frames"].max() > 1)
         self._shards = Shards(dataset.folder, split, dataset.check_unchanged)
+        example_proto()  # here, since loading TFDS breaks imports on other threads
+
+    def __setstate__(self, state: dict) -> None:
+        vars(self).update(state)
+        example_proto()  # likewise in a worker process
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -117,6 +123,17 @@ class Split:
 
     def __iter__(self) -> Iterator[Record]:
         return (self[index] for index in range(len(self)))
+
+    def checksum(self, sampled: int = 0) -> int:
+        """Of all records, or of so many evenly spaced ones. Workdirs hold it, so it must stay."""
+        last = len(self) - 1
+        numbers = np.linspace(0, last, sampled, dtype=int) if sampled else np.arange(last + 1)
+        checksum = 0
+        for record in read_ahead(lambda n: self[numbers[n]], len(numbers)):
+            texts: tuple = record.captions, record.questions, record.scene_text, record.objects
+            texts += tuple(sorted(record.columns.items()))
+            checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
+        return checksum
 
 
 @contextmanager

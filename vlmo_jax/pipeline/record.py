@@ -133,17 +133,30 @@ class Record:
         def boxes(name: str) -> Iterator[tuple[float, ...]]:
             return zip(*[iter(fields[name].float_list.value)] * 4, strict=True)
 
-        *questions, answers = (texts(f"questions/{name}") for name in Question._fields)
-        frames, scores = fields["objects/frame"].int64_list, fields["objects/score"].float_list
-        objects = frames.value, texts("objects/tag"), boxes("objects/box"), scores.value
-        columns = zip(texts("columns/name"), texts("columns/values"), strict=True)
+        # Most records have none of these four, and each field that is looked up takes time.
+        questions: tuple[Question, ...] = ()
+        if ids := texts("questions/id"):
+            asked, agreed = texts("questions/text"), texts("questions/answer")
+            answers = (tuple(json.loads(each)) for each in texts("questions/answers"))
+            questions = tuple(map(Question, ids, asked, agreed, answers))
+        words: tuple[Word, ...] = ()
+        if spelt := texts("scene_text/word"):
+            words = tuple(map(Word, spelt, boxes("scene_text/box")))
+        objects: tuple[Detection, ...] = ()
+        if tags := texts("objects/tag"):
+            frames, scores = fields["objects/frame"].int64_list, fields["objects/score"].float_list
+            objects = tuple(map(Detection, frames.value, tags, boxes("objects/box"), scores.value))
+        columns = {}
+        if names := texts("columns/name"):
+            values = (tuple(json.loads(each)) for each in texts("columns/values"))
+            columns = dict(zip(names, values, strict=True))
         return Record(
             texts("id")[0],
             tuple(fields["frames"].bytes_list.value),
             tuple(texts("captions")),
-            tuple(map(Question, *questions, (tuple(json.loads(each)) for each in answers))),
+            questions,
             fields["label"].int64_list.value[0],
-            tuple(map(Word, texts("scene_text/word"), boxes("scene_text/box"))),
-            tuple(map(Detection, *objects)),
-            {name: tuple(json.loads(values)) for name, values in columns},
+            words,
+            objects,
+            columns,
         )

@@ -17,7 +17,7 @@ class Shards:
     """
 
     def __init__(self, folder: Path, split: str, check: Callable[[], None]) -> None:
-        # Asking TensorFlow Datasets for these would take over a second of imports.
+        # TFDS's own data source does not tell when it opens a file, so we read its list of them.
         info = json.loads((folder / "dataset_info.json").read_bytes())
         (lengths,) = (each["shardLengths"] for each in info["splits"] if each["name"] == split)
         stem, count = f"{info['name']}-{split}.array_record", len(lengths)
