@@ -1,7 +1,6 @@
 """The one attention."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -42,8 +41,10 @@ def attend(
     if cudnn and _suits_cudnn(q, bias):
         return _cudnn_attend(q, k, v, bias, lengths, causal)
     q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
-    product = partial(jnp.einsum, precision=precision_of(q))
-    scores = product("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
+    precision = precision_of(q)
+    scores = jnp.einsum(
+        "bhqd,bhkd->bhqk", q, k, precision=precision, preferred_element_type=jnp.float32
+    )
     if bias is not None:
         scores += bias
     if lengths is not None:
@@ -52,7 +53,7 @@ def attend(
         scores += jnp.triu(jnp.full(scores.shape[2:], MASK_VALUE), 1)
     # Dividing after the product saves passes over the largest array, forward and backward.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
-    mixed = product("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
+    mixed = jnp.matmul(weights.astype(v.dtype), v, precision=precision)
     mixed /= weights.sum(axis=-1, keepdims=True)
     return mixed.astype(v.dtype).swapaxes(1, 2)
 
