@@ -70,7 +70,9 @@ def _unsorted(root: Path, has_splits: bool) -> set[tuple[str, ...]]:
             if any(path.suffix.lower() in MEDIA_SUFFIXES for path in walk(inner))
         ]
 
-    splits = [(folder.name,) for folder in _subfolders(root)] if has_splits else [()]
+    splits: list[tuple[str, ...]] = [()]
+    if has_splits:
+        splits = [(folder.name,) for folder in _subfolders(root)]
     names = {split: with_media(root.joinpath(*split)) for split in splits}
     training = [split for split in splits if folder_split(*split) == "train"]
     trained = {composed(name) for split in training for name in names[split]}

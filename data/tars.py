@@ -30,7 +30,9 @@ class Part(NamedTuple):
 
 
 def whole_members(path: Path) -> list[tarfile.TarInfo]:
-    members, parts, size = [], [], path.stat().st_size
+    members: list[tarfile.TarInfo] = []
+    parts: list[Part] = []
+    size = path.stat().st_size
     with path.open("rb") as file:
         while (start := file.tell()) < size or not parts:
             try:
