@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_folder_with_a_video_and_bad_files(embed, photos, model, tmp_path):
     good = [f"{number}.png" for number in (0, 1, 3, 4, 5, 6, 7)]
     assert list(columns) == ["id", "embedding"] and columns["id"] == [*good, "clips/a.mp4"]
     close(columns["embedding"][:7], model.embed_images(photos / name for name in good))
-    assert columns["embedding"][7] @ model.embed_videos(photos / "clips/a.mp4")[0] > 0.999
+    close(columns["embedding"][7:], model.embed_videos(photos / "clips/a.mp4"))
     listed = (tmp_path / "vectors.parquet.skipped.jsonl").read_text().splitlines()
     assert [json.loads(line)["id"] for line in listed] == ["2.png", "pipe.jpg"]
     assert "Skipped 2" in text and "notes.txt" in text
@@ -158,8 +159,96 @@ def test_a_run_without_its_drive_keeps_the_saved_parts(embed, photos, tmp_path, 
     assert "had done 8 items" in embed(table)[1]
 
 
+@pytest.mark.parametrize("source", ["photos", "t.csv", "photos --format=sidecar"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_drive_that_goes_fails_the_run(source, overwrite, embed, photos, tmp_path, monkeypatch):
+    rows = "".join(f"photos/{n}.png,a\n" for n in range(8))
+    (tmp_path / "t.csv").write_text(f"file,caption\n{rows}")
+    for number in range(8):
+        (photos / f"{number}.txt").write_text("a")
+    arguments, out = f"{tmp_path}/{source} --overwrite".split(), tmp_path / "vectors.parquet"
+    before = overwrite and embed(*arguments)[0] and out.read_bytes()
+    write, away = writing.write_part, tmp_path / "away"
+
+    def write_and_unplug(*given):
+        write(*given)
+        photos.rename(away)
+        photos.mkdir()  # as a mount point stays
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "write_part", write_and_unplug)
+        columns, text = embed(*arguments)
+    cause = "No such file" if "sidecar" in source else "as if its drive were unplugged"
+    assert columns is None and cause in text
+    assert (out.exists() and out.read_bytes()) == before
+    away.replace(photos)
+    columns, text = embed(*arguments)
+    assert len(columns["id"]) == 8 and "had done 4 items" in text
+
+
+@pytest.mark.parametrize("source", ["photos", "t.csv"])
+def test_vectors_on_an_absent_drive_are_not_overwritten(source, embed, photos, tmp_path):
+    (photos / "nas").symlink_to(drive := noise_folder(tmp_path / "drive", 1))
+    (tmp_path / "t.csv").write_text("file,caption\nphotos/0.png,a\nphotos/nas/0.png,a\n")
+    rows = len(embed(tmp_path / source)[0]["id"])
+    drive.rename(tmp_path / "away")
+    assert "nas/0.png, which cannot be reached" in embed(tmp_path / source, "--overwrite")[1]
+    out = tmp_path / "vectors.parquet"
+    assert len(pq.read_table(out)) == rows
+    out.unlink()
+    columns, text = embed(tmp_path / source)
+    assert len(columns["id"]) == rows - 1 and "An earlier run had done" in text
+
+
+def test_a_second_run_with_the_same_out_is_refused(embed, photos, monkeypatch):
+    write, second = writing.write_part, []
+
+    def write_and_start_another(*given):
+        write(*given)
+        second.append(embed(photos, "--overwrite"))
+
+    monkeypatch.setattr(writing, "write_part", write_and_start_another)
+    assert len(embed(photos)[0]["id"]) == 8 and len(second) == 2
+    assert all("Another `vlmo embed` is writing" in text for _, text in second)
+
+
+def test_a_resumed_run_tries_skipped_files_again(embed, photos, tmp_path, monkeypatch):
+    def rewrite(file, content):  # with the same size and time, as after a chmod
+        status = file.stat()
+        file.write_bytes(content.ljust(status.st_size))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def stopped(*_):
+        raise KeyboardInterrupt
+
+    good = (photos / "1.png").read_bytes()
+    for name in ("1.png", "6.png"):
+        rewrite(photos / name, b"")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "_join", stopped)
+        embed(photos)
+    rewrite(photos / "1.png", good)
+    (scratch := tmp_path / ".vectors.parquet.0123abcd").touch()  # of a run that was killed
+    columns, text = embed(photos)
+    assert "1.png" in columns["id"] and "had done 4 items" in text and "Skipped 1" in text
+    assert not scratch.exists()
+
+
+def test_it_says_how_many_captions_were_cut(embed, photos):
+    rows = [f"{n}.png,{'a red circle ' * (30 if n % 3 == 0 else 1)}\n" for n in range(8)]
+    (photos / "t.csv").write_text("".join(["file,caption\n", *rows]))
+    assert "all that the model reads: 3." in embed(photos / "t.csv")[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_names_that_are_not_utf8_keep_apart(embed, photos):
+    for number, name in enumerate([b"caf\xe8.png", b"caf\xe9.png"]):
+        (photos / f"{number}.png").rename(photos / os.fsdecode(name))
+    assert embed(photos)[0]["id"][-2:] == [r"caf\xe8.png", r"caf\xe9.png"]
+
+
 def test_a_folder_that_cannot_be_listed_is_skipped(embed, photos, monkeypatch):
-    (closed := photos / "lost+found").mkdir()
+    (closed := photos / "closed").mkdir()
     scandir = os.scandir
 
     def refusing(folder):  # as chmod would, but for root too
@@ -170,7 +259,7 @@ def test_a_folder_that_cannot_be_listed_is_skipped(embed, photos, monkeypatch):
     monkeypatch.setattr(os, "scandir", refusing)
     columns, text = embed(photos)
     assert columns and len(columns["id"]) == 8, text
-    assert "lost+found: It is a folder that may not be listed." in text
+    assert "closed: It is a folder that may not be listed." in text
 
 
 def test_it_replaces_only_its_own_file_and_only_if_asked(embed, photos, tmp_path):

@@ -53,20 +53,22 @@ def main(arguments: list[str]) -> None:
 def embed(source: str, options: Any) -> None:
     from vlmo_jax.distributed import hosts
     from vlmo_jax.embedding.tables import TableMaker
-    from vlmo_jax.embedding.writing import check_free, write_vectors
+    from vlmo_jax.embedding.writing import reserved, write_vectors
     from vlmo_jax.inference.model import open_runner
 
     items = _items(source, options)
     with hosts.together():
         out = output_file(options.out)
-        check_free(out, options.overwrite)
-        settings = options.image_size, options.batch_size, options.dtype, options.ranking
-        run, _ = open_runner(options.checkpoint, "", *settings)
-        maker = TableMaker(run, items, options.frames)
-    summary = write_vectors(maker, items, out, options.checkpoint)
+    with reserved(out, options.overwrite):
+        with hosts.together():
+            settings = options.image_size, options.batch_size, options.dtype, options.ranking
+            run, _ = open_runner(options.checkpoint, "", *settings)
+            maker = TableMaker(run, items, options.frames)
+        summary = write_vectors(maker, items, out, options.checkpoint)
     with hosts.together():
         if summary:
-            _report(summary, source, out, maker.schema.names)
+            length = run.config.text.length if run.config.text else 0
+            _report(summary, source, out, maker.schema.names, length)
 
 
 def _items(source: str, options: Any) -> "Items":
@@ -101,7 +103,7 @@ def _refuse(options: Any, names: list[str], kind: str) -> None:
             raise UserError(f"--{name} does not apply to {kind}. Leave it out.")
 
 
-def _report(summary: "Summary", source: str, out: Path, columns: list[str]) -> None:
+def _report(summary: "Summary", source: str, out: Path, columns: list[str], length: int) -> None:
     from vlmo_jax.embedding.writing import skipped_file
 
     data = importlib.import_module("vlmo_jax.data")
@@ -111,6 +113,8 @@ def _report(summary: "Summary", source: str, out: Path, columns: list[str]) -> N
         raise UserError(f"Nothing in {source} could be embedded. {cause}")
     resumed = f" An earlier run had done {summary.resumed:,} items." if summary.resumed else ""
     print(f"Wrote {summary.rows:,} rows to {out}: {', '.join(columns)}.{resumed}")
+    if summary.cut:
+        print(f"Texts cut at {length} tokens, which is all that the model reads: {summary.cut:,}.")
     if summary.skipped:
         data.warn(
             f"Skipped {summary.skipped:,}, which {skipped_file(out)} lists. The first is "

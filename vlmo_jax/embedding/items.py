@@ -3,7 +3,7 @@
 import importlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
-from vlmo_jax.media.video import STORED_FRAMES, VIDEO_SUFFIXES
+from vlmo_jax.media.video import STORED_FRAMES, VIDEO_SUFFIXES, Video
 from vlmo_jax.pipeline.datasets import MANIFEST, Dataset
-from vlmo_jax.pipeline.record import Record
+from vlmo_jax.pipeline.record import Record, encodable_name
+from vlmo_jax.storage.folders import walk
 
 
 class Item(NamedTuple):
@@ -24,6 +25,8 @@ class Item(NamedTuple):
     version: Callable[[], str]  # changes when the item does, so that saved work is never stale
     read: Callable[[], Record | str]  # its record, or what is wrong with it
     ocr_done: bool  # whether its record has all the scene text that there is
+    files: Sequence[Path] = ()  # that it is read from
+    video: Video | None = None  # whose frames its record lacks, so that only a few are decoded
 
 
 class Items(NamedTuple):
@@ -34,6 +37,7 @@ class Items(NamedTuple):
     has_visuals: bool = True
     has_splits: bool = True
     total: int | None = None
+    check_unchanged: Callable[[], None] = lambda: None  # raises if another source took its place
 
 
 def of_dataset(dataset: Dataset, only: str = "") -> Items:
@@ -48,13 +52,14 @@ def of_dataset(dataset: Dataset, only: str = "") -> Items:
                 place = f"{split.name}, record {number}"
                 version = partial(str, (place, written))
                 read = partial(split.__getitem__, number)
-                yield Item(place, name, version, read, ocr_done=split.has_scene_text)
+                yield Item(place, name, version, read, ocr_done=split.ocr_done)
 
     def any_have(field: str) -> bool:
         return any(split.counts[field].any() for split in splits.values())
 
     total = sum(map(len, splits.values()))
-    return Items(stream(), any_have("captions"), any_have("frames"), total=total)
+    has = any_have("captions"), any_have("frames")
+    return Items(stream(), *has, total=total, check_unchanged=dataset.check_unchanged)
 
 
 def is_media(file: Path) -> bool:
@@ -63,28 +68,30 @@ def is_media(file: Path) -> bool:
 
 def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
     """The pictures and videos under a folder, named from it, or one such file."""
-    layout, folder, example = map(_data, ["layout", "folder", "example"])
+    folder, example = _data("folder"), _data("example")
     root = path if path.is_dir() else path.parent
+    # It is listed at once, so that a drive that goes later cannot pass for an empty folder.
+    names, others = [], []
+    for file in walk(path, lenient=True) if path.is_dir() else [path]:
+        is_item = is_media(file) or not os.path.isfile(file)
+        (names if is_item else others).append(file.relative_to(root).as_posix())
+    if others:
+        warn(
+            f"Files left out, as they are no pictures or videos that we read: {len(others):,}, the "
+            f"first being {others[0]}. For captions beside pictures, give --format."
+        )
 
-    def examples() -> Iterator[Any]:
-        others, first = 0, ""
-        for file in layout.walk(path, lenient=True) if path.is_dir() else [path]:
-            name = file.relative_to(root).as_posix()
-            if os.path.isdir(file):  # such as a drive's lost+found
-                yield example.Example(name, "", problem="It is a folder that may not be listed.")
-            elif not is_media(file):
-                others, first = others + 1, first or name
-            elif os.path.isfile(file):
-                yield example.Example(name, "", **folder.media_fields(file))
-            else:  # reading a pipe would wait for ever
-                yield example.Example(name, "", problem="It is a broken link, or not a plain file.")
-        if others:
-            warn(
-                f"Files left out, as they are no pictures or videos that we read: {others:,}, the "
-                f"first being {first}. For captions beside pictures, give --format."
-            )
+    def item(name: str) -> Item:
+        file = root / name
+        if os.path.isfile(file):
+            fields = folder.media_fields(file)
+        elif os.path.isdir(file):
+            fields = {"problem": "It is a folder that may not be listed."}
+        else:  # reading a pipe would wait for ever
+            fields = {"problem": "It is gone, a broken link, or not a plain file."}
+        return _from_example(example.Example(name, "", **fields), file)
 
-    return Items(map(_from_example, examples()), has_texts=False, has_splits=False)
+    return Items(map(item, names), has_texts=False, has_splits=False, total=len(names))
 
 
 def of_reader(format: str, source: Any, only: str = "") -> Items:
@@ -96,7 +103,7 @@ def of_reader(format: str, source: Any, only: str = "") -> Items:
         for example in examples:
             splits.add(example.split)
             if not only or example.split == only:
-                yield _from_example(example)
+                yield _from_example(example, source.path)
         if only and splits and only not in splits:
             raise UserError(f"{source.path} has no {only} split, but: {', '.join(sorted(splits))}.")
 
@@ -108,12 +115,15 @@ def _data(name: str) -> Any:
     return importlib.import_module(f"vlmo_jax.data.{name}")
 
 
-def _from_example(example: Any) -> Item:
-    """It is read as `vlmo prepare` reads it, so a source and its dataset give the same vectors."""
-    load = _data("load").load
-    read = partial(load, example, max_side=0, max_frames=STORED_FRAMES, check=False)
-    version = partial(_version, example)
-    return Item(example.id, example.split, version, read, ocr_done=bool(example.scene_text))
+def _from_example(example: Any, home: Path) -> Item:
+    """It is read as `vlmo prepare` reads it. `home` is the file or folder that it came from."""
+    # Boxes of words and objects are placed by the stored frames, so such a clip needs those.
+    video = None if example.scene_text or example.objects else example.video
+    to_load = replace(example, video=None) if video else example
+    read = partial(_data("load").load, to_load, max_side=0, max_frames=STORED_FRAMES, check=False)
+    name, version = encodable_name(example.id), partial(_version, example)
+    files = example.files or [home]
+    return Item(name, example.split, version, read, bool(example.scene_text), files, video)
 
 
 def _version(example: Any) -> str:

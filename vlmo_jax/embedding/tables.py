@@ -6,20 +6,35 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from vlmo_jax.embedding.drives import is_there
 from vlmo_jax.embedding.items import Item, Items
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.encoder import Encoder, Vectors, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.ocr import ocr_engine
-from vlmo_jax.pipeline.record import encodable
+from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.revisions import DECODER
+from vlmo_jax.media.video import STORED_FRAMES, Video, read_frames
+from vlmo_jax.pipeline.record import encodable_name
 
 
-class Embedded(NamedTuple):
-    """A chunk's rows, and what went wrong in it."""
+class Skipped(NamedTuple):
+    """An item that could not be read."""
 
-    table: pa.Table
-    skipped: list[dict[str, str]]  # each with `id` and `problem`
+    number: int  # in its chunk
+    id: str
+    problem: str
+    absent: bool  # whether its file is out of reach, and not just broken
+
+
+class Notes(NamedTuple):
+    """What there is to say of a chunk."""
+
+    rows: int
+    skipped: list[Skipped]
     unreadable: int  # texts that the tokenizer cannot read
+    cut: int  # texts that are longer than the model reads
 
 
 class Loaded(NamedTuple):
@@ -61,10 +76,10 @@ class TableMaker:
     def version(self) -> str:
         """Changes when anything does that the vectors depend on."""
         compute = self._run.model.compute
-        settings = compute.dtype, compute.exact, self._frames, self.schema.names
+        settings = compute.dtype, compute.exact, DECODER, self._frames, self.schema.names
         return f"{self._encoder.fingerprint} {settings}"
 
-    def __call__(self, chunk: Sequence[Item]) -> Embedded:
+    def __call__(self, chunk: Sequence[Item]) -> tuple[pa.Table, Notes]:
         if self._run.config.scene_text and not all(item.ocr_done for item in chunk):
             ocr_engine()  # else a missing package would pass for one bad file after another
         loaded, visuals, skipped = self._read(chunk)
@@ -90,9 +105,10 @@ class TableMaker:
         columns["score"] = pa.array(np.sum(visuals[owners] * text_vectors, axis=1), mask=bare)
         table = pa.table({name: columns[name] for name in self.schema.names}, self.schema)
         unreadable = sum(self._run.text_tokenizer.unreadable(text) for text in written)
-        return Embedded(table, skipped, unreadable)
+        cut = round(self._run.text_tokenizer.share_cut(written) * len(written)) if written else 0
+        return table, Notes(len(table), skipped, unreadable, cut)
 
-    def _read(self, chunk: Sequence[Item]) -> tuple[list[Loaded], Vectors, list[dict[str, str]]]:
+    def _read(self, chunk: Sequence[Item]) -> tuple[list[Loaded], Vectors, list[Skipped]]:
         """The good items with their pictures' vectors, and the bad ones. It holds few pixels."""
         loaded: dict[int, Loaded] = {}
         problems: dict[int, str] = {}
@@ -115,23 +131,35 @@ class TableMaker:
                 except UserError as error:
                     skip(number, error)
         good = sorted(loaded.keys() - problems.keys())
-        skipped = [
-            {"id": encodable(chunk[number].name), "problem": encodable(problem)}
-            for number, problem in problems.items()
-        ]
+        skipped = []
+        for number, problem in problems.items():
+            item = chunk[number]
+            absent = not all(map(is_there, item.files))
+            skipped.append(Skipped(number, item.name, encodable_name(problem), absent))
         return [loaded[number] for number in good], vectors[good], skipped
 
     def _load(self, item: Item) -> tuple[Loaded, Visual]:
         record = item.read()
         if isinstance(record, str):
             raise UserError(record)
-        if self.visuals and not record.frames:
+        frames: Sequence[Picture] = shown_frames(record.frames, self._frames)
+        if self.visuals and item.video:
+            frames = self._shown_frames_of(item.video)
+        if self.visuals and not frames:
             raise UserError("It has no picture.")
         if not self.visuals and not record.captions:
             raise UserError("It has no text.")
         words = record.scene_text if item.ocr_done else None
-        visual = Visual(shown_frames(record.frames, self._frames), words)
-        return Loaded(record.id, item.split, record.captions), visual
+        return Loaded(record.id, item.split, record.captions), Visual(frames, words)
+
+    def _shown_frames_of(self, video: Video) -> list[Picture]:
+        """Of the frames that a dataset would store, only those that the model would be shown."""
+
+        def shown(stored: int) -> Sequence[int]:
+            return sample_indices(stored, self._frames) if stored > 1 else [0]
+
+        least_side = 0 if self._run.config.scene_text else self._run.least_side  # OCR needs all
+        return list(read_frames(video, STORED_FRAMES, shown, least_side))
 
 
 def _column(vectors: Vectors) -> pa.Array:
