@@ -1,5 +1,7 @@
+import json
 import socket
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from functools import cache
 from types import SimpleNamespace
 
@@ -13,8 +15,12 @@ from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.media.ocr import Word
 from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
+from vlmo_jax.search.embedder import Embedder
+from vlmo_jax.search.migration import checksum
 from vlmo_jax.search.searcher import Follower
+from vlmo_jax.search.store import DATABASE
 
+TOKEN = "a-token-for-the-tests"
 LOGIT_SCALE = 4000  # a random model's texts lie so close that only then are some hits not weak
 AWKWARD_NAMES = [
     "say \"hi\" & 'bye'.png",
@@ -31,6 +37,18 @@ def export_random_model(folder, seed=0, heads=("itc", "itm")):
     weights = random_weights(config, seed) | {"itc_log_scale": np.array(np.log(LOGIT_SCALE), "f4")}
     write_export(bundle.Bundle(config, weights, tokenizer), folder)
     return folder
+
+
+def as_format_2(index):
+    """Takes from an index all that format 3 added."""
+    with closing(sqlite3.connect(index / DATABASE)) as database:
+        header = json.loads(database.execute("SELECT json FROM header").fetchone()[0])
+        del header["bank_fingerprint"], header["unfinished"]
+        run = Embedder(header["checkpoint"]).run
+        header["fingerprint"] = checksum(run.config, run.params)
+        database.execute("UPDATE header SET json = ?", [json.dumps(header)])
+        database.executescript("ALTER TABLE files DROP COLUMN decoder; PRAGMA user_version = 2")
+    (index / DATABASE).chmod(0o644)
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -90,6 +108,6 @@ def serving(index):
 
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        running(Follower(index, "", exact=False), listener, LOOPBACK_NAMES),
+        running(Follower(index, "", exact=False), listener, LOOPBACK_NAMES, TOKEN),
     ):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"

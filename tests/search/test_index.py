@@ -2,8 +2,10 @@ import json
 import os
 import shutil
 import sqlite3
+import stat
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -19,12 +21,13 @@ from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search import indexing, nearest, writer
-from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.finder import Finder
+from vlmo_jax.search.index import HalfBuiltWarning
 from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
 from vlmo_jax.search.wording import span
 
 QUERY = "a red dog"
+BFLOAT16 = "--dtype=bfloat16"
 
 
 def scores(index):
@@ -104,21 +107,24 @@ sys.exit(main(["index", {str(photos)!r}, "--out", {str(out)!r}]) or "jax" in sys
 
 
 def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint, monkeypatch):
-    read, spans = writer.read_segment, []
+    read, spans = writer.read_clip, []
 
-    def stop_at_the_third_segment(file, start, end, frames):
+    def stop_at_the_third_segment(file, frames, start, *others):
         spans.append(start)
         if start and start > 15 and spans.count(start) == 1:
             raise KeyboardInterrupt
-        return read(file, start, end, frames)
+        return read(file, frames, start, *others)
 
     monkeypatch.setattr("vlmo_jax.inference.runner.ROWS_PER_DEVICE", 1)
-    monkeypatch.setattr(writer, "read_segment", stop_at_the_third_segment)
+    monkeypatch.setattr(writer, "read_clip", stop_at_the_third_segment)
     with pytest.raises(KeyboardInterrupt):
         build_index(album.folder, tmp_path, checkpoint)
-    assert len(scores(tmp_path)) == 7
+    with pytest.warns(HalfBuiltWarning):
+        saved = scores(tmp_path)
+    assert [name for name, _ in saved].count("long.avi") == 2
     before = len(spans)
-    assert build_index(album.folder, tmp_path).embedded == 1 and len(spans) == before + 1
+    assert build_index(album.folder, tmp_path).embedded == 8 - len(saved)
+    assert len(spans) == before + 1
     assert scores(tmp_path) == pytest.approx(scores(album.out), abs=1e-5)
 
 
@@ -203,7 +209,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 3", "newer vlmo-jax"),
+        ("PRAGMA user_version = 4", "newer vlmo-jax"),
         ("UPDATE header SET json = '{}'", "is damaged"),
         ("UPDATE segments SET vector = x'00' WHERE id = 2", "is damaged"),
         (
@@ -284,7 +290,7 @@ def test_a_large_index_is_approximate_and_never_stale(tmp_path, monkeypatch):
     assert find(late[0], 1)[0].segment.name == "late.png" and not find.is_stale()
     nearest.refresh_cells(store)
     (cells,) = tmp_path.glob("*.faiss")
-    assert find.is_stale()
+    assert find.is_stale() and stat.S_IMODE(cells.stat().st_mode) == 0o600
     find = Finder(find.store)
     assert find(late[0], 1)[0].segment.name == "late.png"
     assert isinstance(find.nearest, nearest.Approximate)
@@ -311,7 +317,44 @@ def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint,
     assert plain.items() < scores(out).items()
 
 
-def test_a_models_fingerprint_leaves_out_the_bias_of_the_sigmoid_loss(checkpoint):
-    embedder = Embedder(str(checkpoint))
-    embedder.run.params = embedder.run.params | {"itc_bias": np.float32(-10)}
-    assert embedder._fingerprint(embedder.run.config.vision_side) == embedder.fingerprint
+@pytest.mark.filterwarnings("error::vlmo_jax.search.index.HalfBuiltWarning")
+def test_a_search_says_that_the_drive_went_during_indexing(photos, out, vlmo, monkeypatch):
+    noise_picture(9).save(photos / "new.png")
+    away, embed = photos.with_name("away"), writer.Writer.embed
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.Writer, "embed", lambda *given: photos.rename(away) and embed(*given))
+        build_index(photos, out)
+    away.rename(photos)
+    for query in (QUERY, f"--like={photos / '0.png'}"):
+        assert "half built: it has 5 of 6 files" in vlmo("search", out, query)[1]
+    with pytest.warns(HalfBuiltWarning):
+        open_index(out).search_like(photos / "0.png")
+    build_index(photos, out)
+    assert len(scores(out)) == 6
+
+
+def test_only_its_owner_reads_an_index_unless_it_is_shared(photos, out):
+    assert stat.S_IMODE((out / DATABASE).stat().st_mode) == 0o600
+    (out / DATABASE).chmod(0o640)
+    (draft := out / f".{DATABASE}.0123abcd").touch()  # of a run that was killed
+    build_index(photos, out)
+    assert stat.S_IMODE((out / DATABASE).stat().st_mode) == 0o640 and not draft.exists()
+
+
+def test_an_index_is_searched_in_any_type(tmp_path, photos, out, checkpoint, vlmo):
+    vlmo("index", photos, "--out", tmp_path / "rounded", f"--checkpoint={checkpoint}", BFLOAT16)
+    hits = json.loads(vlmo("search", out, QUERY, "--json", BFLOAT16)[1])
+    exact = scores(out)
+    for rounded in (
+        scores(tmp_path / "rounded"),
+        {(Path(hit["file"]).name, None): hit["score"] for hit in hits},
+    ):
+        assert exact != rounded == pytest.approx(exact, abs=0.03)
+
+
+def test_ocr_reads_several_pictures_at_once(photos, out, signs, monkeypatch):
+    (photos / "4.png").unlink()
+    both = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr("vlmo_jax.parallel.cores", lambda: 2)
+    monkeypatch.setattr("vlmo_jax.media.ocr.recognise", lambda _: both.wait() * [])
+    assert build_index(photos, out, ocr=True).ocr_read == 4

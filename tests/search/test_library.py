@@ -189,7 +189,7 @@ def test_a_link_to_a_folder_elsewhere_is_listed(tmp_path, photos):
     (photos / "nas").symlink_to(fill(tmp_path / "nas", ["a.png"]))
     (photos / "latest").symlink_to(fill(photos / "2024", ["b.png"]))  # whose photos are indexed
     listing = scan(photos)
-    assert list(listing.unreachable) == ["nas"] and list(listing.stamps) == [*FIVE, "2024/b.png"]
+    assert list(listing.unreachable) == ["nas"] and {*listing.stamps} == {*FIVE, "2024/b.png"}
 
 
 def test_a_live_photo_and_its_copies_are_one_hit(tmp_path, checkpoint, vlmo):

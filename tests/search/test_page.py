@@ -16,7 +16,7 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import noise_picture, write_video
-from tests.search.conftest import AWKWARD_NAMES, serving
+from tests.search.conftest import AWKWARD_NAMES, TOKEN, serving
 from vlmo_jax.search.wording import printable
 
 pytestmark = [pytest.mark.slow, pytest.mark.browser]
@@ -103,7 +103,7 @@ def tile(page, text):
 
 
 def test_the_first_screen_says_what_is_indexed_and_what_to_ask(page, address, library):
-    page.goto(address)
+    page.goto(f"{address}/?token={TOKEN}")
     expect(page.locator("#library")).to_have_text(f"30 photos and 3 videos in {library}")
     ask(page, " ")
     expect(page.get_by_role("alert")).to_contain_text("Type some words first")
@@ -112,8 +112,23 @@ def test_the_first_screen_says_what_is_indexed_and_what_to_ask(page, address, li
     expect(page.locator("#welcome")).to_be_hidden()
 
 
+def test_the_token_leaves_the_address_for_a_cookie(page, address, index):
+    assert page.goto(f"{address}/?q={QUERY}").status == 403
+    page.goto(f"{address}/?token={TOKEN}")
+    expect(page).to_have_url(f"{address}/")
+    page.goto(f"{address}/?q={QUERY}")
+    shows(page, index.search(QUERY, 24))
+
+
+def test_the_page_works_without_cookies_as_in_a_notebook(page, address, index):
+    page.goto(f"{address}/{TOKEN}/")
+    ask(page, QUERY)
+    shows(page, index.search(QUERY, 24))
+    assert not page.context.cookies()
+
+
 def test_the_address_holds_the_search(page, address, index):
-    page.goto(address)
+    page.goto(f"{address}/?token={TOKEN}")
     ask(page, QUERY)
     shows(page, index.search(QUERY, 24))
     page.get_by_role("button", name="Show more").click()
@@ -133,7 +148,7 @@ def test_the_address_holds_the_search(page, address, index):
 
 
 def test_a_new_search_never_shows_the_last_ones_pictures(page, address, index):
-    page.goto(f"{address}/?q={QUERY}")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
     shows(page, index.search(QUERY, 24))
     held = []
     page.route("**/thumbnail", lambda route: held.append(route))  # as slow as large photos are
@@ -143,7 +158,7 @@ def test_a_new_search_never_shows_the_last_ones_pictures(page, address, index):
 
 
 def test_reranking_with_a_vlmo(page, address, index):
-    page.goto(f"{address}/?q={QUERY}")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
     page.get_by_label("Re-rank").check()
     hits = index.search(QUERY, 24, rerank=48)
     assert [hit.file for hit in hits] != [hit.file for hit in index.search(QUERY, 24)]
@@ -163,7 +178,7 @@ GIVE = """([kind, content]) => {
 
 
 def test_search_by_example(page, address, library, index):
-    page.goto(f"{address}/?q={QUERY}")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
     second = index.search(QUERY)[1]
     page.get_by_role("button", name="More like this").nth(1).click()
     expect(page.locator(".tile").first).to_contain_text("Similarity 1.000")
@@ -193,7 +208,7 @@ def test_a_picture_opens_large_with_next_and_previous(page, address, index):
         expect(viewer.locator("img, video")).to_have_js_property(width, hit.picture().width)
 
     viewer, hits = page.get_by_role("dialog"), index.search(QUERY, 48)
-    page.goto(f"{address}/?q={QUERY}")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
     page.locator(".frame").first.click()
     expect(viewer.get_by_role("button", name="Previous")).to_be_disabled()
     for hit in hits:  # through every format, and on into the second page
@@ -209,7 +224,7 @@ def test_a_picture_opens_large_with_next_and_previous(page, address, index):
 
 
 def test_a_clip_plays_and_seeks(page, address):
-    page.goto(f"{address}/?q={QUERY}&n=48")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}&n=48")
     with page.expect_response("**/clip.*") as response:
         tile(page, "0:10 to 0:20").locator(".frame").click()
     assert response.value.status == 206
@@ -234,7 +249,7 @@ def test_a_clip_plays_and_seeks(page, address):
 def test_maps_show_their_work_and_give_way_to_a_search(page, address, index, monkeypatch):
     from vlmo_jax.search import previews
 
-    page.goto(f"{address}/?q=A dog, a <i>red</i> DOG!")
+    page.goto(f"{address}/?token={TOKEN}&q=A dog, a <i>red</i> DOG!")
     expect(page.locator("#map-words label")).to_have_text(["no map", "A", "dog", "<i>red</i>"])
     page.get_by_label("dog", exact=True).check()
     expect(page.locator(".tile img.map")).to_have_count(24)
@@ -261,7 +276,7 @@ def test_maps_show_their_work_and_give_way_to_a_search(page, address, index, mon
 
 def test_weak_hits_and_unread_words_are_marked(page, address):
     with page.expect_response("**/api/search*") as response:
-        page.goto(f"{address}/?q={QUERY}&n=48")
+        page.goto(f"{address}/?token={TOKEN}&q={QUERY}&n=48")
     weak = [hit["weak"] for hit in response.value.json()["hits"]]
     expect(page.get_by_text("Weak match", exact=True)).to_have_count(sum(weak))
     assert 0 < sum(weak) < len(weak)
@@ -277,7 +292,7 @@ def test_weak_hits_and_unread_words_are_marked(page, address):
 def test_many_tabs_all_work(page, address, index):
     tabs = [page.context.new_page() for _ in range(8)]
     for tab in tabs:
-        tab.goto(f"{address}/?q={QUERY}", wait_until="commit")
+        tab.goto(f"{address}/?token={TOKEN}&q={QUERY}", wait_until="commit")
     hits = index.search(QUERY, 24)
     for tab in tabs:
         shows(tab, hits)
@@ -287,7 +302,7 @@ def test_many_tabs_all_work(page, address, index):
 
 def test_a_phone_needs_no_sideways_scrolling(page, address):
     page.set_viewport_size(PHONE)
-    page.goto(f"{address}/?q={QUERY} {'x' * 80}&n=48")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY} {'x' * 80}&n=48")
     expect(page.locator(".tile img")).to_have_count(33)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     tile(page, "live.heic").locator(".frame").click()
@@ -300,7 +315,7 @@ def test_the_page_follows_the_files(page, tmp_path, photos, out, checkpoint, sig
         (photos / "0.png").unlink()
         noise_picture(9, (30, 16)).save(photos / "1.png")
         for extra in ("", "&rerank=1"):
-            page.goto(f"{address}/?q={QUERY}{extra}")
+            page.goto(f"{address}/?token={TOKEN}&q={QUERY}{extra}")
             expect(tile(page, "0.png")).to_contain_text("moved or deleted after it was indexed")
             expect(tile(page, "1.png")).to_contain_text("edited after it was indexed")
             expect(page.locator(".tile img")).to_have_count(3)
@@ -331,8 +346,8 @@ def test_the_command_serves_until_ctrl_c(page, library, index):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, **options) as server:
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
-            page.goto(f"{address}/?q={QUERY}")
+            address = re.search(r"http://127\.0\.0\.1:\S+", server.stdout.readline())[0]
+            page.goto(f"{address}&q={QUERY}")
             shows(page, index.search(QUERY, 24))
             server.send_signal(signal.SIGINT)
             assert server.wait(60) == 130

@@ -5,9 +5,12 @@ import http.client
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import threading
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode, urlsplit
@@ -19,10 +22,10 @@ from PIL import Image, PngImagePlugin
 
 import vlmo_jax
 from tests.helpers import frame_numbers, noise_picture
-from tests.search.conftest import LOGIT_SCALE, export_random_model, serving
+from tests.search.conftest import LOGIT_SCALE, TOKEN, export_random_model, serving
 from vlmo_jax.search.embedder import NONSENSE
 from vlmo_jax.search.results import id_of
-from vlmo_jax.search.store import Segment, Stamp
+from vlmo_jax.search.store import Segment, Stamp, Store
 
 routes = pytest.importorskip("vlmo_jax.search.routes", reason="needs the `web` extra")
 QUERY = "a red dog"
@@ -39,7 +42,8 @@ def model(checkpoint):
     return vlmo_jax.load(checkpoint)
 
 
-def ask(address, path, body=None, **headers):
+def ask(address, path, body=None, token=TOKEN, **headers):
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
     connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=120)
     connection.request("GET" if body is None else "POST", path, body, headers)
     response = connection.getresponse()
@@ -173,11 +177,14 @@ def test_an_index_is_followed_when_another_model_rebuilds_it(tmp_path, photos, o
             assert ask(address, f"/hits/{hit['id']}/file").body == Path(hit["file"]).read_bytes()
 
 
-def test_serve_runs_inside_a_notebooks_event_loop_and_shows_in_colab(album, monkeypatch):
+def test_serve_runs_inside_a_notebooks_event_loop_and_shows_in_colab(album, monkeypatch, capsys):
     answers, before = [], set(threading.enumerate())
 
-    def show(port, height):  # Colab's function, and then the user's click on "stop"
-        answers.append(ask(f"http://127.0.0.1:{port}", "/", Host="7860-proxy.example").status)
+    def show(port, path, height):  # Colab's function, and then the user's click on "stop"
+        printed = re.search(r"http://127\.0\.0\.1:\d+(/\?token=\w{48}) ", capsys.readouterr().out)
+        for each in (path, f"{path}page.js", f"{path}api/index", printed[1], "/"):
+            response = ask(f"http://127.0.0.1:{port}", each, token="", Host="7860-proxy.example")
+            answers.append(response.status)
         raise KeyboardInterrupt
 
     colab = SimpleNamespace(output=SimpleNamespace(serve_kernel_port_as_iframe=show))
@@ -188,8 +195,51 @@ def test_serve_runs_inside_a_notebooks_event_loop_and_shows_in_colab(album, monk
             vlmo_jax.open_index(album.out).serve(port=0)
 
     asyncio.run(cell())
-    assert answers == [200]
+    assert answers == [200, 200, 200, 200, 403]
     assert not [each for each in set(threading.enumerate()) - before if "run" in each.name]
+
+
+def test_every_route_needs_the_token(address, album):
+    forms = "file", "thumbnail", "large", "map?word=a", "clip.mp4"
+    paths = ["/", "/page.js", "/api/index", "/api/search?q=a", "/api/examples/x", "/absent"]
+    requests = [(path, None) for path in paths + [hit_path("trips/long.avi", f) for f in forms]]
+    requests += [(f"/api/{path}", b"x") for path in ("search", "embed/texts", "embed/picture")]
+    requests += [(path, None) for path in ("/?token=", "/?token=%C3%A9", f"/{TOKEN}x/api/index")]
+    for path, body in requests:
+        for token in ("", TOKEN[:-1]):
+            response = ask(address, path, body, token)
+            assert response.status == 403 and "Set-Cookie" not in response.headers, path
+    assert ask(address, f"/api/index?token={TOKEN}", token="").status == 200
+
+
+def test_the_first_visit_leaves_a_cookie_for_this_port(address, album):
+    def cookie_of(server):
+        cookie, *options = (
+            ask(server, f"/?token={TOKEN}", token="").headers["Set-Cookie"].split(";")
+        )
+        assert " HttpOnly" in options
+        return cookie
+
+    cookie = cookie_of(address)
+    assert ask(address, "/api/index", token="", Cookie=cookie).status == 200
+    another_port = {"Cookie": cookie, "Sec-Fetch-Site": "same-site"}
+    assert ask(address, "/api/index", token="", **another_port).status == 403
+    with serving(album.out) as other:
+        assert cookie_of(other).partition("=")[0] != cookie.partition("=")[0]
+
+
+def test_a_chosen_token_has_to_be_long(album, vlmo, monkeypatch):
+    monkeypatch.setenv("VLMO_TOKEN", "1234")
+    assert "16 or more" in vlmo("serve", album.out, "--port=0")[1]
+
+
+def test_the_page_is_told_of_a_half_built_index(out):
+    with serving(out) as address, closing(Store(out)) as store:
+        (hit,) = search(address, q=QUERY, top=1)["hits"]
+        store.set_header(replace(store.header, unfinished=9))
+        for query in ({"q": QUERY}, {"like": hit["id"]}):
+            (notice,) = search(address, **query)["notices"]
+            assert "it has 5 of 9 files" in notice
 
 
 def test_a_busy_port_is_named(address, album, vlmo):

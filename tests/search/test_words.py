@@ -99,7 +99,7 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_an_update(tmp_path, photos, s
     signs[30] = "cafe"
     done = build_index(folder, index, export, ocr=True)
     assert (done.unchanged, done.embedded, done.ocr_read) == (len(known), 1, len(known) + 1)
-    assert version() == 2 and len(Store(index).with_phrase("cafe")) == len(known) + 1
+    assert version() == 3 and len(Store(index).with_phrase("cafe")) == len(known) + 1
     np.testing.assert_array_equal(next(Store(index).blocks())[1][:-1], vectors)
 
 

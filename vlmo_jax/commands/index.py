@@ -23,6 +23,7 @@ def main(arguments: list[str]) -> None:
     flags.text("query_bank", "", "Correct hubs by this dataset's training captions.")
     flags.data_dir()
     flags.switch("force", "Take FOLDER as it is, though it does not look like the indexed one.")
+    flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
     folders, options = flags.parse(arguments, required=["out"], most=1), flags.values
     if not folders or not folders[0]:
         raise UserError(f"Name the folder to index.\n{flags.usage}")
@@ -40,6 +41,7 @@ def main(arguments: list[str]) -> None:
         query_bank=options.query_bank if options["query_bank"].present else None,
         data_dir=options.data_dir,
         force=options.force,
+        dtype=options.dtype,
     )
     for name, cause in done.unreadable.items():
         print(printable(f"Skipped {name}: {cause}"), file=sys.stderr)

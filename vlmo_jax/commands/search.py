@@ -27,6 +27,7 @@ def main(arguments: list[str]) -> None:
     flags.switch("json", "Print a JSON list of hits, each with file, score, start and end.")
     flags.switch("exact", "Compare with every vector, even in a large index.")
     flags.text("checkpoint", "", "Where the index's model is, if it has moved.")
+    flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
     positional, options = flags.parse(arguments, most=2), flags.values
     if len(positional) != (1 if options.like else 2):
         raise UserError(f"Name the index, and give either words or --like.\n{flags.usage}")
@@ -34,18 +35,19 @@ def main(arguments: list[str]) -> None:
         raise UserError("--rerank compares words with pictures. Leave it out with --like.")
     if options.like and not Path(options.like).expanduser().is_file():
         raise UserError(f"--like must name a picture or a video, and {options.like!r} is no file.")
-    from vlmo_jax.search.index import QueryWarning, open_index
+    from vlmo_jax.search.index import HalfBuiltWarning, QueryWarning, open_index
 
-    index = open_index(positional[0], options.checkpoint, options.exact)
+    index = open_index(positional[0], options.checkpoint, options.exact, dtype=options.dtype)
     top = options.top if options["top"].present else 10
-    if options.like:
-        hits = index.search_like(Path(options.like).expanduser(), top)
-    else:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", QueryWarning)
+    with warnings.catch_warnings(record=True) as caught:
+        for kind in (HalfBuiltWarning, QueryWarning):
+            warnings.simplefilter("always", kind)
+        if options.like:
+            hits = index.search_like(Path(options.like).expanduser(), top)
+        else:
             hits = index.search(positional[1], top, options.rerank)
-        for warning in caught:
-            print(f"warning: {warning.message}", file=sys.stderr)
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
     if options.json:
         print(json.dumps([_as_json(hit) for hit in hits], indent=2))
         return

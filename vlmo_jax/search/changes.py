@@ -6,6 +6,8 @@ from posixpath import basename
 from typing import NamedTuple
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.revisions import DECODER, reads_differently
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.folder import Listing
 from vlmo_jax.search.store import Known, Stamp, Store
 
@@ -22,6 +24,9 @@ class Changes(NamedTuple):
     gone: list[str]  # to forget
     kept: dict[str, str]  # files and folders that are missing and not forgotten, and why
     mounts: list[str]  # the drives to remember
+    absent: list[str]  # the index's files that are missing and not forgotten
+    misread: list[str]  # those of the pending whose vectors stay until they have new ones
+    confirmed: list[str]  # embedded with an earlier decoding, which read them as today's does
 
 
 def compare(store: Store, folder: Path, listing: Listing, force: bool) -> Changes:
@@ -41,16 +46,33 @@ def compare(store: Store, folder: Path, listing: Listing, force: bool) -> Change
     # What cannot be opened today may well be there tomorrow.
     spared = set() if force else kept.keys() | listing.unreachable.keys()
     gone = [name for name in known if name not in stamps and not _is_in(name, spared)]
+    absent = [name for name in known if name not in stamps and _is_in(name, spared)]
+    misread, confirmed = _check_decoding(folder, known, stamps)
     pending, saved, edited = {}, {}, []
     for name, stamp in stamps.items():
-        if name not in known:
+        if name not in known or name in misread:
             pending[name] = stamp
         elif known[name].stamp != stamp:
             pending[name] = stamp
             edited.append(name)
         elif known[name].saved < known[name].segments:
             pending[name], saved[name] = stamp, known[name].saved
-    return Changes(pending, saved, edited, gone, kept, listing.mounts + unplugged)
+    mounts = listing.mounts + unplugged
+    return Changes(pending, saved, edited, gone, kept, mounts, absent, [*misread], confirmed)
+
+
+def _check_decoding(
+    folder: Path, known: dict[str, Known], stamps: dict[str, Stamp]
+) -> tuple[set[str], list[str]]:
+    """Of the unchanged files that an earlier decoding read, those it misread, and the others."""
+    names = [
+        name
+        for name, each in known.items()
+        if each.decoder < DECODER and stamps.get(name) == each.stamp
+    ]
+    differs = read_ahead(lambda name: reads_differently(folder / name), names)
+    misread = {name for name, different in zip(names, differs, strict=True) if different}
+    return misread, [name for name in names if name not in misread]
 
 
 def _check_moved(

@@ -1,13 +1,11 @@
 """An index's model: how it is recognised, and how it reads a segment."""
 
-import zlib
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from flax.traverse_util import flatten_dict
 from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
@@ -16,12 +14,12 @@ from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.pipeline.record import encodable
-from vlmo_jax.pretrained.settings import simpler_readings
+from vlmo_jax.search.migration import model_with_checksum
 from vlmo_jax.search.store import Header, Vectors
-from vlmo_jax.storage.hub import local_or_hub
+from vlmo_jax.storage.hub import pinned
 
+AT_A_COMMIT = re.compile(r".+@[0-9a-f]{40}")
 NONSENSE = (
     *("qzx vbnk", "jfkdls", "wug blick dax", "kxq zzt"),
     *("ptlm", "img_0042", "untitled", "xkcdq rwpl mnb"),
@@ -31,15 +29,15 @@ NONSENSE = (
 class Embedder:
     """Turns pictures, clips and words into unit vectors of the index's space."""
 
-    def __init__(self, checkpoint: str, dtype: str = "auto") -> None:
-        self.run, _ = open_runner(checkpoint, dtype=dtype)
+    def __init__(self, checkpoint: str, dtype: str = "auto", run: Runner | None = None) -> None:
+        """`run` takes the place of the model that the checkpoint gives."""
+        self.checkpoint = _lasting_name(checkpoint)
+        self.run = run or open_runner(self.checkpoint, dtype=dtype)[0]
         self.run.require("itc", "Search")
-        self.encoder = Encoder(self.run)
         self.run.text("")  # refuses a model that has no tokenizer
-        local = Path(checkpoint.removesuffix(BEST)).expanduser()
-        best = BEST if checkpoint.endswith(BEST) else ""
-        self.checkpoint = f"{local.resolve()}{best}" if local.exists() else checkpoint
-        self.fingerprint = self._fingerprint(self.run.config.vision_side)
+        self.encoder = Encoder(self.run)
+        # Where this is an earlier release's reading of the checkpoint, today's.
+        self.successor: Embedder | None = None
 
     @classmethod
     def of(
@@ -56,16 +54,26 @@ class Embedder:
                 f"Cannot open the model of {index}. If it has moved, give its new place "
                 f"with --checkpoint. {error}"
             ) from error
-        if embedder.fingerprint != header.fingerprint:
-            embedder._take_the_preprocessing_of(header)
-        if embedder.fingerprint != header.fingerprint:
-            changed = embedder.checkpoint == own
-            cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
-            raise UserError(
-                f"{index} was made with {own!r}, {cause}. Give the same model with "
-                "--checkpoint, or make a new index with another --out."
-            )
-        return embedder
+        if embedder.fingerprint == header.fingerprint:
+            return embedder
+        if header.has_checksum:
+            run = model_with_checksum(header.fingerprint, embedder.run, embedder.checkpoint, dtype)
+            if run is embedder.run:
+                return embedder
+            if run:
+                earlier = cls(embedder.checkpoint, dtype, run)
+                earlier.successor = embedder
+                return earlier
+        changed = not checkpoint or embedder.checkpoint == own
+        cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
+        raise UserError(
+            f"{index} was made with {own!r}, {cause}. Give the same model with "
+            "--checkpoint, or make a new index with another --out."
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return self.encoder.fingerprint
 
     @cached_property
     def temperature(self) -> float:
@@ -110,26 +118,12 @@ class Embedder:
         rows = ((self.run.frames([picture]), *self.run.text(text)) for picture in pictures)
         return self.run("itm", rows, count).reshape(-1, 2)[:, 1]
 
-    def _take_the_preprocessing_of(self, header: Header) -> None:
-        """An index keeps the preprocessing that made its vectors, so that new ones match them."""
-        folder = local_or_hub(self.checkpoint.removesuffix(BEST), "*processor_config.json")
-        for vision in simpler_readings(folder, self.run.config.vision_side):
-            if self._fingerprint(vision) == header.fingerprint:
-                model = self.run.model.clone(config=replace(self.run.config, vision=vision))
-                self.run = Runner(model, self.run.params, self.run.tokenizer)
-                self.encoder = Encoder(self.run)
-                self.fingerprint = header.fingerprint
-                return
 
-    def _fingerprint(self, vision: VisionConfig) -> str:
-        """The same for a workdir and its export. Stored indexes depend on it: never change it."""
-        reads = self.run.config.scene_text
-        settings = vision.image_size, vision.crop, *vision.mean, *vision.std
-        checksum = zlib.crc32(np.array(settings, "<f4").tobytes())
-        checksum = zlib.crc32(reads.ranking.encode() if reads else b"", checksum)
-        if reads and reads.late:  # these change the vectors, and are no weights
-            checksum = zlib.crc32(f"{reads.gain} {reads.prompt}".encode(), checksum)
-        for path, weight in sorted(flatten_dict(self.run.params).items()):
-            if path != ("itc_bias",):  # it moves no vector, and released indexes were made without
-                checksum = zlib.crc32(np.ascontiguousarray(weight, "<f4").data, checksum)
-        return f"{checksum:08x}"
+def _lasting_name(checkpoint: str) -> str:
+    """One that means the same from another working folder, and after the hub's next commit."""
+    name = checkpoint.removesuffix(BEST)
+    if AT_A_COMMIT.fullmatch(name) and not Path(name).exists():  # so the hub need not be asked
+        return checkpoint
+    local = Path(name).expanduser()
+    lasting = str(local.resolve()) if name and local.exists() else pinned(name)
+    return lasting + checkpoint.removeprefix(name)

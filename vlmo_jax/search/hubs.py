@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.store import BLOCK, Store
+from vlmo_jax.search.store import BLOCK, Header, Store
 
 Penalties = Float[np.ndarray, "ids"]  # by a segment's id
 
@@ -26,6 +26,12 @@ def read_captions(dataset: str, data_dir: str) -> Sequence[str]:
             f"least {NEIGHBOURS}."
         )
     return captions
+
+
+def is_outdated(header: Header) -> bool:
+    """Whether an earlier release embedded the bank, whose tokenizer may have read it otherwise."""
+    is_current = header.bank_fingerprint == header.fingerprint and not header.has_checksum
+    return bool(header.query_bank) and not is_current
 
 
 def add_penalties(store: Store) -> None:

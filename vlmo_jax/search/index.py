@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.search.hit import Hit
-from vlmo_jax.search.searcher import Follower, check_count
+from vlmo_jax.search.searcher import Follower, Searcher, check_count
 
 __all__ = ["Hit", "Index", "open_index"]
 
@@ -15,14 +15,22 @@ class QueryWarning(UserWarning):
     """The model could not read all of a query."""
 
 
+class HalfBuiltWarning(UserWarning):
+    """`vlmo index` is still at work on the index, or was stopped."""
+
+
 def open_index(
-    index: str | os.PathLike, checkpoint: str | os.PathLike = "", exact: bool = False
+    index: str | os.PathLike,
+    checkpoint: str | os.PathLike = "",
+    exact: bool = False,
+    *,
+    dtype: str = "auto",
 ) -> "Index":
     """Opens an index with its own model. `checkpoint` says where that is, if it has moved.
 
-    With `exact`, a large index too compares a query with every vector.
+    With `exact`, a large index too compares a query with every vector. `dtype` is as for `load`.
     """
-    return Index(Follower(Path(index).expanduser(), os.fspath(checkpoint), exact))
+    return Index(Follower(Path(index).expanduser(), os.fspath(checkpoint), exact, dtype))
 
 
 class Index:
@@ -39,7 +47,7 @@ class Index:
         """
         check_count("top", top, 1)
         check_count("rerank", rerank, 0)
-        searcher = self._follower.current()
+        searcher = self._searcher()
         matches = searcher.by_words(text, max(top, rerank))
         if rerank:
             matches = searcher.rerank(matches, text)
@@ -50,11 +58,20 @@ class Index:
     def search_like(self, example: Picture, top: int = 10) -> list[Hit]:
         """The hits most like a picture, or like a video file as a whole."""
         check_count("top", top, 1)
-        searcher = self._follower.current()
+        searcher = self._searcher()
         return [searcher.hit(each) for each in searcher.find(searcher.example_vector(example), top)]
 
     def serve(self, host: str = "127.0.0.1", port: int = 7860) -> None:
-        """Serves the search page until it is interrupted. In Colab it shows below the cell."""
+        """Serves the search page until it is interrupted. In Colab it shows below the cell.
+
+        The printed address has a token, without which nothing is served.
+        """
         from vlmo_jax.search.server import serve  # only this needs the `web` extra
 
         serve(self._follower, host, port)
+
+    def _searcher(self) -> Searcher:
+        searcher = self._follower.current()
+        for notice in searcher.notices():
+            warnings.warn(notice, HalfBuiltWarning, stacklevel=3)
+        return searcher

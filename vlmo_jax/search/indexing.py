@@ -1,6 +1,7 @@
 """Brings an index up to date with its folder. JAX is imported only if there is work for it."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,18 +9,17 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import filelock
-
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.ocr import ocr_engine
 from vlmo_jax.search import hubs
-from vlmo_jax.search.changes import compare
-from vlmo_jax.search.folder import scan
+from vlmo_jax.search.changes import Changes, compare
+from vlmo_jax.search.folder import Listing, scan
 from vlmo_jax.search.nearest import is_approximate, refresh_cells
-from vlmo_jax.search.store import DATABASE, DRAFT_PREFIX, Header, Store
+from vlmo_jax.search.store import DATABASE, Header, Store
 from vlmo_jax.search.writer import Writer
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import on_a_disk
+from vlmo_jax.storage.workdir_lock import exclusive, is_someone_elses
 
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder
@@ -27,6 +27,20 @@ if TYPE_CHECKING:
 DEFAULT_CHECKPOINT = "google/siglip-base-patch16-224"
 SEGMENT_SECONDS = 10
 LOCK = "index.lock"
+# What a killed run leaves: the scratch files of `replacing`, and those of formats 1 and 2.
+DRAFT = re.compile(
+    r"\.(index\.sqlite|cells-\d+-\d+\.faiss)\.[0-9a-f]{8}(-journal)?|\.vlmo-draft-.*"
+)
+NO_BANK = (
+    "An earlier release embedded it, and its dataset is not here to embed again. Give --data_dir, "
+    "or remove it with --query_bank=."
+)
+EARLIER_MODEL = (
+    "An earlier release read this checkpoint otherwise. The index goes on with that reading until "
+    "all that it holds is here to embed again."
+)
+
+Model = Callable[[], "Embedder"]
 
 
 @dataclass(frozen=True)
@@ -55,13 +69,15 @@ def build_index(
     query_bank: str | None = None,
     data_dir: str = "",
     force: bool = False,
+    dtype: str = "auto",
 ) -> Summary:
     """Embeds what is new or changed under `folder` into the index `out`, and forgets what is gone.
 
     A new index uses SigLIP and segments of 10 seconds, unless told otherwise. With `ocr` it also
     stores the words in each picture. `exclude` has glob patterns of what to leave out. The training
     captions of the dataset `query_bank`, in `data_dir`, correct hubs. An index remembers all of
-    these. `force` accepts a folder that does not look like the indexed one.
+    these. `force` accepts a folder that does not look like the indexed one. `dtype` is as for
+    `load`.
     """
     folder, out = Path(folder).expanduser().resolve(), on_a_disk(out)
     checkpoint = os.fspath(checkpoint)
@@ -82,8 +98,8 @@ def build_index(
     if ocr:
         ocr_engine()  # refuses at once if its extra is missing
     captions = hubs.read_captions(query_bank, data_dir) if query_bank else ()
-    model = _model_loader(out, before, checkpoint)
-    if checkpoint or captions or not before:
+    model = _model_loader(out, before, checkpoint, dtype)
+    if checkpoint or captions or not before or before.has_checksum:
         model()  # a model that is refused leaves nothing behind
 
     with (
@@ -92,41 +108,84 @@ def build_index(
         closing(Store(out) if before else _create(out, folder, model(), segment_seconds)) as store,
     ):
         changes = compare(store, folder, listing, force)
+        kept = dict(changes.kept)
+        if query_bank is None and hubs.is_outdated(store.header):
+            try:
+                captions = hubs.read_captions(store.header.query_bank, data_dir)
+                query_bank = store.header.query_bank
+            except UserError:
+                kept[f"the query bank {store.header.query_bank}"] = NO_BANK
+        # These may be refused, and then nothing is to be forgotten.
         if changes.edited:
-            model()  # it may be refused, and then nothing is to be forgotten
+            model()
+        if store.header.ocr and (changes.misread or store.header.has_checksum):
+            ocr_engine()
+
         store.upgrade()
-        header = replace(store.header, folder=str(folder), exclude=patterns, mounts=changes.mounts)
-        if checkpoint:
-            header = replace(header, checkpoint=model().checkpoint)
-        store.set_header(replace(header, ocr=ocr or header.ocr))
+        header = replace(
+            store.header,
+            folder=str(folder),
+            checkpoint=model().checkpoint if checkpoint else store.header.checkpoint,
+            ocr=ocr or store.header.ocr,
+            exclude=patterns,
+            mounts=changes.mounts,
+            unfinished=len(listing.stamps),
+        )
+        store.set_header(header)
+        if header.has_checksum:
+            lacks_bank = query_bank is None and bool(header.query_bank)
+            if model().successor and (changes.absent or lacks_bank):
+                kept[f"the model {header.checkpoint}"] = EARLIER_MODEL
+            else:
+                model, changes = _take_todays_model(store, model(), changes, listing)
         if query_bank is not None:
             store.set_bank(query_bank, list(model().texts(captions)) if captions else [])
-        store.forget(changes.gone + changes.edited)
+        return _update(store, model, changes._replace(kept=kept), listing)
 
-        writer = Writer(store, model)
-        writer.embed(changes.pending, changes.saved)
-        embedded = len(changes.pending) - len(writer.failed)
-        hubs.add_penalties(store)
-        refresh_cells(store)
-        ocr_read = writer.read_words(listing.stamps) if store.header.ocr else 0
-        unreadable = listing.unsupported | listing.unreachable | writer.failed
-        return Summary(
-            embedded=embedded,
-            unchanged=len(listing.stamps) - len(changes.pending),
-            forgotten=len(changes.gone),
-            unreadable=dict(sorted(unreadable.items())),
-            vectors=store.state()[0],
-            approximate=is_approximate(store),
-            excluded=len(listing.excluded),
-            ocr_read=ocr_read,
-            kept=dict(sorted(changes.kept.items())),
-        )
+
+def _take_todays_model(
+    store: Store, embedder: "Embedder", changes: Changes, listing: Listing
+) -> tuple[Model, Changes]:
+    """Gives the index a fingerprint for its checksum. Vectors of two models are never mixed."""
+    today = embedder.successor or embedder
+    if embedder.successor:
+        store.forget(store.files())
+        changes = changes._replace(pending=listing.stamps, saved={})
+    header = replace(store.header, fingerprint=today.fingerprint, checkpoint=today.checkpoint)
+    store.set_header(header)
+    return lambda: today, changes
+
+
+def _update(store: Store, model: Model, changes: Changes, listing: Listing) -> Summary:
+    store.forget(changes.gone + changes.edited)
+    store.confirm_decoder(changes.confirmed)
+    writer = Writer(store, model)
+    writer.embed(changes.pending, changes.saved)
+    embedded = len(changes.pending) - len(writer.failed)
+    hubs.add_penalties(store)
+    refresh_cells(store)
+    ocr_read = writer.read_words(listing.stamps) if store.header.ocr else 0
+    # If files went while they waited for their turn, so may their drive have.
+    if all(os.path.exists(Path(store.header.folder, name)) for name in writer.failed):
+        store.set_header(replace(store.header, unfinished=0))
+    unreadable = listing.unsupported | listing.unreachable | writer.failed
+    return Summary(
+        embedded=embedded,
+        unchanged=len(listing.stamps) - len(changes.pending),
+        forgotten=len(changes.gone),
+        unreadable=dict(sorted(unreadable.items())),
+        vectors=store.state()[0],
+        approximate=is_approximate(store),
+        excluded=len(listing.excluded),
+        ocr_read=ocr_read,
+        kept=dict(sorted(changes.kept.items())),
+    )
 
 
 def _header_in(out: Path) -> Header | None:
     """None where there is room for a new index. Refuses a folder that holds others' files."""
     lock = out / LOCK
-    if lock.is_symlink() or (lock.exists() and lock.stat().st_size):  # locking would empty it
+    if lock.is_symlink() or is_someone_elses(lock):
         raise UserError(f"{lock} is not ours. Move it, or choose another --out.")
     if (out / DATABASE).exists():
         with closing(Store(out)) as store:
@@ -137,7 +196,7 @@ def _header_in(out: Path) -> Header | None:
 
 
 def _is_left_by_us(path: Path) -> bool:
-    return path.name == LOCK or path.name.startswith(DRAFT_PREFIX)
+    return path.name == LOCK or bool(DRAFT.fullmatch(path.name))
 
 
 def _patterns(exclude: str | Sequence[str], folder: Path) -> list[str]:
@@ -165,7 +224,7 @@ def _nothing_to_index(folder: Path, unsupported: dict[str, str], patterns: list[
     return UserError(f"{message} Name another.")
 
 
-def _model_loader(out: Path, before: Header | None, checkpoint: str) -> Callable[[], "Embedder"]:
+def _model_loader(out: Path, before: Header | None, checkpoint: str, dtype: str) -> Model:
     """Loads at its first call, since a run with nothing to embed needs no model."""
 
     @cache
@@ -173,9 +232,9 @@ def _model_loader(out: Path, before: Header | None, checkpoint: str) -> Callable
         from vlmo_jax.search.embedder import Embedder
 
         if before:
-            embedder = Embedder.of(out, before, checkpoint)
+            embedder = Embedder.of(out, before, checkpoint, dtype)
         else:
-            embedder = Embedder(checkpoint or DEFAULT_CHECKPOINT)
+            embedder = Embedder(checkpoint or DEFAULT_CHECKPOINT, dtype)
         if embedder.run.config.scene_text:
             ocr_engine()  # or its absence would pass for one unreadable file after another
         return embedder
@@ -186,13 +245,11 @@ def _model_loader(out: Path, before: Header | None, checkpoint: str) -> Callable
 @contextmanager
 def _locked(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(out / LOCK).acquire(timeout=0)
-    except filelock.Timeout as error:
-        raise UserError(f"Another `vlmo index` is writing {out}. Wait for it to end.") from error
-    with lock:
-        for draft in out.glob(f"{DRAFT_PREFIX}*"):  # of a run that was killed
-            draft.unlink()
+    taken = UserError(f"Another `vlmo index` is writing {out}. Wait for it to end.")
+    with exclusive(out / LOCK, taken):
+        for draft in out.iterdir():
+            if DRAFT.fullmatch(draft.name):
+                draft.unlink()
         yield
 
 

@@ -7,6 +7,8 @@ the name no longer fits, so search is exact until the next run ends.
 import importlib.util
 import math
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,8 @@ from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.search.hubs import Penalties
-from vlmo_jax.search.store import Ids, Store, draft_of
+from vlmo_jax.search.store import DATABASE, OWNER_ONLY, Ids, Store
+from vlmo_jax.storage.paths import replacing
 
 APPROXIMATE_FROM = 100_000  # vectors
 SAMPLES_PER_CELL = 40  # FAISS warns below 39
@@ -91,8 +94,14 @@ def refresh_cells(store: Store) -> None:
     for old in store.folder.iterdir():
         if old != file and CELLS_NAME.fullmatch(old.name):
             old.unlink()
-    if file.exists() or count < APPROXIMATE_FROM or not has_faiss():
-        return
+    if not file.exists() and count >= APPROXIMATE_FROM and has_faiss():
+        _write_cells(store, file, count)
+    if file.exists():  # it is for whoever may read the store
+        with suppress(PermissionError):  # it is another account's, or the disk has no modes
+            shutil.copymode(store.folder / DATABASE, file)
+
+
+def _write_cells(store: Store, file: Path, count: int) -> None:
     import faiss
 
     size, rng = 2 * math.isqrt(count), np.random.default_rng(0)
@@ -105,6 +114,7 @@ def refresh_cells(store: Store) -> None:
         for ids, vectors in store.blocks():
             cells.add_with_ids(vectors, ids)
             bar.update(len(ids))
-    # FAISS's own file calls take only UTF-8 names.
-    with draft_of(file) as draft, draft.open("wb") as stream:
-        faiss.write_index(cells, faiss.PyCallbackIOWriter(stream.write))
+    with replacing(file) as draft:
+        draft.touch(OWNER_ONLY)
+        with draft.open("wb") as stream:  # FAISS's own file calls take only UTF-8 names
+            faiss.write_index(cells, faiss.PyCallbackIOWriter(stream.write))

@@ -82,13 +82,14 @@ def search_words(searcher: Searcher, text: str, offset: int, top: int, rerank: i
     page = page_of(searcher, matches, offset, top)
     for hit, match in zip(page["hits"], matches[offset:], strict=False):
         hit["weak"] = is_weak(searcher.embedder, match)
-    notices = searcher.embedder.notices(text)
+    notices = page["notices"] + searcher.embedder.notices(text)
     return page | {"notices": notices, "query_words": query_words(text)[:MAP_WORDS]}
 
 
 def page_of(searcher: Searcher, matches: list[Match], offset: int, top: int) -> Json:
     hits = [_describe(searcher, match) for match in matches[offset : offset + top]]
-    return {"hits": hits, "more": len(matches) > offset + top, "notices": [], "query_words": []}
+    more = len(matches) > offset + top
+    return {"hits": hits, "more": more, "notices": searcher.notices(), "query_words": []}
 
 
 def _describe(searcher: Searcher, match: Match) -> Json:

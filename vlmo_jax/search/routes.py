@@ -39,7 +39,7 @@ Top = Annotated[int, Query(ge=1, le=MAX_HITS)]
 Count = Annotated[int, Query(ge=0, le=MAX_HITS)]
 
 
-def make_app(follower: Follower, hosts: tuple[str, ...]) -> FastAPI:
+def make_app(follower: Follower, hosts: tuple[str, ...], token: str) -> FastAPI:
     previews = Previews()
 
     @asynccontextmanager
@@ -48,7 +48,7 @@ def make_app(follower: Follower, hosts: tuple[str, ...]) -> FastAPI:
         previews.close()
 
     app = FastAPI(openapi_url=None, lifespan=lifespan)
-    app.add_middleware(Guard, hosts=hosts)
+    app.add_middleware(Guard, hosts=hosts, token=token)
     for kind in (UserError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _explain)
     app.include_router(_search_routes(follower), prefix="/api")

@@ -36,6 +36,14 @@ class Searcher(NamedTuple):
         bonus = WORD_LOGITS * self.embedder.temperature
         return self.find(self.embedder.text(text), top, words, bonus, self.find.penalties)
 
+    def notices(self) -> list[str]:
+        """What to know of the index, whatever the query."""
+        if not (wanted := self.store.header.unfinished):
+            return []
+        held = sum(self.find.pictures_and_videos)
+        lack = f"it has {held:,} of {wanted:,} files" if held < wanted else "hits may be missing"
+        return [f"This index is half built: {lack}. Let `vlmo index` finish, or run it again."]
+
     def example_vector(self, example: Picture) -> Query:
         """Of a picture, or of a video file as a whole."""
         frames: list[Picture] = [example]
@@ -72,24 +80,30 @@ class Searcher(NamedTuple):
 class Follower:
     """Keeps a Searcher up to date while its index is changed, moved to new files or rebuilt."""
 
-    def __init__(self, index: Path, checkpoint: str, exact: bool) -> None:
-        self._exact, self._lock = exact, threading.Lock()
+    def __init__(self, index: Path, checkpoint: str, exact: bool, dtype: str = "auto") -> None:
+        self._exact, self._dtype, self._lock = exact, dtype, threading.Lock()
         self._index = index.absolute()  # the program may change its working folder
         store = Store(self._index)
         find = Finder(store, exact)
         _ = find.nearest  # so that a damaged index is refused now
-        self._searcher = Searcher(store, find, Embedder.of(index, store.header, checkpoint))
+        embedder = Embedder.of(index, store.header, checkpoint, dtype)
+        self._searcher, self._fingerprint = (
+            Searcher(store, find, embedder),
+            store.header.fingerprint,
+        )
 
     def current(self) -> Searcher:
         with self._lock:
             store, find, embedder = self._searcher
             if store.is_replaced():
                 store = Store(self._index)
-                if store.header.fingerprint != embedder.fingerprint:
-                    embedder = Embedder.of(self._index, store.header)
             elif not find.is_stale():
                 return self._searcher
-            self._searcher = Searcher(store, Finder(store, self._exact), embedder)
+            find = Finder(store, self._exact)
+            if store.header.fingerprint not in (self._fingerprint, embedder.fingerprint):
+                embedder = Embedder.of(self._index, store.header, dtype=self._dtype)
+            self._searcher = Searcher(store, find, embedder)
+            self._fingerprint = store.header.fingerprint
             return self._searcher
 
 

@@ -14,6 +14,7 @@ from vlmo_jax.search.wording import printable
 try:
     import uvicorn
 
+    from vlmo_jax.search.guard import new_token
     from vlmo_jax.search.routes import make_app
 except ImportError as error:
     raise UserError(
@@ -26,6 +27,7 @@ COLAB_HEIGHT = 800  # pixels
 
 
 def serve(follower: Follower, host: str, port: int) -> None:
+    token = new_token()
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         is_private = ipaddress.ip_address(address).is_loopback
@@ -34,27 +36,26 @@ def serve(follower: Follower, host: str, port: int) -> None:
         hosts = (*LOOPBACK_NAMES, address, host) if is_private and not in_colab else ()
         searcher = follower.current()
         _ = searcher.embedder.nonsense  # compiles the text tower, so that the first query is quick
-        with running(follower, listener, hosts) as thread:
-            if not is_private:
-                print("Anyone who can reach this address can see the indexed files.")
+        with running(follower, listener, hosts, token) as thread:
             name = f"[{address}]" if ":" in address else address
             folder = printable(searcher.store.header.folder)
-            print(f"Searching {folder} at http://{name}:{port} (Ctrl-C stops it)", flush=True)
+            page = f"http://{name}:{port}/?token={token}"
+            print(f"Searching {folder} at {page} (Ctrl-C stops it)", flush=True)
             if in_colab:
                 from google.colab import output
 
-                output.serve_kernel_port_as_iframe(port, height=COLAB_HEIGHT)
+                output.serve_kernel_port_as_iframe(port, path=f"/{token}/", height=COLAB_HEIGHT)
             while thread.is_alive():
                 thread.join(0.5)  # a notebook's interrupt is only seen between waits
 
 
 @contextmanager
 def running(
-    follower: Follower, listener: socket.socket, hosts: tuple[str, ...]
+    follower: Follower, listener: socket.socket, hosts: tuple[str, ...], token: str
 ) -> Iterator[threading.Thread]:
     """The server has a thread of its own, since a notebook's already runs an event loop."""
     config = uvicorn.Config(
-        make_app(follower, hosts),
+        make_app(follower, hosts, token),
         http="h11",
         h11_max_incomplete_event_size=MAX_ADDRESS,
         log_level="error",

@@ -4,9 +4,8 @@ import json
 import os
 import sqlite3
 import threading
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +14,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.revisions import DECODER
 from vlmo_jax.storage.full_disk import full_disk_sign
+from vlmo_jax.storage.paths import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DATABASE = "index.sqlite"
-DRAFT_PREFIX = ".vlmo-draft-"  # of a file that is renamed once it is whole
+OWNER_ONLY = 0o600  # the vectors and the words tell what is in private photos
 BLOCK = 16_384  # vectors read at a time
 # Names are blobs, because a file's name need not be UTF-8. An id is never used twice.
 FORMAT_1 = """
@@ -48,6 +49,14 @@ FORMAT_1_TO_2 = """
     PRAGMA user_version = 2;
     COMMIT;
 """
+# `decoder` is the revision of the decoding whose pixels a file's vectors and words stand for.
+FORMAT_2_TO_3 = """
+    BEGIN;
+    ALTER TABLE files ADD COLUMN decoder INTEGER NOT NULL DEFAULT 1;
+    PRAGMA user_version = 3;
+    COMMIT;
+"""
+UPGRADES = FORMAT_1_TO_2, FORMAT_2_TO_3
 SEGMENT_COLUMNS = "id, name, size, modified, files.segments, start, end"
 SEGMENT_TABLES = "segments JOIN files USING (name)"
 
@@ -57,7 +66,7 @@ Ids = Int[np.ndarray, "segments"]
 
 @dataclass(frozen=True)
 class Header:
-    """How an index was made. Format 1 lacks the fields that have defaults."""
+    """How an index was made. Older formats lack fields that have defaults."""
 
     folder: str
     checkpoint: str
@@ -69,6 +78,13 @@ class Header:
     query_bank: str = ""  # the dataset that it came from
     exclude: list = field(default_factory=list)  # glob patterns
     mounts: list = field(default_factory=list)  # names of the subfolders that are other drives
+    bank_fingerprint: str = ""  # of the model that embedded the query bank
+    unfinished: int = 0  # until a run of `vlmo index` is through, the files in its folder
+
+    @property
+    def has_checksum(self) -> bool:
+        """Whether `fingerprint` is the 32-bit checksum of formats 1 and 2."""
+        return len(self.fingerprint) == 8
 
 
 class Stamp(NamedTuple):
@@ -99,6 +115,7 @@ class Known(NamedTuple):
     stamp: Stamp
     segments: int
     saved: int  # fewer than `segments` where a run stopped inside a video
+    decoder: int
 
 
 class Store:
@@ -121,22 +138,23 @@ class Store:
 
     @classmethod
     def create(cls, folder: Path, header: Header) -> "Store":
-        with (
-            _explained(folder),
-            draft_of(folder / DATABASE) as draft,
-            closing(sqlite3.connect(draft)) as database,
-        ):
-            database.executescript(FORMAT_1 + FORMAT_1_TO_2)
-            database.execute("INSERT INTO header VALUES (?)", [json.dumps(asdict(header))])
-            database.commit()
+        with _explained(folder), replacing(folder / DATABASE) as draft:
+            draft.touch(OWNER_ONLY)  # SQLite gives its journal the same mode
+            with closing(sqlite3.connect(draft)) as database:
+                database.executescript(FORMAT_1 + "".join(UPGRADES))
+                database.execute("INSERT INTO header VALUES (?)", [json.dumps(asdict(header))])
+                database.commit()
         return cls(folder)
 
     def upgrade(self) -> None:
-        """Brings an older format up to today's, in one transaction."""
-        if self._version == 1:
-            with self._transaction() as database:
-                database.executescript(FORMAT_1_TO_2)
-            self._version = 2
+        """Brings an older format up to today's, a format in each transaction."""
+        if self._version == FORMAT_VERSION:
+            return
+        with suppress(PermissionError):  # it is another account's, or the disk has no modes
+            (self.folder / DATABASE).chmod(OWNER_ONLY)
+        with self._transaction() as database:
+            database.executescript("".join(UPGRADES[self._version - 1 :]))
+        self._version = FORMAT_VERSION
 
     def close(self) -> None:
         self._connection.close()
@@ -168,31 +186,36 @@ class Store:
         self.header = header
 
     def add(self, segments: Sequence[Segment], vectors: Vectors) -> None:
+        """A file's first segment takes the place of all that was stored of the file."""
         with self._transaction() as database:
+            _delete(database, (each.name for each in segments if not each.start))
             for segment, vector in zip(segments, vectors, strict=True):
                 name = os.fsencode(segment.name)
-                file = name, *segment.stamp, segment.siblings
-                database.execute("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)", file)
+                file = name, *segment.stamp, segment.siblings, DECODER
+                database.execute("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)", file)
                 row = name, segment.start, segment.end, vector.astype("<f4").tobytes()
                 database.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row)
 
     def forget(self, names: Iterable[str]) -> None:
-        rows = [[os.fsencode(name)] for name in names]
         with self._transaction() as database:
-            database.executemany(
-                "DELETE FROM words WHERE rowid IN (SELECT id FROM segments WHERE name = ?)", rows
-            )
-            database.executemany("DELETE FROM files WHERE name = ?", rows)
+            _delete(database, names)
+
+    def confirm_decoder(self, names: Iterable[str]) -> None:
+        """Notes that today's decoding gives these files the pixels that were embedded."""
+        rows = ([DECODER, os.fsencode(name)] for name in names)
+        with self._transaction() as database:
+            database.executemany("UPDATE files SET decoder = ? WHERE name = ?", rows)
 
     def files(self) -> dict[str, Known]:
+        decoder = "decoder" if self._version >= 3 else "1"
         with self._transaction() as database:
             rows = database.execute(
-                "SELECT name, size, modified, files.segments, count(*) "
+                f"SELECT name, size, modified, files.segments, count(*), {decoder} "
                 "FROM files JOIN segments USING (name) GROUP BY name"
             )
             return {
-                os.fsdecode(name): Known(Stamp(size, modified), segments, saved)
-                for name, size, modified, segments, saved in rows
+                os.fsdecode(name): Known(Stamp(size, modified), *others)
+                for name, size, modified, *others in rows
             }
 
     def counts(self) -> tuple[int, int]:
@@ -269,7 +292,9 @@ class Store:
             database.execute("DELETE FROM bank")
             rows = ([vector.astype("<f4").tobytes()] for vector in vectors)
             database.executemany("INSERT INTO bank VALUES (?)", rows)
-            self.set_header(replace(self.header, query_bank=dataset))  # which commits it all
+            model = self.header.fingerprint
+            header = replace(self.header, query_bank=dataset, bank_fingerprint=model)
+            self.set_header(header)  # which commits it all
 
     def bank(self) -> Vectors:
         with self._transaction() as database:
@@ -334,15 +359,13 @@ def _explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def draft_of(file: Path) -> Iterator[Path]:
-    """A new name to write to. It becomes `file` if the block ends well, and else is removed."""
-    draft = file.with_name(DRAFT_PREFIX + uuid.uuid4().hex)
-    try:
-        yield draft
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
+    """The files' segments and penalties go with them. Full-text tables have no foreign keys."""
+    rows = [[os.fsencode(name)] for name in names]
+    database.executemany(
+        "DELETE FROM words WHERE rowid IN (SELECT id FROM segments WHERE name = ?)", rows
+    )
+    database.executemany("DELETE FROM files WHERE name = ?", rows)
 
 
 def _by_id(rows: Iterable[tuple]) -> dict[int, Segment]:

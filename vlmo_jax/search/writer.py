@@ -11,12 +11,18 @@ from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media import ocr
+from vlmo_jax.media.video import read_clip
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.folder import read_segment, split
 from vlmo_jax.search.store import Segment, Stamp, Store
 from vlmo_jax.search.words import searchable
 
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder
+
+# ONNX Runtime spreads each picture over all cores, but not the steps between its networks. The
+# detector takes gigabytes for a large photo, so only a few pictures are read at once.
+OCR_AT_ONCE = 4
 
 
 class Writer:
@@ -38,13 +44,16 @@ class Writer:
         from vlmo_jax.inference.encoder import Visual  # here, since it imports JAX
 
         encoder = self._model().encoder
+        # OCR needs all the pixels.
+        least_side = 0 if encoder.run.config.scene_text else encoder.run.least_side
 
         def read(segment: Segment) -> Visual:
-            if segment.start is None:  # a picture, which the encoder decodes at the size it needs
-                return Visual([self._folder / segment.name])
-            return Visual(first.get(segment) or self._read(segment, self._store.header.frames))
+            file, frames = self._folder / segment.name, self._store.header.frames
+            if segment.start is None or segment.end is None:
+                return Visual([file])  # the encoder decodes it at the size that it needs
+            return Visual(read_clip(file, frames, segment.start, segment.end, least_side))
 
-        for batch, vectors in encoder.stream(chain(first, segments), read, self._skip):
+        for batch, vectors in encoder.stream(chain([first], segments), read, self._skip):
             kept = [row for row, segment in enumerate(batch) if not self._is_past_a_fault(segment)]
             self._store.add([batch[row] for row in kept], vectors[kept])
 
@@ -52,17 +61,23 @@ class Writer:
         """Runs OCR on each picture and each segment's middle frame that it has not yet read."""
         unread = self._store.without_words()
         unread = {id: each for id, each in unread.items() if present.get(each.name) == each.stamp}
-        done = 0
-        for id, segment in tqdm(unread.items(), "reading words", disable=None if unread else True):
-            try:
-                (picture,) = self._read(segment, frames=1)
-            except UserError as error:
-                self._note(segment.name, error)
-                continue
-            text = " ".join(word.text for word in ocr.recognise(picture))
-            self._store.add_words(id, searchable(text))
-            done += 1
+        if not unread:
+            return 0
+        done, texts = 0, read_ahead(self._words_in, unread.values(), ahead=OCR_AT_ONCE - 1)
+        for id, text in zip(tqdm(unread, "reading words", disable=None), texts, strict=True):
+            if isinstance(text, UserError):
+                self._note(unread[id].name, text)
+            else:
+                self._store.add_words(id, text)
+                done += 1
         return done
+
+    def _words_in(self, segment: Segment) -> str | UserError:
+        try:
+            picture = self._middle_frame(segment)
+        except UserError as error:
+            return error
+        return searchable(" ".join(word.text for word in ocr.recognise(picture)))
 
     def _segments(self, files: dict[str, Stamp], saved: dict[str, int]) -> Iterator[Segment]:
         seconds = self._store.header.segment_seconds
@@ -81,17 +96,17 @@ class Writer:
                 yield segment
             bar.set_postfix_str("", refresh=False)
 
-    def _read(self, segment: Segment, frames: int) -> list[Image.Image]:
-        return read_segment(self._folder / segment.name, segment.start, segment.end, frames)
+    def _middle_frame(self, segment: Segment) -> Image.Image:
+        return read_segment(self._folder / segment.name, segment.start, segment.end, 1)[0]
 
-    def _first_readable(self, segments: Iterator[Segment]) -> dict[Segment, list[Image.Image]]:
-        """With its frames. It is empty if none can be read."""
+    def _first_readable(self, segments: Iterator[Segment]) -> Segment | None:
         for segment in segments:
             try:
-                return {segment: self._read(segment, self._store.header.frames)}
+                self._middle_frame(segment)
+                return segment
             except UserError as error:
                 self._skip(segment, error)
-        return {}
+        return None
 
     def _skip(self, segment: Segment, error: UserError) -> None:
         if segment.name not in self._broken_at:

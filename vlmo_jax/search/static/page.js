@@ -44,7 +44,7 @@ function go(parameters, state = null) {
 
 /** As `go`, but Back skips it. */
 function amend(values) {
-  history.replaceState(history.state, "", `?${changed(values)}`);
+  history.replaceState(history.state, "", `?${changed(values)}`.replace(/^\?$/, "./"));
   return render();
 }
 
@@ -247,4 +247,4 @@ addEventListener("drop", (event) => {
 });
 
 addEventListener("popstate", render);
-render();
+amend({ token: null }); // a cookie holds it from here on, and so bookmarks do not
