@@ -38,6 +38,13 @@ def test_the_length_that_the_user_gives_wins_over_the_presets():
         length(by_steps)
 
 
+def test_a_small_presets_steps_replace_the_papers_epochs():
+    config = read_config("vlmo_vqa:tiny")
+    assert length(config) == (1000, 0)
+    config.epochs = 2
+    assert length(config) == (0, 2)
+
+
 def test_a_flag_gives_the_length_unless_it_is_0():
     flags = "--config=demo", "--workdir=x"
     assert length(parse([*flags, "--config.epochs=0"])[0]) == (800, 0)

@@ -105,14 +105,14 @@ def _with_one_length(settings: Settings) -> Settings:
     """Of `steps` and `epochs`, the preset's gives way to the user's."""
     if not (settings.steps and settings.epochs):
         return settings
-    if settings.is_presets("steps") == settings.is_presets("epochs"):
-        raise UserError(
-            f"steps={settings.steps} and epochs={settings.epochs} both give the run's length. "
-            "Set one of them to 0."
-        )
+    if settings.is_presets("epochs"):
+        return replace(settings, epochs=0.0)
     if settings.is_presets("steps"):
         return replace(settings, steps=0)
-    return replace(settings, epochs=0.0)
+    raise UserError(
+        f"steps={settings.steps} and epochs={settings.epochs} both give the run's length. "
+        "Set one of them to 0."
+    )
 
 
 def _filled(defaults: T, config: ConfigDict, prefix: str = "") -> T:
