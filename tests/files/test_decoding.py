@@ -66,7 +66,10 @@ DEEP = {  # a file's bytes, and the pixels that they mean
     "12 bits, colour PNG": (imagecodecs.png_encode(in_bits(COLOURS, 12)), COLOURS),
     "12 bits, alpha": (imagecodecs.png_encode(with_alpha(in_bits(GREYS, 12), 65535)), GREYS),
     "12 bits, colour TIFF": (tiff(in_bits(COLOURS, 12), compression="lzw"), COLOURS),
-    "dark, with a profile": (tiff(in_bits(COLOURS // 8, 16), iccprofile=SRGB_PROFILE), COLOURS // 8),
+    "dark, with a profile": (
+        tiff(in_bits(COLOURS // 8, 16), iccprofile=SRGB_PROFILE),
+        COLOURS // 8,
+    ),
     "white is zero": (tiff(in_bits(255 - GREYS, 16), photometric="miniswhite"), GREYS),
     "white is zero, big-endian": (
         tiff(in_bits(255 - GREYS, 16), photometric="miniswhite", byteorder=">"),
@@ -134,8 +137,14 @@ def icon(*colours):
 
 @pytest.mark.parametrize(
     ("colours", "background"),
-    [(["red"], 255), (["black"], 255), (["white"], 0), (["ivory", "red"], 0)]
-    + [(["white", "black"], 128), ([], 255)],
+    [
+        (["red"], 255),
+        (["black"], 255),
+        (["white"], 0),
+        (["ivory", "red"], 0),
+        (["white", "black"], 128),
+        ([], 255),
+    ],
 )
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_the_background_shows_the_shapes(colours, background, mode, tmp_path):
@@ -271,7 +280,9 @@ def test_a_jpeg_needs_all_its_rows_and_not_its_end_marker(options):
                 open_picture(whole[:length] + trailer)
 
 
-@pytest.mark.parametrize("name", ["planes", "turned", "12 bits, colour TIFF", "12 bits, colour PNG"])
+@pytest.mark.parametrize(
+    "name", ["planes", "turned", "12 bits, colour TIFF", "12 bits, colour PNG"]
+)
 def test_a_cut_deep_picture_is_broken(name):
     content = DEEP[name][0]
     for length in (6, 40, len(content) * 3 // 4):

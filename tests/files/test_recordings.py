@@ -85,8 +85,11 @@ def test_a_lossless_trim_shows_what_its_edit_list_keeps(start, end, tmp_path):
 @pytest.mark.parametrize(("shape", "background"), [(0, 255), (255, 0)])
 @pytest.mark.parametrize(
     ("name", "codec", "format"),
-    [("a.webm", "libvpx-vp9", "yuva420p"), ("a.mov", "qtrle", "argb")]
-    + [("a.mov", "prores_ks", "yuva444p10le")],
+    [
+        ("a.webm", "libvpx-vp9", "yuva420p"),
+        ("a.mov", "qtrle", "argb"),
+        ("a.mov", "prores_ks", "yuva444p10le"),
+    ],
 )
 def test_a_shape_on_nothing_can_be_seen(name, codec, format, shape, background, tmp_path):
     pixels = np.full((48, 64, 4), (shape, shape, shape, 0), np.uint8)
@@ -97,6 +100,12 @@ def test_a_shape_on_nothing_can_be_seen(name, codec, format, shape, background, 
         seen = frame.getpixel((4, 4))[0], frame.getpixel((32, 24))[0]
         assert seen == pytest.approx((background, shape), abs=6)
     assert reads_differently(path)
+
+
+def test_an_unused_alpha_hides_nothing(tmp_path):
+    frame = av.VideoFrame.from_ndarray(np.full((48, 64, 4), (*RED, 0), np.uint8), "rgba")
+    path = write(tmp_path / "a.avi", [frame], "rawvideo", pix_fmt="bgra")
+    np.testing.assert_array_equal(colours(read_clip(path, 1)), [RED])
 
 
 @pytest.mark.parametrize(
@@ -125,7 +134,9 @@ def test_untagged_hd_is_bt709(size, tag, weights, differs, tmp_path):
 
 def panning(count, size=(64, 48)):
     scene = noise_picture(size=(40, 10)).resize((size[0] + count, size[1]))
-    return [av.VideoFrame.from_image(scene.crop((n, 0, n + size[0], size[1]))) for n in range(count)]
+    return [
+        av.VideoFrame.from_image(scene.crop((n, 0, n + size[0], size[1]))) for n in range(count)
+    ]
 
 
 @pytest.mark.parametrize(

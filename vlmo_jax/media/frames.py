@@ -23,7 +23,9 @@ class Converter:
     def to_image(self, frame: av.VideoFrame, least_side: int) -> Image.Image:
         if has_alpha(frame.format):
             image = Image.fromarray(self._as(frame, "rgba", least_side).to_ndarray())
-            image = flatten(image.convert("RGB"), image.getchannel("A"))
+            image, alpha = image.convert("RGB"), image.getchannel("A")
+            if alpha.getbbox():  # a recorder of 32-bit RGB may leave the fourth byte at 0
+                image = flatten(image, alpha)
         elif hdr.differs_from_srgb(frame.color_trc, frame.color_primaries):
             pixels = self._as(frame, "rgb48le", least_side).to_ndarray()
             image = Image.fromarray(hdr.tone_map(pixels, frame.color_trc, frame.color_primaries))
