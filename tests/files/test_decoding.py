@@ -3,6 +3,8 @@
 import io
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from unittest.mock import Mock
 
 import imagecodecs
 import numpy as np
@@ -18,6 +20,7 @@ from vlmo_jax import UserError
 from vlmo_jax.media import hdr
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.revisions import reads_differently
+from vlmo_jax.search.previews import Previews
 
 COLOURS = np.asarray(SCENE)
 RED = (200, 40, 40)
@@ -191,6 +194,16 @@ def test_a_profile_is_converted_to_srgb(format, space, tmp_path):
     assert reads_differently(tmp_path / "a.tif")
     small = open_picture(content, least_side=8)
     assert 8 <= small.width < 64 and small.getpixel((4, 4)) == pytest.approx(RED, abs=4)
+
+
+def test_a_preview_has_the_converted_colours(tmp_path):
+    stored = flat(light_in("Display P3", RED) ** (1 / 1.8))
+    stored.save(path := tmp_path / "a.jpg", icc_profile=profile_of("Display P3"))
+    searcher, picture = Mock(path=lambda _: path), Mock(start=None, end=None)
+    with closing(Previews()) as previews:
+        preview = Image.open(io.BytesIO(previews.picture(searcher, picture, 16)))
+    assert preview.getpixel((8, 8)) == pytest.approx(RED, abs=4)
+    assert "icc_profile" not in preview.info
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "P"])

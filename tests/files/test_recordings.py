@@ -15,9 +15,9 @@ from vlmo_jax.media.video import Video, duration, read_clip, read_frames
 RED, GREEN, BLUE = (220, 30, 30), (30, 200, 30), (30, 30, 220)
 
 
-def write(path, frames, codec="libx264", options=None, first=0, **settings):
+def write(path, frames, codec="libx264", options=None, first=0, muxing=None, **settings):
     """Ten frames a second, on a clock that starts at `first` tenths."""
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", container_options=muxing) as container:
         size = {"width": frames[0].width, "height": frames[0].height}
         stream = container.add_stream(codec, 10, options, **size, **settings)
         for number, frame in enumerate(frames, first):
@@ -51,6 +51,16 @@ def test_joined_recordings_play_in_turn(suffix, codec, clocks, tmp_path):
         np.testing.assert_allclose(colours(read_frames(video, 4)), [RED, RED, GREEN, BLUE], atol=6)
     np.testing.assert_allclose(colours(read_clip(path, 2, 5, 7)), [GREEN, BLUE], atol=6)
     assert len(list(read_frames(Video(path, 3.5, 4.5)))) == pytest.approx(10, abs=1)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_joined_recordings_of_two_devices(codec, tmp_path):
+    first = write(tmp_path / "1.ts", plain(RED, 30))
+    muxing = {"mpegts_start_pid": "4113"}
+    second = write(tmp_path / "2.ts", plain(GREEN, 30), codec, muxing=muxing)
+    (path := tmp_path / "a.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    assert duration(path) == pytest.approx(6, abs=0.3)
+    np.testing.assert_allclose(colours(read_clip(path, 2)), [RED, GREEN], atol=6)
 
 
 def test_a_slow_slide_show_is_one_recording(tmp_path):

@@ -3,11 +3,13 @@
 import math
 import os
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import IO
 
+import av
 from PIL import Image
 
 from vlmo_jax.media.recordings import Recording, main_stream, open_container
@@ -15,6 +17,7 @@ from vlmo_jax.media.recordings import Recording, main_stream, open_container
 JOINABLE = ("mpeg", "mpegts")  # FFmpeg's names of the program stream and the transport stream
 # Seconds by which a clock has to go back, or to run ahead of its pace, to be another one.
 LEAST_BACK, LEAST_AHEAD = 0.25, 10.0
+LEAST_REST = 0.02  # the share of a file, after the last frame, in which more are looked for
 
 
 @dataclass
@@ -42,25 +45,41 @@ def _parts_of_version(path: str, size: int, modified: int) -> list[Part]:
 def find_parts(file: IO[bytes]) -> list[Part]:
     """No header tells of a join, so this reads every packet. It decodes none."""
     position, size = file.tell(), file.seek(0, os.SEEK_END)
-    parts = [Part(0, size)]
-    began, clock, pace = math.nan, math.nan, math.inf
-    with open_container(_Bytes(file, 0, size)) as container:
+    parts, last_byte = _parts_of_one_stream(file, 0, size)
+    # A recording from another device has another stream id, so its packets are still to be read.
+    with suppress(ValueError, av.FFmpegError):  # what is left has no video
+        while size - last_byte > size * LEAST_REST:
+            more, last_byte = _parts_of_one_stream(file, last_byte + 1, size)
+            if any(part.has_key_frame for part in more):
+                parts[-1].end_byte = more[0].start_byte
+                parts += more
+    file.seek(position)
+    return [part for part in parts if part.has_key_frame]
+
+
+def _parts_of_one_stream(file: IO[bytes], start: int, end: int) -> tuple[list[Part], int]:
+    """Those between two bytes, and where the stream's last packet starts."""
+    parts: list[Part] = []
+    began, clock, pace, byte = math.nan, math.nan, math.inf, end
+    with open_container(_Bytes(file, start, end)) as container:
         for packet in container.demux(main_stream(container)):
             if packet.dts is None:
                 continue
             tick = float(packet.time_base)
             step, clock = packet.dts * tick - clock, packet.dts * tick
-            if packet.pos and (step < -LEAST_BACK or step > LEAST_AHEAD + 2 * pace):
-                parts[-1].end_byte = packet.pos
-                parts.append(Part(packet.pos, size))
+            byte = byte if packet.pos is None else start + packet.pos
+            if not parts:
+                parts.append(Part(byte if start else 0, end))
+            elif packet.pos and (step < -LEAST_BACK or step > LEAST_AHEAD + 2 * pace):
+                parts[-1].end_byte = byte
+                parts.append(Part(byte, end))
             elif step > 0:
                 pace = step
             part = parts[-1]
             began = began if part.seconds else clock
             part.seconds = clock - began + max(packet.duration or 0, 1) * tick
             part.has_key_frame |= packet.is_keyframe
-    file.seek(position)
-    return [part for part in parts if part.has_key_frame]
+    return parts, byte
 
 
 class Joined:
