@@ -63,7 +63,8 @@ class Ways:
 
         def read(files: list[Path]) -> np.ndarray:
             images = (Image.open(file).convert("RGB") for file in files)
-            return np.stack([image.resize((self.pixels, self.pixels)) for image in images])
+            size = self.pixels, self.pixels
+            return np.stack([np.asarray(image.resize(size)) for image in images])
 
         for _ in DataLoader(self.files, BATCH, collate_fn=read):
             pass

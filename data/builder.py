@@ -6,17 +6,16 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.media.video import STORED_FRAMES
-from vlmo_jax.pipeline.datasets import MANIFEST, cores, dataset_folder
+from vlmo_jax.parallel import cores, read_ahead
+from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.record import Record, example_proto
 
 from .beam import write_on_beam
@@ -174,7 +173,7 @@ def _write(
     done = Written()
 
     def records() -> Iterator[tuple[str, Record]]:
-        for example, result in _in_parallel(work, examples):
+        for example, result in read_ahead(lambda each: (each, work(each)), examples, 16 * cores()):
             split = split_of(example)
             if isinstance(result, Record):
                 done.sights.add(split, example, result)
@@ -190,16 +189,6 @@ def _write(
 
     done.shards = draft.write(records())
     return done
-
-
-def _in_parallel(
-    work: Callable[[Example], Record | str], examples: Iterable[Example]
-) -> Iterator[tuple[Example, Record | str]]:
-    """Threads are enough, since Pillow and FFmpeg decode without the interpreter lock."""
-    workers, examples = cores(), iter(examples)
-    with ThreadPoolExecutor(workers) as pool:
-        while chunk := list(islice(examples, 16 * workers)):
-            yield from zip(chunk, pool.map(work, chunk), strict=True)
 
 
 def _without_leaks(draft: Draft, done: Written) -> tuple[list[Shard], list[dict[str, str]]]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.storage.folders import walk as walk  # `vlmo embed` finds it here
 
 from .example import Source, split_name
 

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import pickle
 import shutil
@@ -16,9 +17,11 @@ FORMATS = REAL_DATA / "formats"
 
 @pytest.fixture
 def clips(tmp_path):
+    widths = itertools.count(32, 2)  # so that no clip is a copy of one in another split
+
     def write(*names):
         for name in names:
-            write_video(tmp_path / name, range(2))
+            write_video(tmp_path / name, range(2), size=(next(widths), 24))
 
     return write
 

@@ -24,7 +24,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.beam_search import Logits, PerBeam, Place, beam_search
 from vlmo_jax.inference.runner import Rows, Runner
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.media.video import is_video, read_clip
+from vlmo_jax.media.video import is_video
 from vlmo_jax.models.attention import CACHE, KeyValueCache, mask_bias
 from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.layers import Hidden
@@ -130,7 +130,7 @@ def check_captioning(run: Runner, beams: int = BEAMS) -> None:
 def caption_row(run: Runner, file: Picture) -> tuple:
     """The pixels of a picture, or of a video's middle frame."""
     if isinstance(file, str | os.PathLike) and is_video(file):
-        return (run.frames(read_clip(file, 1)),)
+        return (run.frames(run.clip(file, 1)),)
     return (run.frames([file]),)
 
 

@@ -13,7 +13,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.encoder import Encoder
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.media.video import is_video, read_clip
+from vlmo_jax.media.video import is_video
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 
@@ -49,7 +49,7 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
     if not words:
         raise UserError("An attention map needs at least one word.")
     if isinstance(file, str | os.PathLike) and is_video(file):
-        pixels = run.frames(read_clip(file, run.clip_length(frames)))
+        pixels = run.frames(run.clip(file, run.clip_length(frames)))
     else:
         pixels = run.frames([file])
     texts = Encoder(run).texts(words)

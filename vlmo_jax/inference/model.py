@@ -23,7 +23,6 @@ from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.config import RANKINGS, ModelConfig
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params, unit
@@ -190,7 +189,7 @@ class LoadedModel:
         files, length = _as_list(videos), self._run.clip_length(frames)
 
         def read(number: int) -> Visual:
-            return Visual(read_clip(files[number], length))
+            return Visual(self._run.clip(files[number], length))
 
         return Encoder(self._run).visuals(read, len(files)).vectors
 

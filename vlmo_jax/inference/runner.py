@@ -1,5 +1,6 @@
 """Runs a model's methods over any number of rows, in batches of a few shapes on many devices."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, UInt8
+from PIL import Image
 from tqdm.auto import tqdm
 
 from vlmo_jax.distributed import hosts
@@ -18,6 +20,7 @@ from vlmo_jax.media.clips import MAX_FRAMES, default_frames
 from vlmo_jax.media.ocr import recognise
 from vlmo_jax.media.pictures import Picture, open_picture
 from vlmo_jax.media.resizing import fit, least_side
+from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.layers import Params, replicate, with_rounded_kernels
 from vlmo_jax.models.model import Model
@@ -97,6 +100,11 @@ class Runner:
         vision, exact = self.config.vision, self.model.compute.exact
         images = (open_picture(each, self.least_side) for each in pictures)
         return np.stack([fit(image, vision, exact) for image in images])
+
+    def clip(self, file: str | os.PathLike, frames: int) -> list[Image.Image]:
+        """So many evenly spaced frames of a video. OCR needs all their pixels."""
+        least_side = 0 if self.config.scene_text else self.least_side
+        return read_clip(file, frames, least_side=least_side)
 
     @property
     def least_side(self) -> int:

@@ -63,7 +63,7 @@ class Dense(nn.Dense):
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
         outputs = self.compute.matmul(rows, kernel)
         if self.has_variable("params", FACTORS[0]):
-            factors = (self.get_variable("params", name) for name in FACTORS)
+            factors: list[Array] = [self.get_variable("params", name) for name in FACTORS]
             outputs = with_factor_gradients(outputs, rows.astype(self.compute.dtype), *factors)
         if self.use_bias:
             outputs += self.param("bias", self.bias_init, (self.features,)).astype(outputs.dtype)

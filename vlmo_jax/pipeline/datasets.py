@@ -6,16 +6,15 @@ Grain, TFDS and JAX take seconds to load, so each is imported where it is used.
 import importlib
 import json
 import os
-import sys
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.record import Record, example_proto
 from vlmo_jax.pipeline.shards import Shards
 from vlmo_jax.storage.paths import as_path
@@ -24,8 +23,6 @@ FORMAT_VERSION = 2  # format 1 had no columns
 TFDS_VERSION = "1.0.0"
 MANIFEST = "vlmo.json"
 COUNTED = ("frames", "captions", "questions", "scene_text", "objects")  # in a split's counts file
-
-T = TypeVar("T")
 
 
 def data_root(data_dir: str = "") -> Path:
@@ -129,7 +126,7 @@ class Split:
         last = len(self) - 1
         numbers = np.linspace(0, last, sampled, dtype=int) if sampled else np.arange(last + 1)
         checksum = 0
-        for record in read_ahead(lambda n: self[numbers[n]], len(numbers)):
+        for record in read_ahead(self.__getitem__, numbers.tolist()):
             texts: tuple = record.captions, record.questions, record.scene_text, record.objects
             texts += tuple(sorted(record.columns.items()))
             checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
@@ -158,16 +155,3 @@ def open_datasets(names: Collection[str], data_dir: str) -> list[Dataset]:
             if hosts.is_leader() == turn:
                 datasets = [Dataset(name, data_dir) for name in names]
     return datasets
-
-
-def cores() -> int:
-    """Those that this process may use: a scheduler often gives it a part of the machine."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def read_ahead(work: Callable[[int], T], count: int) -> Iterator[T]:
-    """`work(0)`, `work(1)` and so on in order, computed a little ahead on other threads."""
-    import grain
-
-    options = grain.ReadOptions(min(cores(), 16), prefetch_buffer_size=64)
-    return iter(grain.MapDataset.range(count).map(work).to_iter_dataset(options) if count else ())

@@ -7,7 +7,8 @@ import numpy as np
 from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.datasets import Split, read_ahead
+from vlmo_jax.parallel import read_ahead
+from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.training.logs import say
@@ -44,7 +45,7 @@ def _check_ocr(splits: Sequence[Split]) -> None:
 def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> None:
     count = min(len(samples), TEXTS_TRIED)
     tried = np.random.default_rng(0).choice(len(samples), count, replace=False)
-    texts = list(read_ahead(lambda n: samples.text(int(tried[n])), count))
+    texts = list(read_ahead(samples.text, tried.tolist()))
     which = f"of the {samples.field} in {samples.split.name}"
     if cut := tokenizer.share_cut(texts):
         say(f"About {cut:.1%} {which} are cut at the model's {length} tokens.")

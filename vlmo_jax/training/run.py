@@ -47,9 +47,9 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.objectives import calibration
 from vlmo_jax.objectives.base import heads_of
 from vlmo_jax.objectives.phases import Terms
+from vlmo_jax.parallel import cores
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
-from vlmo_jax.pipeline.datasets import cores
 from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
 from vlmo_jax.training.codebook import fit_codebook

@@ -2,14 +2,12 @@
 
 import json
 import shlex
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from vlmo_jax.build.identity import identity
 from vlmo_jax.build.settings import Settings
@@ -17,7 +15,6 @@ from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
 from vlmo_jax.checkpoints.runs import BEST, EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.compute import Compute
-from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.storage.paths import write_whole
 from vlmo_jax.storage.workdir_lock import LOCK, is_someone_elses
@@ -61,20 +58,9 @@ def describe(
         COMPUTE: (compute.dtype, compute.exact),
         OLD_FLIPS: saved.get(OLD_FLIPS, False),
         "dataset.samples": list(map(len, samples)),
-        "dataset.checksums": [_checksum(each.split) for each in samples],
+        "dataset.checksums": [each.split.checksum(CHECKED_RECORDS) for each in samples],
     }
     return json.loads(json.dumps(identity(settings) | data))
-
-
-def _checksum(split: Split) -> int:
-    """Of evenly spaced records, which tells a dataset that was prepared again from other files."""
-    checksum = 0
-    for index in np.linspace(0, len(split) - 1, CHECKED_RECORDS, dtype=int).tolist():
-        record = split[index]
-        texts: tuple = record.captions, record.questions, record.scene_text, record.objects
-        texts += tuple(sorted(record.columns.items()))
-        checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
-    return checksum
 
 
 def check_free(workdir: Path) -> None:
