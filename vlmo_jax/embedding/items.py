@@ -71,7 +71,8 @@ def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
     folder, example = _data("folder"), _data("example")
     root = path if path.is_dir() else path.parent
     # It is listed at once, so that a drive that goes later cannot pass for an empty folder.
-    names, others = [], []
+    names: list[str] = []
+    others: list[str] = []
     for file in walk(path, lenient=True) if path.is_dir() else [path]:
         is_item = is_media(file) or not os.path.isfile(file)
         (names if is_item else others).append(file.relative_to(root).as_posix())

@@ -118,7 +118,8 @@ def build_index(
         # These may be refused, and then nothing is to be forgotten.
         if changes.edited:
             model()
-        if store.header.ocr and (changes.misread or store.header.has_checksum):
+        has_successor = store.header.has_checksum and model().successor
+        if store.header.ocr and (changes.misread or has_successor):
             ocr_engine()
 
         store.upgrade()
@@ -132,12 +133,11 @@ def build_index(
             unfinished=len(listing.stamps),
         )
         store.set_header(header)
-        if header.has_checksum:
-            lacks_bank = query_bank is None and bool(header.query_bank)
-            if model().successor and (changes.absent or lacks_bank):
-                kept[f"the model {header.checkpoint}"] = EARLIER_MODEL
-            else:
-                model, changes = _take_todays_model(store, model(), changes, listing)
+        lacks_bank = header.query_bank and query_bank is None
+        if has_successor and (changes.absent or lacks_bank):
+            kept[f"the model {header.checkpoint}"] = EARLIER_MODEL
+        elif header.has_checksum:
+            model, changes = _take_todays_model(store, model(), changes, listing)
         if query_bank is not None:
             store.set_bank(query_bank, list(model().texts(captions)) if captions else [])
         return _update(store, model, changes._replace(kept=kept), listing)

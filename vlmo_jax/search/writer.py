@@ -80,15 +80,18 @@ class Writer:
         return searchable(" ".join(word.text for word in ocr.recognise(picture)))
 
     def _segments(self, files: dict[str, Stamp], saved: dict[str, int]) -> Iterator[Segment]:
-        seconds = self._store.header.segment_seconds
-        bar = tqdm(files.items(), "indexing", disable=None if files else True)
-        for name, stamp in bar:
+        def segments_of(name: str) -> list[Segment] | UserError:  # it opens a video for its length
             try:
-                segments = split(self._folder, name, stamp, seconds)[saved.get(name, 0) :]
+                return split(self._folder, name, files[name], self._store.header.segment_seconds)
             except UserError as error:
-                self._note(name, error)
+                return error
+
+        bar = tqdm(files, "indexing", disable=None if files else True)
+        for name, segments in zip(bar, read_ahead(segments_of, files), strict=True):
+            if isinstance(segments, UserError):
+                self._note(name, segments)
                 continue
-            for segment in segments:
+            for segment in segments[saved.get(name, 0) :]:
                 if self._is_past_a_fault(segment):
                     break
                 if segment.siblings > 1:
