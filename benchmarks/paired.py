@@ -9,23 +9,29 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float, Int
 
-from vlmo_jax.evaluation.ranking import RECALL_AT
+from vlmo_jax.evaluation.recall import RECALL_AT, Ranks
 
 DRAWS = 10_000
 
 Owners = Int[np.ndarray, "queries"]  # the picture or clip that each query describes
-Places = Int[np.ndarray, "*seeds queries"]
+Places = Float[np.ndarray, "*seeds queries k"]  # the chance of a place within each k of RECALL_AT
 
 
 def places_of(scores: Float[np.ndarray, "queries items"], owners: Owners) -> Places:
-    """The place, from 1, of each query's own item. As in `vlmo eval`, a tie counts against it."""
+    """Of each query's own item. As in `vlmo eval`, a tie earns its mean over a random order."""
     own = np.take_along_axis(scores, owners[:, None], axis=1)
-    return np.count_nonzero(scores >= own, axis=1)
+    above, tied = (scores > own).sum(axis=1), (scores == own).sum(axis=1)
+    ranks = Ranks(np.arange(len(owners)), above, tied, right=np.ones_like(tied))
+    return np.stack([ranks.within(k) for k in RECALL_AT], axis=-1)
+
+
+def found(places: Places, k: int) -> Float[np.ndarray, "seeds queries"]:
+    return np.atleast_2d(places[..., RECALL_AT.index(k)])
 
 
 def gain(places: Places, baseline: Places, owners: Owners) -> str:
     """The change in R@1, averaged over any seeds, and its 95% interval."""
-    change = np.atleast_2d(places == 1).mean(axis=0) - np.atleast_2d(baseline == 1).mean(axis=0)
+    change = found(places, 1).mean(axis=0) - found(baseline, 1).mean(axis=0)
     queries = np.bincount(owners)
     changes = np.bincount(owners, weights=100 * change)
     drawn = np.random.default_rng(0).integers(len(queries), size=(DRAWS, len(queries)))
@@ -35,7 +41,7 @@ def gain(places: Places, baseline: Places, owners: Owners) -> str:
 
 def recall(places: Places, k: int) -> str:
     """With the standard deviation of the seeds, where there are several."""
-    by_seed = 100 * np.atleast_2d(places <= k).mean(axis=1)
+    by_seed = 100 * found(places, k).mean(axis=1)
     deviation = f" ± {by_seed.std(ddof=1):.1f}" if len(by_seed) > 1 else ""
     return f"{by_seed.mean():.1f}{deviation}"
 

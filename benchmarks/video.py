@@ -29,7 +29,7 @@ from benchmarks.cached import with_cache
 from benchmarks.paired import Places, places_of, print_table
 from vlmo_jax.configs import oa_trans
 from vlmo_jax.evaluation.query_bank import bank_captions, penalty_of
-from vlmo_jax.evaluation.ranking import FRAME_TEMPERATURE, pooled_similarity
+from vlmo_jax.evaluation.similarity import FRAME_TEMPERATURE, pooled_similarity
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices

@@ -97,8 +97,32 @@ def test_class_names_rename_and_add_classes(score, labelled, tmp_path):
     flags = "--task=classification", f"--class_names={tmp_path}/names.json"
     scores, text = score("things", labelled[0], *flags)
     assert scores["classes"] == 8 and "absent" not in scores["per_class"]
-    assert scores["duplicate_classes"] == 2 and "'red' and 'RED'" in text
-    assert scores["per_class"]["red"] == scores["per_class"]["blue"] == 0
+    assert scores["duplicate_classes"] == 2 and "warning" not in text
+
+
+def test_twin_class_names_share_their_credit(score, labelled, tmp_path):
+    (tmp_path / "names.json").write_text(
+        json.dumps(dict.fromkeys(CLASSES, "red") | {"blue": "RED"})
+    )
+    flags = "--task=classification", f"--class_names={tmp_path}/names.json"
+    scores, _ = score("things", labelled[0], *flags)
+    assert scores["per_class"] == pytest.approx(dict.fromkeys(CLASSES, 100 / 7))
+    assert (scores["top1"], scores["top5"]) == pytest.approx((100 / 7, 500 / 7))
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], 100 / 12), (["--rerank=3"], 100 / 12), (["--positives=caption"], 100)],
+)
+def test_one_caption_for_all_scores_chance(flags, expected, score, tmp_path):
+    examples = []
+    for number in range(12):
+        noise_picture(number).save(file := tmp_path / f"{number}.png")
+        examples.append(Example(file.name, "test", [file], ["a red circle"]))
+    build(examples.copy, "alike", str(tmp_path))
+    scores, text = score("alike", tmp_path, *flags)
+    assert (scores["t2v_r1"], scores["v2t_r1"]) == pytest.approx((expected, expected))
+    assert scores["v2t_r5"] == pytest.approx(min(100, 5 * expected)) and "warning" not in text
 
 
 @pytest.mark.parametrize(
@@ -129,7 +153,7 @@ def test_training_scores_classes_by_classification(labelled, data_dir):
     assert default_task(Dataset("toy", data_dir)["val"], ["mim"]) is None
 
 
-def test_duplicates_and_unreadable_captions_get_warnings(score, tmp_path):
+def test_duplicates_are_counted_and_unreadable_captions_get_a_warning(score, tmp_path):
     captions = ["a red circle", "A RED circle", "a square", "一只狗", "a blue circle"]
     examples = []
     for number, caption in enumerate(captions):
@@ -142,7 +166,7 @@ def test_duplicates_and_unreadable_captions_get_warnings(score, tmp_path):
     scores, text = score("flawed", tmp_path)
     assert (scores["duplicate_texts"], scores["duplicate_visuals"]) == (2, 2)
     assert scores["texts_unreadable"] == pytest.approx(100 / 6)
-    assert "'3.png' and '4.bmp'" in text and "'a red circle'" in text and "'一只狗'" in text
+    assert text.count("warning") == 1 and "'一只狗'" in text
 
 
 def test_the_step_is_named_and_step_0_explained(score, trained, data_dir, tmp_path):

@@ -10,7 +10,9 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tests.helpers import REFERENCE, run
-from vlmo_jax.evaluation.ranking import ranks, recalls, sides
+from vlmo_jax.evaluation.ranking import rank
+from vlmo_jax.evaluation.recall import recalls
+from vlmo_jax.evaluation.similarity import sides
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
@@ -96,9 +98,9 @@ def test_metrics(masked):
     valid = REF["metric_caption_valid"] if masked else slice(None)
     similarity, owners = REF["metric_similarity"][valid], REF["metric_caption_video"][valid]
     texts, videos = sides(similarity, np.eye(similarity.shape[1], dtype="f"), owners)
-    for way, pair in {"t2v": (texts, videos), "v2t": (videos, texts)}.items():
-        places = ranks(*pair)
-        *at, median = recalls(way, places).values()
+    for way, ranks in zip(["t2v", "v2t"], rank(texts, videos), strict=True):
+        places = 1 + ranks.above
+        *at, median = recalls(way, ranks).values()
         ours = [*at, 100 * np.mean(places <= 50), median, places.mean(), np.cbrt(np.prod(at))]
         np.testing.assert_allclose(ours, REF[f"metric_{way}{masked}"], 0, TOLERANCE["metrics_atol"])
 

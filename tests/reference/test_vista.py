@@ -15,7 +15,9 @@ from PIL import Image
 import vlmo_jax
 from tests.helpers import REFERENCE, run
 from vlmo_jax.commands import main
-from vlmo_jax.evaluation.ranking import ranks, recalls, sides
+from vlmo_jax.evaluation.ranking import rank
+from vlmo_jax.evaluation.recall import recalls
+from vlmo_jax.evaluation.similarity import sides
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.embeddings import patchify
@@ -126,7 +128,7 @@ def test_scores_of_each_ranking(release, ranking):
 def test_recalls():
     vectors = REF["recall_text_vectors"], REF["recall_image_vectors"]
     texts, images = sides(*vectors, REF["recall_caption_owner"])
-    for name, pair in {"text_to_image": (texts, images), "image_to_text": (images, texts)}.items():
-        places = ranks(*pair)
-        shares = [recalls("", places)[f"_r{k}"] / 100 for k in (1, 5, 10)]
+    for name, ranks in zip(["text_to_image", "image_to_text"], rank(texts, images), strict=True):
+        places = 1 + ranks.above
+        shares = [recalls("", ranks)[f"_r{k}"] / 100 for k in (1, 5, 10)]
         close([*shares, places.mean()], REF[f"recall_{name}"], 1e-4)

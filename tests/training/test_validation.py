@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import ROOT, logged, shrink
+from tests.helpers import ROOT, logged, noise_picture, shrink
 from vlmo_jax.checkpoints.runs import read_run, saved_step
-from vlmo_jax.data import RENDERED, build
+from vlmo_jax.data import RENDERED, Example, build
 from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.training import best_step
 from vlmo_jax.training.validation import BUILT_IN, Validated, Validation
 
 
@@ -68,6 +69,34 @@ def test_evaluators_and_callbacks_on_two_datasets(data_dir, tmp_path):
     assert scores["val/t2v_r1"] == pytest.approx(np.mean(recalls[::6]))
     assert (scores["val/visuals"], scores["val/first_caption/t2v_r1"]) == (48, -1)
     np.testing.assert_allclose(models[0].embed_texts("a"), model.embed_texts("a"), atol=1e-5)
+
+
+def test_genres_match_as_in_the_loss_and_a_best_counted_otherwise_is_scored_again(
+    tmp_path, monkeypatch
+):
+    genres, examples = ["red circle", "blue square", "green", "RED circle"], []
+    for number in range(40):
+        noise_picture(number).save(file := tmp_path / f"{number}.png")
+        split = "val" if number < 24 else "train"
+        examples.append(Example(file.name, split, [file], [genres[number % 4]]))
+    build(examples.copy, "toy", str(tmp_path))
+    config, workdir = small_config(tmp_path, steps=2, learning_rate=0.0), tmp_path / "run"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(best_step, "COUNTING", 1)
+        earlier.setattr(Validation, "__call__", lambda *_: Validated({"toy": {}}, 1.0, BUILT_IN))
+        vlmo_jax.train(config, workdir)
+    # The weights never change, so step 4 could win only against the score of the other kind.
+    config.steps = 4
+    result, model = vlmo_jax.train(config, workdir), vlmo_jax.load(workdir)
+    assert result.best_step == 2 and result.scores.items() <= result.history[-1].items()
+
+    records = list(Dataset("toy", tmp_path)["val"])
+    captions = np.array([each.captions[0].lower() for each in records])
+    pictures = model.embed_images([each.frames[0] for each in records])
+    scores = model.embed_texts(captions.tolist()) @ pictures.T
+    for way, matrix in {"t2v": scores, "v2t": scores.T}.items():
+        expected = 100 * np.mean(captions[matrix.argmax(axis=1)] == captions)
+        assert result.scores[f"val/{way}_r1"] == pytest.approx(expected)
 
 
 @pytest.mark.slow

@@ -9,8 +9,11 @@ from tests.helpers import checked, logged, shrink, start_of
 from vlmo_jax.build.loss import loss_config
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.configs import finetune, vista
+from vlmo_jax.data import Example, build
+from vlmo_jax.inference import runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.ocr import recognise
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
 
 
@@ -23,7 +26,7 @@ def reader(tmp_path_factory, data_dir):
     return workdir
 
 
-def test_eval_names_the_ranking_and_says_when_ocr_is_missing(reader, data_dir, vlmo, tmp_path):
+def test_eval_names_the_ranking(reader, data_dir, vlmo, tmp_path):
     assert all(line["ftc"] > 0 for line in logged(reader))
     command = ["eval", f"--checkpoint={reader}", f"--data_dir={data_dir}"]
     output = f"--output={tmp_path}/scores.json"
@@ -34,9 +37,27 @@ def test_eval_names_the_ranking_and_says_when_ocr_is_missing(reader, data_dir, v
     vlmo(*command, "--dataset=toy_signs", "--split=test_quoted", f"--picture={tmp_path}/hits.png")
     pixels = np.asarray(Image.open(tmp_path / "hits.png"))[..., :3]
     assert (abs(pixels - (255, 0, 200)) < 50).all(axis=-1).any()  # the boxes' magenta
-    assert "no OCR, though the model reads it" in vlmo(*command, "--dataset=toy")[1]
     assert "OCR shuffled" in vlmo(*command, "--dataset=toy_signs", "--shuffle_ocr")[1]
     assert "Unknown ranking" in vlmo(*command, "--dataset=toy", "--ranking=fuse")[1]
+
+
+def test_eval_runs_ocr_where_a_split_stores_none(reader, data_dir, vlmo, tmp_path, monkeypatch):
+    def scores_of(dataset, folder):
+        flags = f"--dataset={dataset}", f"--data_dir={folder}", f"--output={tmp_path}/scores.json"
+        code, text = vlmo("eval", f"--checkpoint={reader}", "--split=test_quoted", *flags)
+        assert code == 0, text
+        return json.loads((tmp_path / "scores.json").read_text()), text
+
+    examples, words = [], {}
+    for number, record in enumerate(Dataset("toy_signs", data_dir)["test_quoted"]):
+        (file := tmp_path / f"{number}.png").write_bytes(record.frames[0])
+        examples.append(Example(file.name, "test_quoted", [file], list(record.captions)))
+        words[open_picture(file).tobytes()] = record.scene_text
+    build(examples.copy, "bare", str(tmp_path))
+    monkeypatch.setattr(runner, "recognise", lambda image: words.pop(image.tobytes()))
+    (stored, _), (found, text) = scores_of("toy_signs", data_dir), scores_of("bare", tmp_path)
+    assert not words and "OCR run on each picture" in text
+    assert found | {"with_ocr": len(examples)} == pytest.approx(stored)
 
 
 def test_an_export_runs_ocr_on_a_plain_picture(reader, vlmo, tmp_path):

@@ -5,7 +5,8 @@ Draws how well each word matches each patch of a picture or a video, brightest w
 
 from pathlib import Path
 
-from vlmo_jax.commands.parsing import Flags, output_file
+from vlmo_jax.commands.outputs import PICTURE, check_outputs
+from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 
 MAX_TILES = 400
@@ -25,7 +26,7 @@ def main(arguments: list[str]) -> None:
     words = [word.strip() for word in options.words.split(",") if word.strip()]
     if len(words) * (options.frames or 4) > MAX_TILES:
         raise UserError(f"Words times frames must be at most {MAX_TILES}. Ask for fewer.")
-    picture = output_file(options.picture, picture=True)
+    picture = check_outputs(options, picture=PICTURE)["picture"]
     if picture.exists() and picture.samefile(files[0]):
         raise UserError(f"--picture would overwrite {files[0]}. Name another file.")
 

@@ -5,10 +5,12 @@ middle frame. CKPT is a model that was trained with loss.caption.
 """
 
 import sys
+from itertools import islice
 from pathlib import Path
 
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.wording import printable
 
 
@@ -31,17 +33,24 @@ def main(arguments: list[str]) -> None:
     run, _ = open_runner(checkpoint, batch_size=options.batch_size, dtype=options.dtype)
     beams, unread = options.beams or BEAMS, 0
     check_captioning(run, beams)
-    for start in range(0, len(files), run.batch_size):
+
+    def read(file: str) -> tuple[str, tuple | str]:
+        """With its row, or why it has none."""
+        try:
+            return file, caption_row(run, file) if Path(file).is_file() else _why_no_file(file)
+        except (UserError, OSError) as error:  # the other files still get their captions
+            return file, str(error)
+
+    read_files = read_ahead(read, files, ahead=2 * run.batch_size)
+    while batch := list(islice(read_files, run.batch_size)):
         names, rows = [], []
-        for file in files[start : start + run.batch_size]:
-            try:
-                if not Path(file).is_file():
-                    raise UserError(_why_no_file(file))
-                rows.append(caption_row(run, file))
-                names.append(file)
-            except (UserError, OSError) as error:  # the other files still get their captions
-                print(f"warning: {printable(str(error))}", file=sys.stderr)
+        for file, row in batch:
+            if isinstance(row, str):
+                print(f"warning: {printable(row)}", file=sys.stderr)
                 unread += 1
+            else:
+                names.append(file)
+                rows.append(row)
         for name, caption in zip(names, write_captions(run, rows, len(rows), beams), strict=True):
             print(printable(name), printable(caption), sep="\t", flush=True)
     if unread:

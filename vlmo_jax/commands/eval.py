@@ -4,13 +4,13 @@ CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or
 """
 
 import importlib
-import json
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vlmo_jax.commands.parsing import Flags, output_file
+from vlmo_jax.commands import outputs
+from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -64,20 +64,25 @@ def main(arguments: list[str]) -> None:
     for name, tasks in ONLY_FOR.items():
         if options[name].value and options.task not in tasks:
             raise UserError(f"--{name} does not apply to --task={options.task}. Leave it out.")
-    for flag in (options[name] for name in ("output", "picture", "predictions")):
-        if flag.value:
-            flag.value = str(output_file(flag.value, picture=flag.name == "picture"))
-    from vlmo_jax.distributed.hosts import wait_for_all
+    from vlmo_jax.distributed import hosts
 
     flags.join_hosts()
-    evaluate(options)
-    wait_for_all()
+    kinds = {
+        "output": outputs.SCORES,
+        "predictions": outputs.PREDICTIONS,
+        "picture": outputs.PICTURE,
+    }
+    with hosts.together():
+        files = outputs.check_outputs(options, **kinds) if hosts.is_leader() else {}
+    evaluate(options, files)
+    hosts.wait_for_all()
 
 
-def evaluate(options: Any) -> None:
+def evaluate(options: Any, files: dict[str, Path]) -> None:
+    """`files` are those to write, by their flags."""
     from vlmo_jax.distributed.hosts import is_leader
-    from vlmo_jax.evaluation import classes, data_warnings
-    from vlmo_jax.evaluation.report import class_table, retrieval_table
+    from vlmo_jax.evaluation import classes
+    from vlmo_jax.evaluation.report import class_table, retrieval_table, unreadable_texts
     from vlmo_jax.inference.captioner import BEAMS
 
     # A mistake in these should not wait for the model.
@@ -86,9 +91,8 @@ def evaluate(options: Any) -> None:
     split = _open_split(options.dataset, options.split, options.data_dir)
     bank = _open_bank(options, split) if options.query_bank else None
     evaluator = _evaluator(options, split)
-    tokenizer = evaluator.run.text_tokenizer
 
-    bank_size = 0
+    gallery, bank_size = None, 0
     if options.task == "retrieval":
         gallery, bank_size = _gallery(options, evaluator, bank)
         result = evaluator.retrieval(gallery, options.rerank)
@@ -102,36 +106,32 @@ def evaluate(options: Any) -> None:
     if not is_leader():
         return
 
-    findings = data_warnings.unreadable_texts(tokenizer, result.texts)
-    if options.task == "retrieval":
-        tie = "Copies tie, and a tie counts as wrong. Keep one, with the captions of all."
-        findings += data_warnings.duplicate_visuals(evaluator.visuals, tie)
-        findings += data_warnings.duplicate_captions(tokenizer, gallery)
-        table = retrieval_table(result.scores, split)
-    elif options.task == "classification":
-        findings += data_warnings.duplicate_visuals(evaluator.visuals, "Each copy is counted.")
-        spelt = list(evaluator.class_names(names).values())
-        findings += data_warnings.duplicate_classes(tokenizer, spelt)
-        table = class_table(result)
-    else:
-        table = str(result)
-
     conditions = _conditions(options, evaluator, result, bank_size)
     print(", ".join([split.name, *conditions.notes]))
-    print(table)
-    for finding in findings:
-        print(f"warning: {finding.message}", file=sys.stderr)
-    scores = result.scores | conditions.keys | {each.key: each.value for each in findings}
+    if gallery:
+        print(retrieval_table(result.scores, split))
+    else:
+        print(class_table(result) if result.per_class else result)
+
+    scores = result.scores | conditions.keys
+    if unreadable := unreadable_texts(evaluator.run.text_tokenizer, result.texts):
+        scores["texts_unreadable"] = 100 * len(unreadable) / len(result.texts)
+        print(
+            f"warning: The model's tokenizer cannot read {len(unreadable):,} of the "
+            f"{len(result.texts):,} texts, the first being {unreadable[0]!r:.80}. Such texts look "
+            "alike to it, so their scores say nothing. Use a model that knows their language.",
+            file=sys.stderr,
+        )
     if result.per_class:
         scores["per_class"] = result.per_class
-    if options.output:
-        Path(options.output).write_text(json.dumps(scores, indent=2) + "\n")
-    if options.predictions:
-        Path(options.predictions).write_text(json.dumps(result.predictions) + "\n")
-    if options.picture:
+    if "output" in files:
+        outputs.write_json(files["output"], scores)
+    if "predictions" in files:
+        outputs.write_json(files["predictions"], result.predictions)
+    if gallery and "picture" in files:
         from vlmo_jax.evaluation.figure import draw_hits
 
-        draw_hits(gallery, evaluator, Path(options.picture))
+        draw_hits(gallery, evaluator, files["picture"])
 
 
 def _open_split(dataset_name: str, name: str, data_dir: str) -> "Split":
@@ -171,7 +171,7 @@ def _evaluator(options: Any, split: "Split") -> "Evaluator":
         raise UserError("--shuffle_ocr needs a model and a dataset with scene text. Leave it out.")
     controls = options.shuffle_pictures, options.shuffle_ocr
     kind = WeightedFramesEvaluator if options.weight_frames else Evaluator
-    return kind(run, split, options.task, *controls, options.frames)
+    return kind(run, split, options.task, *controls, options.frames, run_ocr=True)
 
 
 def _gallery(options: Any, evaluator: "Evaluator", bank: "Split | None") -> tuple["Gallery", int]:
@@ -180,7 +180,7 @@ def _gallery(options: Any, evaluator: "Evaluator", bank: "Split | None") -> tupl
 
     if options.rerank:
         evaluator.run.require("itm", "--rerank")
-    gallery = evaluator.embed(options.positives == "caption", options.paragraphs)
+    gallery = evaluator.embed(options.positives, options.paragraphs)
     if bank is None:
         return gallery, 0
     captions = bank_captions(bank, gallery.captions, options.paragraphs)
@@ -234,6 +234,9 @@ def _conditions(
         said.add(f"prompts like {result.texts[0]!r:.80}, {count} for each class", templates=count)
         if result.scores["classes"] <= 5:
             said.add("five classes or fewer, so top5 is 100 for any model")
+    for kind, count in result.twins.items():
+        if count:
+            said.add(f"{count:,} {kind} tie with a twin", **{f"duplicate_{kind}": count})
     if bank_size:
         note = f"hubs corrected by {bank_size:,} captions of {options.query_bank}/train"
         said.add(note, query_bank=bank_size)
@@ -272,9 +275,9 @@ def _describe_visuals(said: Conditions, evaluator: "Evaluator", options: Any) ->
     if not config.scene_text:
         return
     ranking, with_ocr = config.scene_text.ranking, int((split.counts["scene_text"] > 0).sum())
-    said.add(f"ranking: {ranking}", ranking=ranking, with_ocr=with_ocr)
-    if with_ocr:
-        said.add(f"OCR in {with_ocr} pictures")
+    if evaluator.runs_ocr:
+        kept = f"`vlmo annotate {options.dataset} --ocr` would store it"
+        said.add(f"ranking: {ranking}, OCR run on each picture ({kept})", ranking=ranking)
     else:
-        remedy = f"`vlmo annotate {options.dataset} --ocr` adds it"
-        said.add(f"no OCR, though the model reads it ({remedy})")
+        note = f"ranking: {ranking}, OCR in {with_ocr} pictures"
+        said.add(note, ranking=ranking, with_ocr=with_ocr)

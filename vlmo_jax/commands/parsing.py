@@ -9,10 +9,8 @@ from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.storage.paths import on_a_disk
 
 
-def output_file(name: str, picture: bool = False) -> Path:
+def output_file(name: str) -> Path:
     """Makes its folder, so that a wrong path fails before the work and not after it."""
-    if picture and not name.lower().endswith((".png", ".jpg", ".pdf", ".svg")):
-        raise UserError(f"--picture must name a .png, .jpg, .pdf or .svg file: {name}")
     path = on_a_disk(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

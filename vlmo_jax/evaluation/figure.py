@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw, ImageOps
 
-from vlmo_jax.evaluation.ranking import scores_of
 from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
+from vlmo_jax.evaluation.signature import GREEN
+from vlmo_jax.evaluation.similarity import scores_by_query
 from vlmo_jax.evaluation.tasks import Evaluator, Gallery
 from vlmo_jax.inference.maps import Maps
 from vlmo_jax.media.clips import sample_indices
@@ -19,7 +20,7 @@ from vlmo_jax.media.pictures import Picture, open_picture
 from vlmo_jax.pipeline.record import Word
 
 QUERIES, HITS, THUMBNAIL = 6, 5, 192
-GREEN, MAGENTA = "#12a150", "#ff00c8"
+MAGENTA = "#ff00c8"
 
 
 def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
@@ -33,12 +34,12 @@ def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
     grid = figure.subplots(len(queries), 1 + HITS, width_ratios=[2] + [1] * HITS, squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
-    for query, (label, *cells) in zip(queries, grid, strict=True):
+    scored = scores_by_query(texts, visuals, queries)
+    for query, scores, (label, *cells) in zip(queries, scored, grid, strict=True):
         caption = textwrap.fill(gallery.captions[query], 32, max_lines=6)
         label.text(0, 0.5, caption, verticalalignment="center", parse_math=False)
-        (scores,) = scores_of(texts, visuals, slice(query, query + 1))
         right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
-        for hit, cell in zip(np.lexsort((right, -scores)), cells, strict=False):
+        for hit, cell in zip(np.argsort(-scores, kind="stable"), cells, strict=False):
             frames, words = evaluator.shown(hit)
             cell.imshow(_thumbnail(frames, words if reads else ()))
             cell.set_title(f"{scores[hit]:.2f}", fontsize=9, color=GREEN if right[hit] else "grey")
@@ -69,7 +70,7 @@ def _thumbnail(frames: Sequence[Picture], words: Sequence[Word] | None) -> Image
         shown = [frames[index] for index in sample_indices(len(frames), 4)]
         a, b, c, d = (np.asarray(_thumbnail([frame], ())) for frame in shown)
         return Image.fromarray(np.vstack([np.hstack([a, b]), np.hstack([c, d])]))
-    image = open_picture(frames[len(frames) // 2])
+    image = open_picture(frames[len(frames) // 2], THUMBNAIL)
     scale = THUMBNAIL / max(image.size)
     image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     for word in words or ():

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
-from vlmo_jax.evaluation.ranking import BLOCK
+from vlmo_jax.evaluation.similarity import BLOCK, frames_of, similarity
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 
@@ -42,21 +42,31 @@ def hub_penalty(
             f"A query bank of {len(bank)} captions has no {neighbours} nearest ones. Use a larger "
             "bank: a thousand captions or more."
         )
-    penalties = np.empty(len(vectors), np.float32)
-    rows = max(1, BLOCK // len(bank))
+    return penalties(vectors, bank, neighbours, weight)
+
+
+def penalties(
+    vectors: Float[np.ndarray, "items *frames width"],
+    bank: Float[np.ndarray, "captions width"],
+    neighbours: int = NEIGHBOURS,
+    weight: float = WEIGHT,
+) -> Float[np.ndarray, "items"]:
+    """A block of items at a time. The bank's captions weight any frames as the queries do."""
+    found = np.empty(len(vectors), np.float32)
+    rows = max(1, BLOCK // (len(bank) * frames_of(vectors)))
     for start in range(0, len(vectors), rows):
-        similarity = vectors[start : start + rows] @ bank.T
-        penalties[start : start + rows] = penalty_of(similarity, neighbours, weight)
-    return penalties
+        scores = similarity(vectors[start : start + rows], bank)
+        found[start : start + rows] = penalty_of(scores, neighbours, weight)
+    return found
 
 
 def penalty_of(
-    similarity: Float[np.ndarray, "items captions"],
+    scores: Float[np.ndarray, "items captions"],
     neighbours: int = NEIGHBOURS,
     weight: float = WEIGHT,
 ) -> Float[np.ndarray, "items"]:
     """From each item's similarity to each caption of the bank."""
-    nearest = np.partition(similarity, -neighbours, axis=1)[:, -neighbours:]
+    nearest = np.partition(scores, -neighbours, axis=1)[:, -neighbours:]
     return weight * nearest.mean(axis=1)
 
 

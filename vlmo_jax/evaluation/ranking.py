@@ -1,120 +1,142 @@
-"""Retrieval ranks and recalls, in blocks of bounded size. A tie never favours the right answer."""
+"""Ranks both ways from one sweep over the matrix of scores, a tile at a time, on a device.
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+    1. The few tiles that hold a match give each query the score of its best right answer.
+    2. Every tile counts, by rows and by columns, the candidates above that score and level with it.
 
+Both steps take their scores from one program. Were the right answers scored by another, its
+rounding could put them first for a model whose vectors are all but equal.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
 import numpy as np
-from jaxtyping import Float, Int
-from scipy.sparse import csr_array
-from scipy.special import softmax
+from jaxtyping import Array, Bool, Float, Int
 
-BLOCK = 2**23  # scores held at once
-RECALL_AT = (1, 5, 10)
-FRAME_TEMPERATURE = 0.1  # chosen on validation clips, by benchmarks/video.py
+from vlmo_jax.evaluation.recall import Ranks
+from vlmo_jax.evaluation.similarity import Side, frames_of, similarity
+from vlmo_jax.models.compiler import compiler_options
+from vlmo_jax.models.compute import Compute
 
-Indices = Int[np.ndarray, "pairs"]
-Rescore = Callable[[Indices, Indices], Float[np.ndarray, "pairs"]]  # for (query, candidate) pairs
+TILE = 1024  # the most vectors along each side of a tile
+WORTH_COMPILING = 2**26  # dot products; with fewer, compiling takes longer than it saves
+NONE = -1  # in place of a twin
 
-
-class Side(NamedTuple):
-    """The texts or the visuals. Two items match if they have a label in common."""
-
-    vectors: Float[np.ndarray, "items width"]
-    labels: csr_array  # bool, items x labels
-    penalty: Float[np.ndarray, "items"] | float = 0.0  # taken from an item's score as a candidate
-    frames: Float[np.ndarray, "items frames width"] | None = None  # if each text pools them itself
+AnyArray = np.ndarray | Array
+Scores = Float[AnyArray, "queries candidates"]
+Matches = Bool[AnyArray, "queries candidates"]
 
 
-def sides(
-    texts: Float[np.ndarray, "texts width"],
-    visuals: Float[np.ndarray, "visuals width"],
-    owners: Int[np.ndarray, "texts"],
-    identities: Sequence[Hashable] | None = None,
-) -> tuple[Side, Side]:
-    """A text matches its owner, and the owner of any text with the same identity."""
-    numbers: dict[Hashable, int] = {}
-    names = owners.tolist() if identities is None else identities
-    labels = [numbers.setdefault(name, len(numbers)) for name in names]
+class Strip(NamedTuple):
+    """The items along one side of a tile, with what is known so far of each as a query."""
 
-    def side(vectors: np.ndarray, items: np.ndarray) -> Side:
-        shape = (len(vectors), len(numbers))
-        return Side(vectors, csr_array((np.ones(len(labels), bool), (items, labels)), shape))
-
-    return side(texts, np.arange(len(texts))), side(visuals, owners)
+    penalty: Float[AnyArray, "items"]
+    twin: Int[AnyArray, "items"]
+    best_score: Float[AnyArray, "items"]  # of a right answer
+    best_twin: Int[AnyArray, "items"]  # of that answer
+    counts: Int[AnyArray, "items 3"]  # above, tied and right, as in `Ranks`
 
 
-def pooled_similarity(
-    texts: Float[np.ndarray, "texts width"],
-    frames: Float[np.ndarray, "clips frames width"],
-    temperature: float = FRAME_TEMPERATURE,
-) -> Float[np.ndarray, "texts clips"]:
-    """The cosine of a text t with Σ_f w_f v_f, where w = softmax_f(t · v_f / temperature).
-
-    The pooled vectors are never formed, since there would be one for each pair.
-    """
-    similarity = np.einsum("td,cfd->ctf", texts, frames, optimize=True)
-    weights = softmax(similarity / temperature, axis=-1)
-    overlaps = frames @ frames.transpose(0, 2, 1)  # v_f · v_g
-    squared_norm = ((weights @ overlaps) * weights).sum(axis=-1)
-    return ((weights * similarity).sum(axis=-1) / np.sqrt(squared_norm)).T
+Step = Callable[[Scores, Matches | None, Strip, Strip], Strip]
 
 
-def scores_of(queries: Side, gallery: Side, rows: slice) -> Float[np.ndarray, "rows candidates"]:
-    """What the gallery is ranked by, for those queries."""
-    if gallery.frames is not None:
-        scores = pooled_similarity(queries.vectors[rows], gallery.frames)
-    elif queries.frames is not None:
-        scores = pooled_similarity(gallery.vectors, queries.frames[rows]).T
-    else:
-        scores = queries.vectors[rows] @ gallery.vectors.T
-    scores -= gallery.penalty
-    return scores
+def rank(texts: Side, visuals: Side) -> tuple[Ranks, Ranks]:
+    """Of the texts among the visuals, and of the visuals among the texts."""
+    frames = frames_of(visuals.vectors)
+    compiled = len(texts.vectors) * len(visuals.vectors) * frames >= WORTH_COMPILING
+    score, both_ways = _on_the_device() if compiled else (similarity, _both_ways)
+    height, width = _strip_size(texts, TILE), _strip_size(visuals, max(1, TILE // frames))
+    strips = _strips(texts, height), _strips(visuals, width)
+    (text_vectors, rows), (visual_vectors, columns) = jax.device_put(strips) if compiled else strips
+
+    for step in (_find_best, _count):
+        for i, j, matches in _tiles(texts, visuals, height, width):
+            if step is _count or matches is not None:
+                # A lower precision would make ties of scores that differ.
+                with jax.default_matmul_precision("highest"):
+                    scores = score(text_vectors[i], visual_vectors[j])
+                jax.block_until_ready(columns[j - 1])  # or tiles would pile up in the queue
+                rows[i], columns[j] = both_ways(step, scores, matches, rows[i], columns[j])
+    return _ranks(rows), _ranks(columns)
 
 
-def _blocks(queries: Side, gallery: Side) -> list[slice]:
-    """Of the queries, each with about `BLOCK` dot products."""
-    frames = max(1 if side.frames is None else side.frames.shape[1] for side in (queries, gallery))
-    size = max(1, BLOCK // (len(gallery.vectors) * frames))
-    return [slice(start, start + size) for start in range(0, len(queries.vectors), size)]
+def _find_best(scores: Scores, matches: Matches | None, queries: Strip, gallery: Strip) -> Strip:
+    xp = scores.__array_namespace__()
+    of_matches = xp.where(matches, scores - gallery.penalty, -np.inf)
+    score, twin = of_matches.max(axis=1), gallery.twin[of_matches.argmax(axis=1)]
+    better = score > queries.best_score
+    return queries._replace(
+        best_score=xp.where(better, score, queries.best_score),
+        best_twin=xp.where(better, twin, queries.best_twin),
+    )
 
 
-def ranks(
-    queries: Side, gallery: Side, rerank: int = 0, rescore: Rescore | None = None
-) -> Int[np.ndarray, "answerable"]:
-    """The place, from 1, of each query's best match. Queries that have none are left out.
-
-    With `rerank`, that many top candidates are put in order again with `rescore` added.
-    """
-    members, results = gallery.labels.T.tocsr(), []
-    for rows in _blocks(queries, gallery):
-        scores = scores_of(queries, gallery, rows)
-        right = (queries.labels[rows] @ members).toarray()
-        places = _places(scores, right)
-        if rerank and rescore:
-            k = min(rerank, scores.shape[1])
-            # Only a query with a match among its top k can change its place.
-            movable = np.flatnonzero(right.any(axis=1) & (places <= k))
-            # By falling score. Among equal scores the wrong ones come first, here too.
-            top = np.lexsort((right[movable], -scores[movable]))[:, :k]
-            extra = rescore(np.repeat(rows.start + movable, k), top.ravel()).reshape(top.shape)
-            shortlist = movable[:, None], top
-            places[movable] = _places(scores[shortlist] + extra, right[shortlist])
-        results.append(places[right.any(axis=1)])
-    return np.concatenate(results)
+def _count(scores: Scores, matches: Matches | None, queries: Strip, gallery: Strip) -> Strip:
+    xp = scores.__array_namespace__()
+    scores, best = scores - gallery.penalty, queries.best_score[:, None]
+    # A product may round a cell by its place, so twins are known by their number.
+    tied = (scores == best) | (gallery.twin == queries.best_twin[:, None])
+    above = (scores > best) & ~tied
+    right = xp.zeros_like(tied[:, :1]) if matches is None else tied & matches
+    counts = xp.stack([each.sum(axis=1) for each in (above, tied, right)], axis=1)
+    return queries._replace(counts=queries.counts + counts)
 
 
-def best_candidates(queries: Side, gallery: Side) -> Int[np.ndarray, "queries"]:
-    """Each query's top hit."""
-    best = [scores_of(queries, gallery, rows).argmax(axis=1) for rows in _blocks(queries, gallery)]
-    return np.concatenate(best)
+def _both_ways(
+    step: Step, scores: Scores, matches: Matches | None, texts: Strip, visuals: Strip
+) -> tuple[Strip, Strip]:
+    transposed = None if matches is None else matches.T
+    return step(scores, matches, texts, visuals), step(scores.T, transposed, visuals, texts)
 
 
-def _places(scores: np.ndarray, right: np.ndarray) -> Int[np.ndarray, "queries"]:
-    best = np.max(scores, axis=1, keepdims=True, where=right, initial=-np.inf)
-    beaten = scores < best  # false for a tie or a NaN, so neither favours the right answer
-    return 1 + np.count_nonzero(~beaten & ~right, axis=1)
+@cache
+def _on_the_device() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    options = compiler_options(jax.default_backend(), Compute())
+    return (
+        jax.jit(similarity, compiler_options=options),
+        jax.jit(_both_ways, static_argnums=0, compiler_options=options),
+    )
 
 
-def recalls(direction: str, places: Int[np.ndarray, "queries"]) -> dict[str, float]:
-    scores = {f"{direction}_r{k}": 100 * float(np.mean(places <= k)) for k in RECALL_AT}
-    return scores | {f"{direction}_medr": float(np.median(places))}
+def _strip_size(side: Side, most: int) -> int:
+    """All strips have one size, which is compiled once. This one pads the last by least."""
+    return math.ceil(len(side.vectors) / math.ceil(len(side.vectors) / most))
+
+
+def _strips(side: Side, size: int) -> tuple[list[np.ndarray], list[Strip]]:
+    """The vectors, and all else. Padding has an infinite penalty, so it beats no one."""
+    count = len(side.vectors)
+
+    def cut(array: np.ndarray, padding: float) -> list[np.ndarray]:
+        *whole, last = np.split(array, range(size, count, size))
+        lacking = np.full((size - len(last), *array.shape[1:]), padding, array.dtype)
+        return [*whole, np.concatenate([last, lacking])]
+
+    penalties = cut(np.full(count, side.penalty, np.float32), np.inf)
+    twins = cut(side.twins.astype(np.int32), NONE)
+    best = np.full(size, -np.inf, np.float32), np.full(size, NONE, np.int32)
+    counts = np.zeros((size, 3), np.int32)
+    strips = [Strip(*each, *best, counts) for each in zip(penalties, twins, strict=True)]
+    return cut(np.asarray(side.vectors, np.float32), 0), strips
+
+
+def _tiles(
+    texts: Side, visuals: Side, height: int, width: int
+) -> Iterator[tuple[int, int, Matches | None]]:
+    """Each tile's row and column, and its matches if it has any."""
+    members = visuals.labels.T.tocsr()
+    for i, top in enumerate(range(0, len(texts.vectors), height)):
+        of_row = (texts.labels[top : top + height] @ members).tocsc()
+        for j, left in enumerate(range(0, len(visuals.vectors), width)):
+            matches = of_row[:, left : left + width]
+            matches.resize(height, width)
+            yield i, j, matches.toarray(order="C") if matches.nnz else None
+
+
+def _ranks(strips: list[Strip]) -> Ranks:
+    above, tied, right = np.concatenate([strip.counts for strip in strips]).T
+    queries = np.flatnonzero(right)
+    return Ranks(queries, above[queries], tied[queries], right[queries])

@@ -1,9 +1,11 @@
 """Scores as a person reads them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from vlmo_jax.evaluation.tasks import Result
 from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 CLASSES_SHOWN = 20
 
@@ -18,6 +20,14 @@ def retrieval_table(scores: dict[str, Any], split: Split) -> str:
         recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in (1, 5, 10))
         lines.append(f"{name:14}{count:9,}{recalls}{scores[f'{way}_medr']:13g}")
     return "\n".join(lines)
+
+
+def unreadable_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> list[str]:
+    """Those of which the tokenizer loses half or more."""
+    # Such a text has such a word, and there are far fewer words to look at.
+    lost = set(filter(tokenizer.unreadable, {word for text in texts for word in text.split()}))
+    suspects = (text for text in texts if not lost.isdisjoint(text.split()))
+    return list(filter(tokenizer.unreadable, suspects))
 
 
 def class_table(result: Result) -> str:

@@ -4,9 +4,13 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from vlmo_jax.evaluation.signature import SIGNATURE
+from vlmo_jax.storage.paths import replacing
 
 Row = tuple[str, Sequence[np.ndarray | None]]  # None leaves a gap
 
@@ -30,6 +34,11 @@ def draw_sheet(rows: Sequence[Row], titles: Sequence[str], path: Path) -> None:
 
 
 def save(figure: Figure, path: Path) -> None:
-    with warnings.catch_warnings():
+    """Signed, so that a later run knows that it may replace the file."""
+    kind = path.suffix[1:].lower()
+    signed: dict[str, Any] = {"metadata": {"Creator": SIGNATURE}}
+    if kind == "jpg":  # for which Matplotlib takes no metadata
+        signed = {"pil_kwargs": {"comment": SIGNATURE}}
+    with warnings.catch_warnings(), replacing(path) as file:
         warnings.filterwarnings("ignore", "Glyph")  # a script that the font lacks shows as boxes
-        figure.savefig(path, dpi=100)
+        figure.savefig(file, format=kind, dpi=100, **signed)

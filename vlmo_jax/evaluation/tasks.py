@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,17 +12,19 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import classes
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, coco_image_id, words_of
 from vlmo_jax.evaluation.needs import lacks
-from vlmo_jax.evaluation.query_bank import hub_penalty
-from vlmo_jax.evaluation.ranking import (
-    RECALL_AT,
+from vlmo_jax.evaluation.query_bank import penalties
+from vlmo_jax.evaluation.ranking import rank
+from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts
+from vlmo_jax.evaluation.recall import RECALL_AT, recalls
+from vlmo_jax.evaluation.reranking import rerank
+from vlmo_jax.evaluation.similarity import (
     Indices,
     Side,
-    best_candidates,
-    ranks,
-    recalls,
+    count_twins,
+    first_alike,
+    scores_by_query,
     sides,
 )
-from vlmo_jax.evaluation.reader import CLASS_COLUMN, SplitReader, Texts
 from vlmo_jax.inference.captioner import BEAMS, check_captioning, write_captions
 from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
@@ -36,6 +38,9 @@ HEAD_OF_TASK = {
     "nlvr2": "nlvr2",
     "captioning": "caption",
 }
+# What matches a caption: its own picture; any picture with a caption spelt alike; or, as in the
+# loss, any picture with a caption of the same tokens, and any copy of such a picture.
+Positives = Literal["picture", "caption", "as_trained"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Result:
     texts: Sequence[str]  # that the model was given, or that its captions are held against
     predictions: list[dict[str, Any]] = field(default_factory=list)
     per_class: dict[str, float] = field(default_factory=dict)  # classification's accuracies
+    twins: dict[str, int] = field(default_factory=dict)  # the items that must tie, by their kind
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {round(score, 2)}" for name, score in self.scores.items())
@@ -96,8 +102,12 @@ class Evaluator:
         shuffle_pictures: bool = False,
         shuffle_ocr: bool = False,
         frames: int = 0,
+        run_ocr: bool = False,
     ) -> None:
-        """A shuffle is a control: it gives each record another's pictures, or only their OCR."""
+        """A shuffle is a control: it gives each record another's pictures, or only their OCR.
+
+        With `run_ocr`, a model that reads scene text gets it from OCR if the split stores none.
+        """
         if task == "captioning":
             check_captioning(run)
         else:
@@ -112,6 +122,9 @@ class Evaluator:
             )
         self.run, self.split, self.task = run, split, task
         self.frames = run.clip_length(frames)
+        reading = run.config.scene_text
+        needs_words = reading is not None and reading.ranking != "image"
+        self.runs_ocr = run_ocr and needs_words and not split.has_scene_text
         self._reader = SplitReader(split)
         own, others = np.arange(len(split)), shuffled_records(len(split))
         self._pictures_of = others if shuffle_pictures else own
@@ -132,39 +145,42 @@ class Evaluator:
         in_order = [fingerprints[record] for record in range(len(self.split))]
         return Visuals(vectors, in_order, self._reader.all_texts())
 
-    def embed(self, by_caption: bool = False, paragraphs: bool = False) -> Gallery:
+    def embed(self, positives: Positives = "picture", paragraphs: bool = False) -> Gallery:
         """With `paragraphs`, a record's captions are joined into one query."""
         queries = [record.captions for record in self.visuals.texts]
         if paragraphs:
             queries = [[" ".join(captions)] if captions else [] for captions in queries]
         captions = [caption for each in queries for caption in each]
         owners = np.repeat(np.arange(len(queries)), list(map(len, queries)))
-        identities = captions if by_caption else None
-        vectors = self._encoder.texts(captions), self.visuals.vectors
-        return Gallery(captions, *sides(*vectors, owners, identities))
+        vectors = self._encoder.texts(captions), self._visual_vectors()
+        if positives == "as_trained":
+            identities = self._tokens(captions), self.visuals.fingerprints
+            return Gallery(captions, *sides(*vectors, owners, *identities))
+        spellings = captions if positives == "caption" else None
+        return Gallery(captions, *sides(*vectors, owners, spellings))
 
     def with_query_bank(self, gallery: Gallery, bank: Sequence[str]) -> Gallery:
         """The gallery, with its hubs marked down by their nearness to these captions."""
-        penalty = hub_penalty(gallery.visuals.vectors, self._encoder.texts(bank))
-        return replace(gallery, visuals=gallery.visuals._replace(penalty=penalty))
+        penalty = penalties(gallery.visuals.vectors, self._encoder.texts(bank))
+        return replace(gallery, visuals=replace(gallery.visuals, penalty=penalty))
 
-    def retrieval(self, gallery: Gallery | None = None, rerank: int = 0) -> Result:
+    def retrieval(self, gallery: Gallery | None = None, shortlist: int = 0) -> Result:
+        """With `shortlist`, the ITM head puts that many top hits in order again."""
         gallery = gallery or self.embed()
         texts, visuals = gallery.texts, gallery.visuals
-
-        def matched(text: Indices, visual: Indices) -> np.ndarray:
-            """The ITM head's logit for "matched", which the release adds to the dot product."""
-
-            def pair(row: int) -> tuple:
-                return self._frames(visual[row]), *self.run.text(gallery.captions[text[row]])
-
-            return self.run("itm", pair, len(text)).reshape(-1, 2)[:, 1]
-
-        scores = recalls("t2v", ranks(texts, visuals, rerank, matched))
-        scores |= recalls("v2t", ranks(visuals, texts, rerank, lambda v, t: matched(t, v)))
+        t2v, v2t = rank(texts, visuals)
+        if shortlist:
+            matched = partial(self._match_logits, gallery.captions)
+            t2v = rerank(t2v, texts, visuals, shortlist, matched)
+            v2t = rerank(v2t, visuals, texts, shortlist, lambda visual, text: matched(text, visual))
+        scores = recalls("t2v", t2v) | recalls("v2t", v2t)
         mean = np.mean([scores[f"{way}_r{k}"] for way in ("t2v", "v2t") for k in RECALL_AT])
         counts = {"texts": len(texts.vectors), "visuals": len(visuals.vectors)}
-        return Result(scores | counts, float(mean), gallery.captions)
+        twins = {
+            "texts": count_twins(texts, texts.labels.indices),
+            "visuals": count_twins(visuals, np.arange(len(visuals.vectors))),
+        }
+        return Result(scores | counts, float(mean), gallery.captions, twins=twins)
 
     def class_names(self, given: Mapping[str, str] | None = None) -> dict[str, str]:
         """What prompts call each class. The classes are those `given`, or else the split's."""
@@ -193,23 +209,24 @@ class Evaluator:
         vectors = classes.class_vectors(self.run, spelt, templates)
         pictures, candidates = sides(self.visuals.vectors, vectors, truth)
 
-        places = ranks(pictures, candidates)
-        sizes, hits = np.bincount(truth), np.bincount(truth, weights=places == 1)
+        ranks, _ = rank(pictures, candidates)
+        sizes, hits = np.bincount(truth), np.bincount(truth, weights=ranks.within(1))
         per_class = {labels[n]: 100 * float(hits[n] / sizes[n]) for n in np.flatnonzero(sizes)}
         scores = {
-            "top1": 100 * float(np.mean(places == 1)),
-            "top5": 100 * float(np.mean(places <= 5)),
+            "top1": 100 * float(ranks.within(1).mean()),
+            "top5": 100 * float(ranks.within(5).mean()),
             "mean_per_class": float(np.mean(list(per_class.values()))),
             "classes": len(labels),
             "visuals": len(records),
         }
-        guesses = best_candidates(pictures, candidates)
+        guesses = map(np.argmax, scores_by_query(pictures, candidates, ranks.queries))
         predictions = [
             {"id": record.id, "class": labels[right], "prediction": labels[guess]}
             for record, right, guess in zip(records, truth, guesses, strict=True)
         ]
         texts = classes.prompts(spelt, templates)
-        return Result(scores, scores["top1"], texts, predictions, per_class)
+        twins = {"classes": count_twins(candidates, np.arange(len(labels)))}
+        return Result(scores, scores["top1"], texts, predictions, per_class, twins)
 
     def vqa(self) -> Result:
         counts = self.split.counts["questions"]
@@ -279,11 +296,39 @@ class Evaluator:
         """The frames and the scene text that the dual encoder is given for a record."""
         stored = self._reader.read(int(self._pictures_of[record])).frames
         words = self._reader.read(int(self._words_of[record])).scene_text
-        return Visual(shown_frames(stored, self.frames), words)
+        return Visual(shown_frames(stored, self.frames), None if self.runs_ocr else words)
 
     @cached_property
     def _encoder(self) -> Encoder:
         return Encoder(self.run, unit_length=False)  # ViSTA ranks by its average as it is
+
+    def _visual_vectors(self) -> Float[np.ndarray, "records *frames width"]:
+        """What retrieval compares the texts with."""
+        return self.visuals.vectors
+
+    def _tokens(self, captions: Sequence[str]) -> list[bytes]:
+        tokens_of = {each: self.run.text(each)[0].tobytes() for each in set(captions)}
+        return [tokens_of[each] for each in captions]
+
+    def _match_logits(
+        self, captions: Sequence[str], texts: Indices, visuals: Indices
+    ) -> Float[np.ndarray, "pairs"]:
+        """The ITM head's logit for "matched", which the release adds to the dot product.
+
+        Pairs that are the same to the model are scored once, so that they tie.
+        """
+        first_visuals = first_alike(self.visuals.fingerprints)[visuals]
+        pairs = np.stack([first_visuals, first_alike(self._tokens(captions))[texts]], axis=1)
+        distinct, row_of = np.unique(pairs, axis=0, return_inverse=True)
+
+        def pair(row: int) -> tuple:
+            visual, text = distinct[row]
+            return self._frames(visual), *self.run.text(captions[text])
+
+        logits = self.run("itm", pair, len(distinct))[:, 1]
+        if not np.isfinite(logits).all():
+            raise UserError("The ITM head gives scores that are not finite. Leave out --rerank.")
+        return logits[row_of]
 
     def _embed_visuals(self, records: Indices) -> Embedded:
         """Of records that all have one shape."""

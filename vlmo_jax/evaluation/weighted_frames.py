@@ -1,23 +1,20 @@
 """`--weight_frames`: each query pools a clip anew, from the frames that are most like it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.evaluation.query_bank import penalty_of
-from vlmo_jax.evaluation.ranking import BLOCK, Indices, pooled_similarity
-from vlmo_jax.evaluation.tasks import Evaluator, Gallery
+from vlmo_jax.evaluation.similarity import Indices
+from vlmo_jax.evaluation.tasks import Evaluator, Gallery, Positives
 from vlmo_jax.inference.encoder import Embedded, Visual, unit_length
 
 
 class WeightedFramesEvaluator(Evaluator):
     """Retrieval that keeps a vector for each frame, and ranks by `pooled_similarity`."""
 
-    def embed(self, by_caption: bool = False, paragraphs: bool = False) -> Gallery:
+    def embed(self, positives: Positives = "picture", paragraphs: bool = False) -> Gallery:
         if not self.split.has_clips:
             raise UserError(f"--weight_frames needs clips, and {self.split.name} has none.")
         if self.run.config.vision_side.stack.time_layers:
@@ -25,16 +22,10 @@ class WeightedFramesEvaluator(Evaluator):
                 "--weight_frames needs a vector for each frame by itself, and this model attends "
                 "across frames. Leave it out."
             )
-        gallery = super().embed(by_caption, paragraphs)
-        return replace(gallery, visuals=gallery.visuals._replace(frames=self._frame_vectors))
+        return super().embed(positives, paragraphs)
 
-    def with_query_bank(self, gallery: Gallery, bank: Sequence[str]) -> Gallery:
-        """The bank's captions weight the frames as the queries do."""
-        texts, frames = self._encoder.texts(bank), self._frame_vectors
-        clips = max(1, BLOCK // (len(bank) * self.frames))
-        blocks = (frames[start : start + clips] for start in range(0, len(frames), clips))
-        penalty = np.concatenate([penalty_of(pooled_similarity(texts, each).T) for each in blocks])
-        return replace(gallery, visuals=gallery.visuals._replace(penalty=penalty))
+    def _visual_vectors(self) -> Float[np.ndarray, "records frames width"]:
+        return self._frame_vectors
 
     @cached_property
     def _frame_vectors(self) -> Float[np.ndarray, "records frames width"]:

@@ -10,7 +10,7 @@ from vlmo_jax.models.layers import Params
 from vlmo_jax.training.log_files import read_history
 from vlmo_jax.training.logs import say
 from vlmo_jax.training.run import Run
-from vlmo_jax.training.validation import BUILT_IN, HEADLINE, PREFIX, Validated, Validation
+from vlmo_jax.training.validation import BUILT_IN, COUNTING, HEADLINE, PREFIX, Validated, Validation
 
 
 class BestStep:
@@ -52,22 +52,29 @@ class BestStep:
             better = validated.headline is not None and validated.headline > to_beat
         if hosts.leaders_value(better):
             self.step = step
-            self._note(validated.headline, validated.headline_source)
-            self._notes["scores"] = validated.for_the_log()
+            self._note(validated)
             series.save(step, self._notes, params=params)
 
-    def _note(self, score: float | None, source: str) -> None:
-        checksums = self._validation.checksums if hosts.is_leader() else {}  # it writes the notes
-        score = -math.inf if score is None else score
-        self._notes = {"score": score, "source": source, "val_checksums": checksums}
+    def _note(self, validated: Validated) -> None:
+        self._notes = {
+            "score": -math.inf if validated.headline is None else validated.headline,
+            "source": validated.headline_source,
+            "counting": COUNTING,
+            # Only the leader writes the notes.
+            "val_checksums": self._validation.checksums if hosts.is_leader() else {},
+            "scores": validated.for_the_log(),
+        }
 
     def _score_to_beat(self, source: str, params: Params) -> float:
         if self.step is None:
             return -math.inf
-        if "source" not in self._notes:
-            # The first workdirs do not say what their score was taken on, so it is taken again.
+        is_built_in = self._notes.get("source", BUILT_IN) == BUILT_IN
+        if is_built_in and self._notes.get("counting") != COUNTING:
+            # A score that was counted in another way cannot be compared, so it is taken again.
             _, best = runs.restore(self._run.folder, runs.BEST, self.step, params=params)
-            self._note(self._validation.built_in_headline(best["params"]), BUILT_IN)
+            kept = self.scores  # which may hold the evaluators' too
+            self._note(self._validation.built_in(best["params"]))
+            self._notes["scores"] = kept | self.scores
         if self._notes["source"] != source:
             raise UserError(
                 f"Step {self.step} was chosen as the best by {self._notes['source']}, and this run "

@@ -31,6 +31,8 @@ Scores = dict[str, float]
 PREFIX = "val/"  # of a score's name in the logs
 HEADLINE = "headline"
 BUILT_IN = "the built-in task"
+# The version of the built-in scores. In 1, a tie was wrong and only a caption's own picture right.
+COUNTING = 2
 
 
 @dataclass(frozen=True)
@@ -101,16 +103,23 @@ class Validation:
             headline = None
         return Validated({n: _finite(each) for n, each in by_dataset.items()}, headline, source)
 
-    def built_in_headline(self, params: Params) -> float | None:
-        return _mean_headline(self._built_in_results(params))
+    def built_in(self, params: Params) -> Validated:
+        """Without calling the evaluators."""
+        results = self._built_in_results(params)
+        by_dataset = {name: result.scores for name, result in results.items()}
+        return Validated(by_dataset, _mean_headline(results), BUILT_IN)
 
     def _built_in_results(self, params: Params) -> dict[str, tasks.Result]:
-        run = self._run
-        runner = run.runner(params)
-        return {
-            name: tasks.Evaluator(runner, self._splits[name], task, frames=run.frames)()
-            for name, task in self._tasks.items()
-        }
+        runner = self._run.runner(params)
+        return {name: self._score(runner, name) for name in self._tasks}
+
+    def _score(self, runner: Runner, dataset: str) -> tasks.Result:
+        run, task = self._run, self._tasks[dataset]
+        evaluator = tasks.Evaluator(runner, self._splits[dataset], task, frames=run.frames)
+        if task == "retrieval" and run.config.negatives.mask_duplicates:
+            # What the loss does not count as a wrong pair is a right answer.
+            return evaluator.retrieval(evaluator.embed("as_trained"))
+        return evaluator()
 
 
 def loaded_model(run: Run, params: Params) -> LoadedModel:
