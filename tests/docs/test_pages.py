@@ -110,10 +110,10 @@ def model_attributes():
 
 @each_page
 def test_make_targets_extras_and_scripts_exist(page):
-    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    targets = re.findall(r"^(\w[\w.-]*):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for line in pages.shell_lines(page) + pages.code_spans(page):
-        assert set(re.findall(r"(?:^|&& )make ([a-z][\w-]*)", line)) <= set(targets), line
+        assert set(re.findall(r"(?:^|&& )make ([a-z][\w.-]*)", line)) <= set(targets), line
         for extras in re.findall(r"pip install .*\.\[([\w,-]+)\]", line):
             assert set(extras.split(",")) <= project["optional-dependencies"].keys(), line
         for path in re.findall(r"(?:python|pytest) ((?:benchmarks|docs|examples|tests)/\S*)", line):

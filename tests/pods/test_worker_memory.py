@@ -14,7 +14,7 @@ GB = 10**9
 @pytest.fixture
 def machine(monkeypatch):
     def has(memory, shared):
-        monkeypatch.setattr(worker_memory, "_memory", lambda: memory)
+        monkeypatch.setattr(worker_memory, "machine_memory", lambda: memory)
         monkeypatch.setattr(worker_memory, "_free_shared_memory", lambda: shared)
 
     return has

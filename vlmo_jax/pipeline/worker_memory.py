@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.launchers import node_tasks
+from vlmo_jax.distributed.memory import machine_memory
 
 # With a buffer of one, Grain holds a queued batch and one in hand on each side of the queue.
 BATCHES_PER_WORKER = 4
@@ -28,7 +29,7 @@ def plan_workers(wanted: int, batch_bytes: int) -> WorkerPlan:
     """
     tasks = node_tasks()
     trainers = tasks.total if tasks else 1
-    fitting = _memory() // 4 // trainers // (BATCHES_PER_WORKER * batch_bytes)
+    fitting = machine_memory() // 4 // trainers // (BATCHES_PER_WORKER * batch_bytes)
     workers = min(wanted, max(fitting, 1))
     if workers < wanted:
         _say(
@@ -45,13 +46,11 @@ def plan_workers(wanted: int, batch_bytes: int) -> WorkerPlan:
     return WorkerPlan(workers, shared_memory=free >= needed)
 
 
-def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def _free_shared_memory() -> int:
     """macOS has no such folder, and no separate limit."""
-    return shutil.disk_usage(SHARED_MEMORY).free if os.path.isdir(SHARED_MEMORY) else _memory()
+    return (
+        shutil.disk_usage(SHARED_MEMORY).free if os.path.isdir(SHARED_MEMORY) else machine_memory()
+    )
 
 
 def _say(message: str) -> None:
