@@ -85,3 +85,24 @@ def test_an_index_keeps_the_preprocessing_that_made_it_until_it_is_updated(key, 
     expected = model.embed_images(PICTURES[:2]) @ model.embed_texts(["a dog"])[0]
     hits = sorted(vlmo_jax.open_index(out).search("a dog"), key=lambda hit: hit.file)
     np.testing.assert_allclose([hit.score for hit in hits], expected, atol=1e-5)
+
+
+def test_an_index_opens_and_updates_though_its_processor_is_refused_today(tmp_path):
+    clip, photos, out = (tmp_path / name for name in ("clip", "photos", "index"))
+    clip.mkdir()
+    photos.mkdir()
+    write_transformers(random_bundle(pair(CLIP_VISION, CLIP_TEXT)), clip)
+    PICTURES[0].save(photos / "a.png")
+    vlmo_jax.build_index(photos, out=out, checkpoint=clip)
+    as_format_2(out)
+    model = vlmo_jax.load(clip)
+    expected = model.embed_images(PICTURES[:2]) @ model.embed_texts(["a dog"])[0]
+
+    file = clip / "preprocessor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"do_pad": True}))
+    with pytest.raises(vlmo_jax.UserError, match="pads pictures"):
+        vlmo_jax.load(clip)
+    PICTURES[1].save(photos / "b.png")
+    assert vlmo_jax.build_index(photos, out=out).embedded == 1
+    hits = sorted(vlmo_jax.open_index(out).search("a dog"), key=lambda hit: hit.file)
+    np.testing.assert_allclose([hit.score for hit in hits], expected, atol=1e-5)

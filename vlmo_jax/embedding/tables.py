@@ -158,8 +158,7 @@ class TableMaker:
         def shown(stored: int) -> Sequence[int]:
             return sample_indices(stored, self._frames) if stored > 1 else [0]
 
-        least_side = 0 if self._run.config.scene_text else self._run.least_side  # OCR needs all
-        return list(read_frames(video, STORED_FRAMES, shown, least_side))
+        return list(read_frames(video, STORED_FRAMES, shown, self._run.least_side))
 
 
 def _column(vectors: Vectors) -> pa.Array:

@@ -102,15 +102,15 @@ class Runner:
         return np.stack([fit(image, vision, exact) for image in images])
 
     def clip(self, file: str | os.PathLike, frames: int) -> list[Image.Image]:
-        """So many evenly spaced frames of a video. OCR needs all their pixels."""
-        least_side = 0 if self.config.scene_text else self.least_side
-        return read_clip(file, frames, least_side=least_side)
+        """So many evenly spaced frames of a video."""
+        return read_clip(file, frames, least_side=self.least_side)
 
     @property
     def least_side(self) -> int:
         """The pixels that each side of a picture or a frame has to keep when it is decoded."""
-        vision = self.config.vision
-        return least_side(vision, self.model.compute.exact) if vision else 0
+        if not self.config.vision or self.config.scene_text:  # OCR needs them all
+            return 0
+        return least_side(self.config.vision, self.model.compute.exact)
 
     def clip_length(self, frames: int = 0) -> int:
         """How many frames to take of a clip: `frames` if the model can, else with 0 its own."""

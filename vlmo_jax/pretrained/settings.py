@@ -1,8 +1,7 @@
 """The JSON files of a transformers folder. They leave out what equals a default."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,16 +79,3 @@ def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
     if geometry := settings.geometry:
         fields["crop"] = geometry.crop
     return fields
-
-
-def simpler_readings(folder: Path, vision: VisionConfig) -> Iterator[VisionConfig]:
-    """The preprocessing with which a stored index may have embedded this folder's pictures.
-
-    It takes the mean and deviation as they are written, and squashes only if the family does.
-    """
-    images = read_json(folder / IMAGE_PROCESSOR) or Settings(folder).images
-    mean, std = images.get("image_mean"), images.get("image_std")
-    if isinstance(mean, list) and isinstance(std, list):
-        vision = replace(vision, mean=tuple(mean), std=tuple(std))
-    yield vision
-    yield replace(vision, crop=1.0)

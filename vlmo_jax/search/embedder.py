@@ -1,7 +1,7 @@
 """An index's model: how it is recognised, and how it reads a segment."""
 
-import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from vlmo_jax.search.migration import model_with_checksum
 from vlmo_jax.search.store import Header, Vectors
 from vlmo_jax.storage.hub import pinned
 
-AT_A_COMMIT = re.compile(r".+@[0-9a-f]{40}")
 NONSENSE = (
     *("qzx vbnk", "jfkdls", "wug blick dax", "kxq zzt"),
     *("ptlm", "img_0042", "untitled", "xkcdq rwpl mnb"),
@@ -36,8 +35,8 @@ class Embedder:
         self.run.require("itc", "Search")
         self.run.text("")  # refuses a model that has no tokenizer
         self.encoder = Encoder(self.run)
-        # Where this is an earlier release's reading of the checkpoint, today's.
-        self.successor: Embedder | None = None
+        # Today's reading of the checkpoint, where this is an earlier one. None if it is refused.
+        self.today: Embedder | None = self
 
     @classmethod
     def of(
@@ -48,6 +47,9 @@ class Embedder:
         try:
             embedder = cls(checkpoint or own, dtype)
         except UserError as error:
+            with suppress(UserError):
+                if earlier := cls._with_checksum(header, checkpoint or own, dtype, today=None):
+                    return earlier
             if checkpoint:
                 raise
             raise UserError(
@@ -56,20 +58,32 @@ class Embedder:
             ) from error
         if embedder.fingerprint == header.fingerprint:
             return embedder
-        if header.has_checksum:
-            run = model_with_checksum(header.fingerprint, embedder.run, embedder.checkpoint, dtype)
-            if run is embedder.run:
-                return embedder
-            if run:
-                earlier = cls(embedder.checkpoint, dtype, run)
-                earlier.successor = embedder
-                return earlier
+        if earlier := cls._with_checksum(header, embedder.checkpoint, dtype, today=embedder):
+            return earlier
         changed = not checkpoint or embedder.checkpoint == own
         cause = "which has changed since" if changed else f"and {checkpoint!r} is another model"
         raise UserError(
             f"{index} was made with {own!r}, {cause}. Give the same model with "
             "--checkpoint, or make a new index with another --out."
         )
+
+    @classmethod
+    def _with_checksum(
+        cls, header: Header, checkpoint: str, dtype: str, today: "Embedder | None"
+    ) -> "Embedder | None":
+        """The checkpoint as it was read for an index of format 1 or 2, if it made that index."""
+        if not header.has_checksum:
+            return None
+        run = model_with_checksum(
+            header.fingerprint, today.run if today else None, checkpoint, dtype
+        )
+        if not run:
+            return None
+        if today and run is today.run:
+            return today
+        earlier = cls(checkpoint, dtype, run)
+        earlier.today = today
+        return earlier
 
     @property
     def fingerprint(self) -> str:
@@ -122,8 +136,6 @@ class Embedder:
 def _lasting_name(checkpoint: str) -> str:
     """One that means the same from another working folder, and after the hub's next commit."""
     name = checkpoint.removesuffix(BEST)
-    if AT_A_COMMIT.fullmatch(name) and not Path(name).exists():  # so the hub need not be asked
-        return checkpoint
     local = Path(name).expanduser()
     lasting = str(local.resolve()) if name and local.exists() else pinned(name)
     return lasting + checkpoint.removeprefix(name)

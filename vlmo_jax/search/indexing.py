@@ -118,7 +118,7 @@ def build_index(
         # These may be refused, and then nothing is to be forgotten.
         if changes.edited:
             model()
-        has_successor = store.header.has_checksum and model().successor
+        has_successor = store.header.has_checksum and model().today not in (model(), None)
         if store.header.ocr and (changes.misread or has_successor):
             ocr_engine()
 
@@ -136,24 +136,17 @@ def build_index(
         lacks_bank = header.query_bank and query_bank is None
         if has_successor and (changes.absent or lacks_bank):
             kept[f"the model {header.checkpoint}"] = EARLIER_MODEL
-        elif header.has_checksum:
-            model, changes = _take_todays_model(store, model(), changes, listing)
+        elif header.has_checksum and (today := model().today):
+            if has_successor:  # vectors of two models are never mixed
+                store.forget(store.files())
+                changes = changes._replace(pending=listing.stamps, saved={})
+            store.set_header(
+                replace(header, fingerprint=today.fingerprint, checkpoint=today.checkpoint)
+            )
+            model = cache(lambda: today)
         if query_bank is not None:
             store.set_bank(query_bank, list(model().texts(captions)) if captions else [])
         return _update(store, model, changes._replace(kept=kept), listing)
-
-
-def _take_todays_model(
-    store: Store, embedder: "Embedder", changes: Changes, listing: Listing
-) -> tuple[Model, Changes]:
-    """Gives the index a fingerprint for its checksum. Vectors of two models are never mixed."""
-    today = embedder.successor or embedder
-    if embedder.successor:
-        store.forget(store.files())
-        changes = changes._replace(pending=listing.stamps, saved={})
-    header = replace(store.header, fingerprint=today.fingerprint, checkpoint=today.checkpoint)
-    store.set_header(header)
-    return lambda: today, changes
 
 
 def _update(store: Store, model: Model, changes: Changes, listing: Listing) -> Summary:

@@ -45,7 +45,7 @@ class Writer:
 
         encoder = self._model().encoder
         # OCR needs all the pixels.
-        least_side = 0 if encoder.run.config.scene_text else encoder.run.least_side
+        least_side = encoder.run.least_side
 
         def read(segment: Segment) -> Visual:
             file, frames = self._folder / segment.name, self._store.header.frames

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from huggingface_hub import ModelInfo
 
 HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+COMMIT = re.compile("[0-9a-f]{40}")
 PATIENCE = 3  # seconds for the hub to say whether it has a newer commit than the cache
 ADVICE = "Give the path of an existing file or folder, or a Hugging Face id such as owner/name."
 
@@ -28,7 +29,7 @@ def local_or_hub(name: str, *patterns: str) -> Path:
 def pinned(name: str) -> str:
     """A hub id as `owner/name@commit`, which names the same files for ever. A path stays."""
     hub_id = _hub_id(name)
-    if not hub_id:
+    if not hub_id or COMMIT.fullmatch(hub_id["revision"] or ""):
         return name
     commit = local_or_hub(name, "config.json").name  # the cache names a snapshot by its commit
     return f"{hub_id['repository']}@{commit}"

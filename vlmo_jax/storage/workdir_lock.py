@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import os
 import re
 import threading
 import time
@@ -64,6 +65,8 @@ def _flock(file: IO[str], taken: UserError) -> bool:
         if error.errno not in NO_FLOCK:
             raise
         return False
+    if not os.fstat(file.fileno()).st_nlink:  # its holder has just removed it, so it guards nothing
+        raise taken
     return True
 
 
