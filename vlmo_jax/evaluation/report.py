@@ -1,6 +1,7 @@
 """Scores as a person reads them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from vlmo_jax.evaluation.tasks import Result
@@ -24,10 +25,11 @@ def retrieval_table(scores: dict[str, Any], split: Split) -> str:
 
 def unreadable_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> list[str]:
     """Those of which the tokenizer loses half or more."""
+    unreadable = cache(tokenizer.unreadable)  # texts repeat
     # Such a text has such a word, and there are far fewer words to look at.
-    lost = set(filter(tokenizer.unreadable, {word for text in texts for word in text.split()}))
+    lost = set(filter(unreadable, {word for text in texts for word in text.split()}))
     suspects = (text for text in texts if not lost.isdisjoint(text.split()))
-    return list(filter(tokenizer.unreadable, suspects))
+    return list(filter(unreadable, suspects))
 
 
 def class_table(result: Result) -> str:
