@@ -5,11 +5,11 @@ the run does not fit, it looks for the flags with which it would. It reads no da
 `cuda13` or the `tpu` extra, unless --compiler=cpu asks for a rougher estimate.
 """
 
-import json
 from typing import TYPE_CHECKING, Any
 
+from vlmo_jax.commands import outputs
 from vlmo_jax.commands.configs import parse_with_config, read_config
-from vlmo_jax.commands.parsing import Flags, output_file
+from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 from vlmo_jax.planning.devices import EXAMPLES, Topology, absent_devices
 
@@ -34,7 +34,8 @@ def main(arguments: list[str]) -> None:
     config, options = parse_with_config(flags, arguments, required=["topology"]), flags.values
     topology = Topology.parse(options.topology)
     compiler = "cpu" if options.compiler == "cpu" else topology.compiler
-    output, hlo = (name and output_file(name) for name in (options.output, options.hlo))
+    files = outputs.check_outputs(options, output=outputs.PLAN, hlo=outputs.PROGRAM)
+    output, hlo = files.get("output"), files.get("hlo")
     devices = absent_devices(topology, compiler)  # before anything else starts JAX
 
     from vlmo_jax.build.checks import check
@@ -57,13 +58,13 @@ def main(arguments: list[str]) -> None:
     if asked.hlo:
         print(_report(figures, settings.batch_size, chip.is_gpu), flush=True)
     if asked.hlo and hlo:
-        hlo.write_text(asked.hlo, encoding="utf-8")
+        outputs.write_text(hlo, asked.hlo)
     if not figures["fits"]:
         figures["fits_with"] = _advise(planner)
     if not asked.hlo:  # the TPU compiler gives no program that is too large, only its reason
         raise UserError(f"It does not fit as it is: {figures['refusal']}")
     if output:
-        output.write_text(json.dumps(figures, indent=2) + "\n")
+        outputs.write_json(output, figures)
 
 
 def _advise(planner: "Planner") -> str | None:

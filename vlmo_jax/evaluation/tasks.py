@@ -106,7 +106,7 @@ class Evaluator:
     ) -> None:
         """A shuffle is a control: it gives each record another's pictures, or only their OCR.
 
-        With `run_ocr`, a model that reads scene text gets it from OCR if the split stores none.
+        With `run_ocr`, a model that reads scene text gets it from OCR if none has read the split.
         """
         if task == "captioning":
             check_captioning(run)
@@ -123,8 +123,9 @@ class Evaluator:
         self.run, self.split, self.task = run, split, task
         self.frames = run.clip_length(frames)
         reading = run.config.scene_text
-        needs_words = reading is not None and reading.ranking != "image"
-        self.runs_ocr = run_ocr and needs_words and not split.has_scene_text
+        # Under aggregation the image token sees the words too, through the fusion token.
+        needs_words = reading is not None and not (reading.late and reading.ranking == "image")
+        self.runs_ocr = run_ocr and needs_words and not split.ocr_done
         self._reader = SplitReader(split)
         own, others = np.arange(len(split)), shuffled_records(len(split))
         self._pictures_of = others if shuffle_pictures else own
