@@ -10,7 +10,7 @@ Presets: full, which trains every weight; and laptop, which trains the top of Si
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 
 @shipped

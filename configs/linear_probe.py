@@ -6,7 +6,7 @@ vlmo train --config=linear_probe --config.init_from=CKPT --config.dataset=msrvtt
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 
 @shipped

@@ -11,7 +11,7 @@ The paper gives no batch size, rate or temperature. These are from the authors' 
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 BENCHMARKS = ("msrvtt", "msvd", "didemo", "lsmdc")
 SMALL = ("tiny", "siglip", "laptop", "laptop,time")

@@ -7,7 +7,7 @@ mixture, named in `dataset`. A batch feeds whichever terms its data allows.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 
 @shipped

@@ -10,7 +10,7 @@ The release has no training code. What is marked "unconfirmed" was not checked a
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 # The release gives ViSTA-S's sizes. Which weights it starts from, and B and L, are unconfirmed.
 TOWERS = {

@@ -7,7 +7,7 @@ a CPU; and tiny, for rendered scenes.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 # With so few photos, what the pictures pass through stays as it is, but for the top attention.
 SMALL_TRAINS = (

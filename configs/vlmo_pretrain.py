@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 LEARNING_RATES = {"base_plus": 1e-4, "large": 5e-5}
 

@@ -7,7 +7,7 @@ VLMo out of DINOv2-small on a CPU.
 from ml_collections import ConfigDict
 
 from vlmo_jax import UserError, base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 
 @shipped

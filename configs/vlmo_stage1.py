@@ -7,7 +7,7 @@ Presets: base, base_plus, large and tiny.
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 
 @shipped

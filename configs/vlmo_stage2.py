@@ -6,7 +6,7 @@ Presets: base, base_plus, large and tiny. The release gives no learning rate for
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
-from vlmo_jax.build.config import shipped
+from vlmo_jax.experiment.config import shipped
 
 # As in the release, the final norm trains too, though pictures also pass through it.
 TRAINED = "word_embedding/|language_type|.*/language/|mlm_head/|relative_bias/text|stack/norm/"

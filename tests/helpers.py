@@ -15,12 +15,12 @@ from flax.traverse_util import unflatten_dict
 from PIL import Image
 
 import vlmo_jax
-from vlmo_jax.build.checks import check
-from vlmo_jax.build.config import read_settings
-from vlmo_jax.build.data import samples_for
-from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.data import RENDERED, build
+from vlmo_jax.experiment.checks import check
+from vlmo_jax.experiment.config import read_settings
+from vlmo_jax.experiment.data import samples_for
+from vlmo_jax.experiment.start import starting_point
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.objectives.loss import LossConfig
 

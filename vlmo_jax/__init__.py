@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vlmo_jax.build.config import base_config
     from vlmo_jax.errors import UserError
     from vlmo_jax.evaluation.query_bank import hub_penalty
+    from vlmo_jax.experiment.config import base_config
     from vlmo_jax.inference.model import LoadedModel, load
     from vlmo_jax.objectives.base import ContrastiveObjective, Objective
     from vlmo_jax.pipeline.batch import Batch
@@ -58,7 +58,7 @@ _HOMES = {
     "Record": "pipeline.record",
     "TrainResult": "training.loop",
     "UserError": "errors",
-    "base_config": "build.config",
+    "base_config": "experiment.config",
     "build_index": "search.indexing",
     "hub_penalty": "evaluation.query_bank",
     "load": "inference.model",

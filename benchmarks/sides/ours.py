@@ -14,9 +14,9 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 
-from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
 from vlmo_jax.distributed.cost import matrix_flops, measured_flops
 from vlmo_jax.distributed.sharding import make_mesh, replicated
+from vlmo_jax.experiment.optimizer import OptimizerConfig, make_optimizer
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig

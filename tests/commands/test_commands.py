@@ -9,8 +9,8 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import ROOT, checked
-from vlmo_jax.build.config import flat
 from vlmo_jax.commands.train import parse
+from vlmo_jax.experiment.config import flat
 from vlmo_jax.pipeline.datasets import Dataset
 
 

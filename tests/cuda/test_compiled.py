@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from vlmo_jax.build.config import read_settings
 from vlmo_jax.commands.configs import read_config
 from vlmo_jax.distributed.cost import CHIPS
+from vlmo_jax.experiment.config import read_settings
 from vlmo_jax.planning.abstract_inputs import planned_model
 from vlmo_jax.planning.devices import Topology, absent_devices, has_gpu_compiler
 from vlmo_jax.planning.hlo import Program

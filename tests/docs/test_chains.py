@@ -8,8 +8,8 @@ import pytest
 from tests.docs import pages
 from tests.docs.test_pages import parse, runnable
 from tests.helpers import ROOT, checked
-from vlmo_jax.build.freezing import optimizer_config
 from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.experiment.freezing import optimizer_config
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import SIZES, vlmo
 from vlmo_jax.planning import abstract_inputs

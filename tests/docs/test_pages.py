@@ -13,11 +13,11 @@ import pytest
 import vlmo_jax
 from tests.docs import pages
 from tests.helpers import ROOT
-from vlmo_jax.build.config import flat
 from vlmo_jax.commands import VERBS
 from vlmo_jax.commands.configs import parse_with_config
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.data import READERS, RENDERED
+from vlmo_jax.experiment.config import flat
 
 each_page = pytest.mark.parametrize("page", pages.PAGES, ids=pages.name)
 KEYS = flat(vlmo_jax.base_config()).keys()

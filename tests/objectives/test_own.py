@@ -12,9 +12,9 @@ import pytest
 import vlmo_jax
 from tests.helpers import checked, micro_model, random_batch, random_params, run, toy_config
 from vlmo_jax import Captions, Feature, Objective, Pictures, UserError
-from vlmo_jax.build.identity import identity
-from vlmo_jax.build.start import starting_point
 from vlmo_jax.checkpoints.runs import saved_step
+from vlmo_jax.experiment.identity import identity
+from vlmo_jax.experiment.start import starting_point
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.datasets import Dataset

@@ -12,10 +12,10 @@ from unittest import mock
 
 import vlmo_jax
 import vlmo_jax.configs
-from vlmo_jax.build.config import flat
 from vlmo_jax.commands import VERBS
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.data import READERS, RENDERED
+from vlmo_jax.experiment.config import flat
 from vlmo_jax.models.model import Model
 from vlmo_jax.search.indexing import Summary
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from tests.helpers import MICRO, ROOT, random_batch, random_weights
-from vlmo_jax.build.optimizer import OptimizerConfig
 from vlmo_jax.distributed import sharding
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.optimizer import OptimizerConfig
 from vlmo_jax.models.layers import Compute
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import vlmo

@@ -12,14 +12,14 @@ import vlmo_jax
 from tests.helpers import logged, micro_model, noise_picture, random_batch, random_weights
 from tests.models.test_scene_text import reading, scene_text
 from tests.models.test_space_time import with_time
-from vlmo_jax.build.cached_layers import cached_layers
-from vlmo_jax.build.config import read_settings
-from vlmo_jax.build.freezing import optimizer_config
-from vlmo_jax.build.optimizer import trainable
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.configs import finetune
+from vlmo_jax.experiment.cached_layers import cached_layers
+from vlmo_jax.experiment.config import read_settings
+from vlmo_jax.experiment.freezing import optimizer_config
+from vlmo_jax.experiment.optimizer import trainable
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig

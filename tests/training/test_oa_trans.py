@@ -7,10 +7,10 @@ from PIL import Image
 
 import vlmo_jax
 from tests.helpers import checked, logged, micro_model, noise_picture, shrink, start_of, write_video
-from vlmo_jax.build.config import read_settings
-from vlmo_jax.build.data import row_context
-from vlmo_jax.build.loss import loss_config
 from vlmo_jax.configs import finetune, linear_probe, oa_trans
+from vlmo_jax.experiment.config import read_settings
+from vlmo_jax.experiment.data import row_context
+from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.pictures import open_picture

@@ -8,10 +8,10 @@ import pytest
 from flax.traverse_util import unflatten_dict
 
 from tests.helpers import micro_model, random_batch, random_weights
-from vlmo_jax.build.lora import LoraOptions, as_layers_read_them, differentiated
-from vlmo_jax.build.optimizer import OPTIMIZERS, OptimizerConfig, make_optimizer, make_schedule
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.distributed.sharding import make_mesh
+from vlmo_jax.experiment.lora import LoraOptions, as_layers_read_them, differentiated
+from vlmo_jax.experiment.optimizer import OPTIMIZERS, OptimizerConfig, make_optimizer, make_schedule
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.layers import Dense
 from vlmo_jax.models.model import Model

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import pytest
 
 from tests.helpers import toy_config
-from vlmo_jax.build.config import read_settings
 from vlmo_jax.checkpoints.bundle import read_description
 from vlmo_jax.commands.configs import read_config
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.config import read_settings
 from vlmo_jax.planning.abstract_inputs import planned_batch, planned_model
 from vlmo_jax.planning.devices import Topology
 from vlmo_jax.planning.hlo import Program

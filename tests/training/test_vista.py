@@ -6,10 +6,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 import vlmo_jax
 from tests.helpers import checked, logged, shrink, start_of
-from vlmo_jax.build.loss import loss_config
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.configs import finetune, vista
 from vlmo_jax.data import Example, build
+from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.inference import runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.ocr import recognise

@@ -10,12 +10,12 @@ import pytest
 import vlmo_jax
 from tests.helpers import checked, micro_model, toy_config
 from vlmo_jax import UserError
-from vlmo_jax.build.overridden import check_overridden
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.runs import read_run
 from vlmo_jax.commands.configs import read_config
 from vlmo_jax.commands.train import parse
 from vlmo_jax.configs import demo, finetune
+from vlmo_jax.experiment.overridden import check_overridden
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.training import run
 from vlmo_jax.training.run import Run

@@ -78,7 +78,7 @@ def _with_traceback(path: Path) -> Iterator[None]:
 
 
 def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:
-    from vlmo_jax.build.config import flat
+    from vlmo_jax.experiment.config import flat
 
     for key in overrides.keys() - flat(config).keys():
         raise unknown("config key", key, flat(config))

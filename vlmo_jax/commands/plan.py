@@ -38,9 +38,9 @@ def main(arguments: list[str]) -> None:
     output, hlo = files.get("output"), files.get("hlo")
     devices = absent_devices(topology, compiler)  # before anything else starts JAX
 
-    from vlmo_jax.build.checks import check
-    from vlmo_jax.build.config import read_settings
     from vlmo_jax.distributed.cost import CHIPS
+    from vlmo_jax.experiment.checks import check
+    from vlmo_jax.experiment.config import read_settings
     from vlmo_jax.planning.abstract_inputs import planned_model
     from vlmo_jax.planning.plan import Planner
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from vlmo_jax.build.examples import example_batches
-from vlmo_jax.build.settings import Settings
-from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints.bundle import Bundle, weight_shapes
+from vlmo_jax.experiment.examples import example_batches
+from vlmo_jax.experiment.settings import Settings
+from vlmo_jax.experiment.start import read_sources, starting_point
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE

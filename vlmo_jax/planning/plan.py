@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from vlmo_jax.build.freezing import optimizer_config
-from vlmo_jax.build.loss import loss_config, with_calibration
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.distributed.cost import Chip, matrix_flops
 from vlmo_jax.distributed.memory import Footprint, Leeway, Need, gpu_memory_fraction
 from vlmo_jax.distributed.sharding import make_mesh
 from vlmo_jax.errors import unknown
+from vlmo_jax.experiment.freezing import optimizer_config
+from vlmo_jax.experiment.loss import loss_config, with_calibration
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.hardware import DTYPES

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.samples import Samples

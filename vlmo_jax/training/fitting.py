@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import Mesh
 
-from vlmo_jax.build.optimizer import OptimizerConfig
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.distributed.memory import (
@@ -22,6 +20,8 @@ from vlmo_jax.distributed.memory import (
     return_freed_memory,
     total_bytes,
 )
+from vlmo_jax.experiment.optimizer import OptimizerConfig
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.pipeline.batch import Batch

@@ -17,9 +17,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from vlmo_jax.build.cached_layers import weights_under
 from vlmo_jax.checkpoints.bundle import Weights, weight_shapes
 from vlmo_jax.distributed import hosts
+from vlmo_jax.experiment.cached_layers import weights_under
 from vlmo_jax.inference.runner import Runner, apply_method
 from vlmo_jax.models.cached_layers import lower_output, starting_from
 from vlmo_jax.models.compiler import compiler_options

@@ -15,12 +15,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from vlmo_jax.build.optimizer import Factory, make_schedule
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.distributed.memory import explain_out_of_memory, return_freed_memory
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.optimizer import Factory, make_schedule
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.storage.full_disk import explain_full_disk

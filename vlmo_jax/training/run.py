@@ -15,17 +15,6 @@ from clu import parameter_overview
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from vlmo_jax.build.cached_layers import cached_layers
-from vlmo_jax.build.checks import check
-from vlmo_jax.build.config import read_settings
-from vlmo_jax.build.data import row_context, skipped_terms, training_data
-from vlmo_jax.build.freezing import check_frozen, optimizer_config, what_is_frozen
-from vlmo_jax.build.lora import factor_shapes
-from vlmo_jax.build.loss import loss_config, with_calibration
-from vlmo_jax.build.optimizer import CODEBOOK, trainable
-from vlmo_jax.build.overridden import check_overridden
-from vlmo_jax.build.settings import Settings
-from vlmo_jax.build.start import read_sources, starting_point
 from vlmo_jax.checkpoints import runs
 from vlmo_jax.checkpoints.bundle import (
     Bundle,
@@ -39,6 +28,17 @@ from vlmo_jax.distributed.cost import peak_flops
 from vlmo_jax.distributed.memory import total_bytes
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh, replicated
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.cached_layers import cached_layers
+from vlmo_jax.experiment.checks import check
+from vlmo_jax.experiment.config import read_settings
+from vlmo_jax.experiment.data import row_context, skipped_terms, training_data
+from vlmo_jax.experiment.freezing import check_frozen, optimizer_config, what_is_frozen
+from vlmo_jax.experiment.lora import factor_shapes
+from vlmo_jax.experiment.loss import loss_config, with_calibration
+from vlmo_jax.experiment.optimizer import CODEBOOK, trainable
+from vlmo_jax.experiment.overridden import check_overridden
+from vlmo_jax.experiment.settings import Settings
+from vlmo_jax.experiment.start import read_sources, starting_point
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.hardware import choose_compute

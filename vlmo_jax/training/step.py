@@ -11,15 +11,15 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from vlmo_jax.build.lora import as_layers_read_them, differentiated
-from vlmo_jax.build.optimizer import (
+from vlmo_jax.distributed.sharding import batch_sharding, fsdp_shardings, replicated
+from vlmo_jax.experiment.lora import as_layers_read_them, differentiated
+from vlmo_jax.experiment.optimizer import (
     OptimizerConfig,
     make_optimizer,
     moving_average,
     trainable,
 )
-from vlmo_jax.build.seeds import Stream, seed_key
-from vlmo_jax.distributed.sharding import batch_sharding, fsdp_shardings, replicated
+from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import FlatParams, Params

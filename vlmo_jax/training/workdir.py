@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
-from vlmo_jax.build.identity import identity
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
 from vlmo_jax.checkpoints.runs import BEST, EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.identity import identity
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.storage.paths import write_whole

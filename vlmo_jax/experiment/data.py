@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of

@@ -3,9 +3,9 @@
 import json
 from operator import attrgetter
 
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer
 

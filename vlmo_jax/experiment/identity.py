@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from vlmo_jax.build.optimizer import OptimizerConfig, make_optimizer
-from vlmo_jax.build.settings import Settings
+from vlmo_jax.experiment.optimizer import OptimizerConfig, make_optimizer
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.options import keys_of
 from vlmo_jax.pipeline.feature import Feature

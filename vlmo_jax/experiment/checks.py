@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from vlmo_jax.build.loss import loss_config
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.loss import loss_config
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.pipeline.feature import pictures_read, texts_read
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vlmo_jax.build.settings import ModelOptions
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.settings import ModelOptions
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.pipeline.feature import pictures_read

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
 from itertools import chain
 
-from vlmo_jax.build import lora
-from vlmo_jax.build.optimizer import DECAYED, OptimizerConfig, OptimizerOptions, trainable
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment import lora
+from vlmo_jax.experiment.optimizer import DECAYED, OptimizerConfig, OptimizerOptions, trainable
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.pretrained.report import module_names
 
 SHOWN_MODULES = 8

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
-from vlmo_jax.build.optimizer import OptimizerConfig, trainable
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Weights, weight_shapes
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.optimizer import OptimizerConfig, trainable
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig
 

@@ -10,8 +10,8 @@ from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.options import check_limits, keys_of

@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from vlmo_jax.build.examples import example_batches
-from vlmo_jax.build.extra_heads import first_weights
-from vlmo_jax.build.loss import loss_config
-from vlmo_jax.build.settings import ModelOptions, Settings, VideoOptions
-from vlmo_jax.build.start_heads import with_heads
-from vlmo_jax.build.start_scene_text import caption_encoder_copy, with_scene_text
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.examples import example_batches
+from vlmo_jax.experiment.extra_heads import first_weights
+from vlmo_jax.experiment.loss import loss_config
+from vlmo_jax.experiment.settings import ModelOptions, Settings, VideoOptions
+from vlmo_jax.experiment.start_heads import with_heads
+from vlmo_jax.experiment.start_scene_text import caption_encoder_copy, with_scene_text
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.clips import CLIP_FRAMES
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig

@@ -4,9 +4,9 @@ import re
 from dataclasses import fields, replace
 from typing import Any
 
-from vlmo_jax.build.optimizer import OptimizerConfig, trainable
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.optimizer import OptimizerConfig, trainable
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.calibration import BIAS, BiasError

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from vlmo_jax.build.seeds import Stream, seed_key
-from vlmo_jax.build.settings import Settings
 from vlmo_jax.checkpoints.bundle import Weights
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.seeds import Stream, seed_key
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model

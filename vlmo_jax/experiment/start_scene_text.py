@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vlmo_jax.build.settings import SceneTextOptions
 from vlmo_jax.checkpoints.bundle import Bundle, Weights
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.settings import SceneTextOptions
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
 
 OCR_LENGTH, MOME_ENCODER_LAYERS = 30, 4  # as in ViSTA-S

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlmo_jax.build.data import row_context, samples_for
-from vlmo_jax.build.loss import loss_config
-from vlmo_jax.build.settings import Settings
+from vlmo_jax.experiment.data import row_context, samples_for
+from vlmo_jax.experiment.loss import loss_config
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import features_of
 from vlmo_jax.pipeline.batch import Batch

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from vlmo_jax.build.seeds import Stream, seed_key
+from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.models.low_rank import FACTORS
 from vlmo_jax.options import option

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from vlmo_jax.build.lora import LoraOptions
-from vlmo_jax.build.optimizer import OptimizerOptions
 from vlmo_jax.distributed.sharding import SHARDINGS
+from vlmo_jax.experiment.lora import LoraOptions
+from vlmo_jax.experiment.optimizer import OptimizerOptions
 from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.models.config import RANKINGS
 from vlmo_jax.objectives.base import Objective

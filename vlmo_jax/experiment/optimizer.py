@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.build.lora import LoraOptions, with_lora
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.lora import LoraOptions, with_lora
 from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.options import option
 
