@@ -3,6 +3,7 @@
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 
 
@@ -17,11 +18,10 @@ def check_platform() -> None:
 def warn_about_mixed_cuda() -> None:
     """The two cuDNN packages write the same files, so whichever came last has spoilt the other."""
     if installed("jax-cuda12-plugin") and installed("nvidia-cudnn-cu13"):
-        print(
-            "warning: JAX here is built for CUDA 12, but another package, probably torch, has "
+        log.warning(
+            "JAX here is built for CUDA 12, but another package, probably torch, has "
             "installed the libraries of CUDA 13 in the same folders. In a new environment, install "
-            "the `cuda13` extra in place of `cuda`, or install torch's CPU build first.",
-            file=sys.stderr,
+            "the `cuda13` extra in place of `cuda`, or install torch's CPU build first."
         )
 
 

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from tests.helpers import MICRO, random_batch, random_params, run
+from vlmo_jax.console import log
 from vlmo_jax.models.attention import attend
 from vlmo_jax.models.hardware import choose_compute, cudnn_works
 from vlmo_jax.models.layers import Compute
@@ -62,9 +63,10 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch, frames,
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without cuDNN")
-def test_a_failed_probe_falls_back_with_a_warning():
-    with pytest.warns(UserWarning, match="Using XLA's attention"):
-        assert not cudnn_works()
+def test_a_failed_probe_falls_back_with_a_warning(caplog, monkeypatch):
+    monkeypatch.setattr(log, "propagate", True)
+    assert not cudnn_works()
+    assert "Using XLA's attention" in caplog.text
     assert choose_compute() == Compute("float32", cudnn=False, cpu=True)
 
 

@@ -90,17 +90,17 @@ def test_a_collapsed_temperature_is_told_once_unless_it_is_fixed(collapsed, caps
     watch = TemperatureWatch(model, at(0.07))
     assert watch(1, at(0.0085))["temperature"] == pytest.approx(0.0085)
     TemperatureWatch(model, at(collapsed))(1, at(collapsed))
-    assert not capsys.readouterr().out
+    assert not capsys.readouterr().err
     watch(2, at(collapsed))
     watch(3, at(collapsed))
-    (warning,) = capsys.readouterr().out.splitlines()
+    (warning,) = capsys.readouterr().err.splitlines()
     assert f"at step 2 the temperature has collapsed to {collapsed:.3g}" in warning
 
 
 def test_a_loss_at_chance_is_told(capsys):
     for metrics in {"itc": 3.2, "sigmoid": 4.0}, {"mlm": 9.0}, {"itc": 3.46}, {"sigmoid": 4.4}:
         warn_if_at_chance(metrics, batch_size=32)
-    softmax, sigmoid = capsys.readouterr().out.splitlines()
+    softmax, sigmoid = capsys.readouterr().err.splitlines()
     assert "Its itc loss is 3.46, and guessing gives 3.47" in softmax
     assert "Its sigmoid loss is 4.40, and guessing gives 4.45" in sigmoid
 
@@ -112,6 +112,6 @@ def test_text_that_the_tokenizer_cannot_read_is_told(trained, data_dir, tmp_path
     for name, folder in [("toy", data_dir), ("mixed", str(tmp_path))]:
         samples = samples_of(Dataset(name, folder)["train"], ["mlm"])
         warn_about_data(toy_config(data_dir), [samples], read_run(trained))
-    output = capsys.readouterr().out
+    output = capsys.readouterr().err
     assert output.count("cannot read") == 1
     assert "cannot read about 25.0% of the captions in mixed/train, such as '红色的圆'" in output

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -12,6 +11,7 @@ from etils import epath
 from jax._src import compilation_cache
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.storage.paths import cache_root
 
@@ -64,10 +64,9 @@ def _keep_only_if_shared() -> None:
     if _all_hosts_share(folder):
         _switch(on=True)
     elif folder and hosts.is_leader():
-        print(
+        log.warning(
             f"The hosts do not share {folder}, so compiled programs are not kept. For quicker "
-            "restarts, set JAX_COMPILATION_CACHE_DIR to a shared folder.",
-            file=sys.stderr,
+            "restarts, set JAX_COMPILATION_CACHE_DIR to a shared folder."
         )
 
 

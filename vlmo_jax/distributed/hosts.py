@@ -13,6 +13,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed.launchers import on_a_tpu_pod, own_gpus
 from vlmo_jax.errors import UserError
 
@@ -54,6 +55,20 @@ def join(address: str = "", count: int = 0, number: int | None = None) -> None:
 def is_leader() -> bool:
     """The one host that prints and writes logs."""
     return jax.process_index() == 0
+
+
+@contextmanager
+def only_the_leader_speaks() -> Iterator[None]:
+    """All hosts run the same code, and would each print the same messages."""
+
+    def speaks(_: object) -> bool:
+        return is_leader()
+
+    log.addFilter(speaks)
+    try:
+        yield
+    finally:
+        log.removeFilter(speaks)
 
 
 def rows_of_host(sharding: NamedSharding, batch_size: int) -> Int[np.ndarray, "rows"]:

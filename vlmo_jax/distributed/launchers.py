@@ -3,9 +3,10 @@
 import importlib.util
 import os
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from vlmo_jax.console import log
 
 
 class NodeTasks(NamedTuple):
@@ -45,10 +46,9 @@ def own_gpus() -> list[int] | None:
         return list(range(visible))
     share, idle = divmod(visible, tasks.total)
     if idle and tasks.rank == 0:
-        print(
-            f"warning: {tasks.total} tasks cannot share this node's {visible} GPUs evenly, so "
-            f"{idle} stay idle. Start one task for each node, or one for each GPU.",
-            file=sys.stderr,
+        log.warning(
+            f"{tasks.total} tasks cannot share this node's {visible} GPUs evenly, so "
+            f"{idle} stay idle. Start one task for each node, or one for each GPU."
         )
     return list(range(tasks.rank * share, (tasks.rank + 1) * share))
 

@@ -1,6 +1,6 @@
 """What this machine's devices can do, and so how a model computes on them."""
 
-import warnings
+import logging
 from functools import cache
 from pathlib import Path
 
@@ -71,6 +71,6 @@ def cudnn_works(deterministic: bool = False) -> bool:
             if not jnp.abs(fused - plain).max() <= 0.05 * jnp.abs(plain).max():
                 raise ArithmeticError("its gradients differ from XLA's")
     except Exception as error:  # drivers and library versions fail in many ways
-        warnings.warn(f"Using XLA's attention, as cuDNN's failed: {error}", stacklevel=2)
+        logging.getLogger(__name__).warning(f"Using XLA's attention, as cuDNN's failed: {error}")
         return False
     return True

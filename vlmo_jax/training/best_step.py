@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from vlmo_jax.checkpoints import runs
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.training.log_files import read_history
-from vlmo_jax.training.logs import say
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.validation import BUILT_IN, COUNTING, HEADLINE, PREFIX, Validated, Validation
 
@@ -94,9 +94,9 @@ class BestStep:
     def announce(self) -> None:
         best = f"{self._run.folder}:best"
         if self.step == 0:
-            say(
-                f"Warning: no step scored better on val than step 0, so {best} holds the weights "
+            log.warning(
+                f"no step scored better on val than step 0, so {best} holds the weights "
                 "that the run started from, untrained."
             )
         elif self.step is not None:
-            say(f"Step {self.step} scored best on val. Load it as {best}.")
+            log.info(f"Step {self.step} scored best on val. Load it as {best}.")

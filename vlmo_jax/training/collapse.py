@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import jax
 
+from vlmo_jax.console import log
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.training.logs import say
 
 NAMES = {"itc": "temperature", "vl_itc": "vl_temperature"}  # in the logs, by head
 # Trained models lie between SigLIP's 0.0085 and the usual start, 0.07.
@@ -23,8 +23,8 @@ def warn_if_at_chance(metrics: Mapping[str, float], batch_size: int) -> None:
     wrong_pairs = (batch_size - 1) * -math.log(1 - 1 / batch_size)
     for name, chance in ("itc", right_pair), ("sigmoid", right_pair + wrong_pairs):
         if name in metrics and metrics[name] > NEAR_CHANCE * chance:
-            say(
-                f"Warning: the run ends at chance. Its {name} loss is {metrics[name]:.2f}, and "
+            log.warning(
+                f"the run ends at chance. Its {name} loss is {metrics[name]:.2f}, and "
                 f"guessing gives {chance:.2f}. Lower learning_rate, or train for longer."
             )
 
@@ -43,8 +43,8 @@ class TemperatureWatch:
             fixed = value == self._at_start[name]  # then it is the user's own choice
             if not (LOWEST <= value <= HIGHEST or fixed or name in self._warned):
                 self._warned.add(name)
-                say(
-                    f"Warning: at step {step} the {name} has collapsed to {value:.3g}, where "
+                log.warning(
+                    f"at step {step} the {name} has collapsed to {value:.3g}, where "
                     f"{LOWEST} to {HIGHEST} is usual. Such a run tends to end at chance. Lower "
                     "learning_rate, lengthen optimizer.warmup, or fix the temperature by adding "
                     "log_scale to optimizer.freeze."

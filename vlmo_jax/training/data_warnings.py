@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from vlmo_jax.checkpoints.bundle import Bundle
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
-from vlmo_jax.training.logs import say
 
 TEXTS_TRIED = 500  # of a dataset, since each is stored with its pictures
 
@@ -20,7 +20,7 @@ def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle)
     if model.config.scene_text:
         _check_ocr([each.split for each in samples])
     if (total := sum(map(len, samples))) < config.batch_size:
-        say(
+        log.info(
             f"A batch of {config.batch_size} repeats some of the {total} samples. Copies are not "
             "each other's negatives, but a smaller batch_size would be quicker."
         )
@@ -39,7 +39,7 @@ def _check_ocr(splits: Sequence[Split]) -> None:
             f"never show it a word. {advice}"
         )
     if unread:
-        say(f"The pictures of {', '.join(unread)} are read without their scene text. {advice}")
+        log.info(f"The pictures of {', '.join(unread)} are read without their scene text. {advice}")
 
 
 def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> None:
@@ -48,10 +48,10 @@ def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> No
     texts = list(read_ahead(samples.text, tried.tolist()))
     which = f"of the {samples.field} in {samples.split.name}"
     if cut := tokenizer.share_cut(texts):
-        say(f"About {cut:.1%} {which} are cut at the model's {length} tokens.")
+        log.info(f"About {cut:.1%} {which} are cut at the model's {length} tokens.")
     if unreadable := [text for text in texts if tokenizer.unreadable(text)]:
-        say(
-            f"Warning: the tokenizer cannot read about {len(unreadable) / count:.1%} {which}, "
+        log.warning(
+            f"the tokenizer cannot read about {len(unreadable) / count:.1%} {which}, "
             f"such as {unreadable[0][:40]!r}. The model cannot tell such texts apart. Start from "
             "a model of their language, or train a new one with tokenizer=learn."
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import Mesh
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.distributed.memory import (
@@ -25,7 +26,6 @@ from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.pipeline.batch import Batch
-from vlmo_jax.training.logs import say
 from vlmo_jax.training.step import State, make_step
 
 WAITING_BATCHES = 3  # the loader keeps two on the devices, and moves a third
@@ -123,7 +123,7 @@ class Fitter:
         chosen = self._leeway.unset_in(self._settings).shrink(self._given, measure)
         if chosen not in self._announced:
             self._announced.add(chosen)
-            say(_announcement(chosen.flags(self._given), needs[self._given], needs[chosen]))
+            log.info(_announcement(chosen.flags(self._given), needs[self._given], needs[chosen]))
         return chosen
 
 

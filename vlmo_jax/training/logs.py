@@ -1,5 +1,6 @@
 """Averages a run's metrics, times it, and shows its progress. Only the leading host writes."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from clu.metrics import Average
 from jaxtyping import Array
 from tqdm.auto import tqdm
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.training.divergence import check_finite
 from vlmo_jax.training.log_files import LogFiles
@@ -24,7 +26,8 @@ class Logger:
 
     def __init__(self, workdir: Path, start: int, steps: int, batch: int, window: Window) -> None:
         self._files = LogFiles(workdir, start) if is_leader() else None
-        hidden = None if is_leader() else True  # None: where there is no terminal
+        speaks = is_leader() and log.isEnabledFor(logging.INFO)
+        hidden = None if speaks else True  # None: where there is no terminal
         self._bar = tqdm(
             initial=start, total=steps, unit="step", disable=hidden, dynamic_ncols=True
         )
@@ -103,7 +106,7 @@ class Logger:
         self._bar.set_postfix_str(status)
         if self._bar.disable:  # no terminal, as in a batch job
             left = tqdm.format_interval((self._steps - step) * self._batch / max(speed, 0.01))
-            say(f"step {step}/{self._steps}: {status}, {left} left")
+            log.info(f"step {step}/{self._steps}: {status}, {left} left")
 
     def flush(self) -> None:
         if self._files:
@@ -113,10 +116,3 @@ class Logger:
         self._bar.close()
         if self._files:
             self._files.close()
-
-
-def say(message: str) -> None:
-    """Prints above the progress bar."""
-    if is_leader():
-        with tqdm.external_write_mode():
-            print(message, flush=True)

@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints import runs
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.distributed.memory import explain_out_of_memory, return_freed_memory
@@ -30,7 +31,7 @@ from vlmo_jax.training.best_step import BestStep
 from vlmo_jax.training.collapse import TemperatureWatch, warn_if_at_chance
 from vlmo_jax.training.divergence import Diverged, check_finite, diagnose
 from vlmo_jax.training.log_files import read_history, upload_spare_logs
-from vlmo_jax.training.logs import Logger, say
+from vlmo_jax.training.logs import Logger
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.step import scored_params, to_trees
@@ -74,9 +75,10 @@ def train(
         raise UserError(
             'Data workers import your script. Call train under `if __name__ == "__main__":`.'
         )
-    use_compile_cache(all_hosts=True)
     folder = as_path(workdir)
     with ExitStack() as stack:
+        stack.enter_context(hosts.only_the_leader_speaks())
+        use_compile_cache(all_hosts=True)
         stack.enter_context(explain_full_disk(folder, "The saved checkpoints are unchanged."))
         tracer = stack.enter_context(closing(Profile(profile, folder)))
         with hosts.together():
@@ -101,12 +103,12 @@ def train(
         best = BestStep(run, validation)
         step = run.start
         if step >= run.optimizer.steps:
-            say(f"{workdir} is already at step {step}. Raise steps or epochs to train on.")
+            log.info(f"{workdir} is already at step {step}. Raise steps or epochs to train on.")
         elif best.out_of_patience():
-            say(f"{workdir} stopped early at step {step}. Raise patience to train on.")
+            log.info(f"{workdir} stopped early at step {step}. Raise patience to train on.")
         else:
             step = _Loop(run, validation, best, run.config.callbacks, tracer).take_steps()
-            say(f"Step {step} is saved in {workdir}.")
+            log.info(f"Step {step} is saved in {workdir}.")
         best.announce()
         with hosts.together():
             if hosts.is_leader():
@@ -144,7 +146,7 @@ class _Loop:
     def take_steps(self) -> int:
         """Returns the step that it ended at."""
         run, config = self.run, self.config
-        say(run.overview())
+        log.info(run.overview())
         logger = Logger(run.folder, run.start, self.last_step, config.batch_size, self.first_window)
         # Only the next step's loss shows that a checkpoint is good, so each series holds a spare.
         keep = config.keep_checkpoints + 1
@@ -184,7 +186,7 @@ class _Loop:
                 with self._saving_on_error():
                     stop = self._log_if_due() or interrupted
                 if interrupted:
-                    say(f"Saving step {self.step}. The same command resumes from it.")
+                    log.info(f"Saving step {self.step}. The same command resumes from it.")
                 if stop or self._due(config.checkpoint_every):
                     self._save()
                 if stop:
@@ -209,7 +211,9 @@ class _Loop:
         except Exception:
             unsaved = self.step > self.run.start and self.step not in self.latest_series.steps()
             if unsaved and jax.process_count() == 1:
-                say(f"Saving step {self.step} before the error below. The same command resumes.")
+                log.info(
+                    f"Saving step {self.step} before the error below. The same command resumes."
+                )
                 self._save()
             raise
 
@@ -236,7 +240,7 @@ class _Loop:
             return self._report(metrics)
         stop = self._report(metrics | self._validate())
         if self.step < self.last_step and self.best.out_of_patience():
-            say(f"Stopping early: {self.config.patience} validations without a better score.")
+            log.info(f"Stopping early: {self.config.patience} validations without a better score.")
             warn_if_at_chance(metrics, self.config.batch_size)
             return True
         return stop
@@ -247,7 +251,7 @@ class _Loop:
         for dataset, scores in validated.by_dataset.items():
             split = f"{dataset}/val" if len(validated.by_dataset) > 1 else "val"
             listed = ", ".join(f"{name} {round(score, 3)}" for name, score in scores.items())
-            say(f"step {self.step}: {split} {listed}")
+            log.info(f"step {self.step}: {split} {listed}")
         self.best.offer(self.step, validated, params, self.best_series)
         self._finish_on_a_cpu(self.best_series)
         return validated.for_the_log()
@@ -260,7 +264,7 @@ class _Loop:
         if self.callbacks:  # the hosts' answers may differ, as their timings do
             stop = bool(multihost_utils.process_allgather(np.bool_(stop)).any())
         if stop:
-            say(f"A callback stops the run at step {self.step}.")
+            log.info(f"A callback stops the run at step {self.step}.")
         self.logger.restart_clock()
         return stop
 

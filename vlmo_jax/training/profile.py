@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from clu import profiler
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.errors import UserError
 from vlmo_jax.training.log_files import BOARD
-from vlmo_jax.training.logs import say
 
 
 class Profile:
@@ -39,4 +39,4 @@ class Profile:
         if self._tracing:
             self._tracing = False
             profiler.stop()
-            say(f"The profile is in {self._folder}.")
+            log.info(f"The profile is in {self._folder}.")

@@ -23,6 +23,7 @@ from vlmo_jax.checkpoints.bundle import (
     weight_shapes,
     write_description,
 )
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import peak_flops
 from vlmo_jax.distributed.memory import total_bytes
@@ -56,7 +57,7 @@ from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
 from vlmo_jax.training.fitting import Fitter, step_with
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
-from vlmo_jax.training.logs import Window, say
+from vlmo_jax.training.logs import Window
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, state_layout, to_trees
 from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
@@ -129,9 +130,9 @@ class Run:
         yielding = check_overridden(settings, source, bundle.config)
         if report.loaded:
             origins = filter(None, [settings.init_from, settings.init_text_from])
-            say(f"Starting from {' and '.join(origins)}\n{report}")
+            log.info(f"Starting from {' and '.join(origins)}\n{report}")
         if yielding:
-            say(f"The checkpoint's own take the place of the preset's {', '.join(yielding)}.")
+            log.info(f"The checkpoint's own take the place of the preset's {', '.join(yielding)}.")
         has_words = any(split.has_scene_text for split in self._data.splits)
         if not has_words and dict(self.loss.weights).keys() == {"ftc"}:
             raise UserError(
@@ -157,7 +158,7 @@ class Run:
     def _describe_new_run(self, bundle: Bundle) -> None:
         frozen = what_is_frozen(self.config, weight_shapes(bundle.config))
         for notice in (*frozen, *skipped_terms(self._data, self.loss.objectives)):
-            say(notice)
+            log.info(notice)
         warn_about_data(self.config, self._data.samples, bundle)
         write_description(self.folder, bundle.config, self.tokenizer)
         table = parameter_overview.get_parameter_overview(self.layout.params, include_stats=False)
@@ -186,7 +187,7 @@ class Run:
 
     def _first_fusion_projection(self, weights: Weights) -> np.ndarray:
         count = math.ceil(min(WHITENING_SAMPLES, self._data.epoch) / self.config.batch_size)
-        say(f"Fitting the fusion projection to {count * self.config.batch_size:,} samples.")
+        log.info(f"Fitting the fusion projection to {count * self.config.batch_size:,} samples.")
         # Other heads may have weights that are yet to be made.
         towers = Model(replace(self.model.config, heads=("itc",)), self.model.compute)
         runner = Runner(towers, unflatten_dict(weights, sep="/"), self.tokenizer)
@@ -245,11 +246,15 @@ class Run:
         frozen, reserve = hosts.copy_to_host(frozen), self._checkpoint_bytes()
         self._cache = FrozenCache(self.model, frozen, objects_repeat, reserve)
         image, text = self.model.cached_layers
-        say(f"Caching {image} vision layers and {text} text layers in {self._cache.folder}.")
+        log.info(f"Caching {image} vision layers and {text} text layers in {self._cache.folder}.")
         if self.config.augment:
-            say("With cache_frozen, pictures are shown as in evaluation, so augment has no effect.")
+            log.info(
+                "With cache_frozen, pictures are shown as in evaluation, so augment has no effect."
+            )
         if not objects_repeat and (self.config.loss["tag"] or self.config.loss["mask"]):
-            say("Anchors and tags run through every layer. Set objects.drop=0 to cache them too.")
+            log.info(
+                "Anchors and tags run through every layer. Set objects.drop=0 to cache them too."
+            )
         return self._cache
 
     def _checkpoint_bytes(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
+from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation import tasks
@@ -22,7 +23,6 @@ from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pretrained.report import Report
-from vlmo_jax.training.logs import say
 from vlmo_jax.training.run import Run
 
 Evaluator = Callable[[LoadedModel, Sequence[Record]], Mapping[str, float]]
@@ -71,9 +71,9 @@ class Validation:
 
         has_a_task = any(head in heads for head in tasks.HEAD_OF_TASK.values())
         if evaluators and not run.config.eval_every:
-            say("eval_every is 0, so the evaluators are never called.")
+            log.info("eval_every is 0, so the evaluators are never called.")
         elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
-            say("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
+            log.info("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
 
     @cached_property
     def checksums(self) -> dict[str, int]:
@@ -189,7 +189,7 @@ def _add_scores(scores: Scores, own: Scores, evaluator: Evaluator) -> None:
 def _finite(scores: Scores) -> Scores:
     """JSON has no NaN."""
     if spoilt := [name for name, score in scores.items() if not math.isfinite(score)]:
-        say(f"Warning: left out of the log, as not finite: {', '.join(spoilt)}.")
+        log.warning(f"left out of the log, as not finite: {', '.join(spoilt)}.")
     return {name: score for name, score in scores.items() if name not in spoilt}
 
 
