@@ -16,9 +16,10 @@ from typing import Any
 import faiss
 import numpy as np
 
-from vlmo_jax.search.finder import Finder
-from vlmo_jax.search.nearest import APPROXIMATE_FROM, cells_file, refresh_cells
-from vlmo_jax.search.store import BLOCK, DATABASE, Header, Segment, Stamp, Store, Vectors
+from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.store.database import BLOCK, DATABASE, Header, Store, Vectors
+from vlmo_jax.search.store.nearest import APPROXIMATE_FROM, cells_file, refresh_cells
+from vlmo_jax.search.store.segments import Segment, Stamp
 
 TOP = 10
 

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 import vlmo_jax
-from vlmo_jax.search.searcher import WORD_LOGITS, Follower, Searcher
-from vlmo_jax.search.store import Vectors
-from vlmo_jax.search.strength import is_weak
-from vlmo_jax.search.words import match_words
+from vlmo_jax.search.querying.searcher import WORD_LOGITS, Follower, Searcher
+from vlmo_jax.search.querying.strength import is_weak
+from vlmo_jax.search.store.database import Vectors
+from vlmo_jax.search.store.words import match_words
 
 WEIGHTS = (0, 2, 4, 6, 8, 12, 16, 24, 1000)
 PAGE = 24

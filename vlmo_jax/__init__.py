@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from vlmo_jax.pipeline.features import Captions, Column, MaskedWords, Pictures
     from vlmo_jax.pipeline.record import Record
     from vlmo_jax.search.index import Hit, Index, open_index
-    from vlmo_jax.search.indexing import build_index
+    from vlmo_jax.search.indexing.build import build_index
     from vlmo_jax.training.loop import TrainResult, train
 
 __all__ = [
@@ -59,7 +59,7 @@ _HOMES = {
     "TrainResult": "training.loop",
     "UserError": "errors",
     "base_config": "experiment.config",
-    "build_index": "search.indexing",
+    "build_index": "search.indexing.build",
     "hub_penalty": "evaluation.query_bank",
     "load": "inference.model",
     "open_index": "search.index",

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from vlmo_jax.data import READERS, Source
-from vlmo_jax.search.folder import scan
+from vlmo_jax.search.indexing.folder import scan
 from vlmo_jax.storage.folders import JUNK_FOLDERS, walk
 
 

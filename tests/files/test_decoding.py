@@ -20,7 +20,7 @@ from vlmo_jax import UserError
 from vlmo_jax.media import hdr
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.revisions import reads_differently
-from vlmo_jax.search.previews import Previews
+from vlmo_jax.search.web.previews import Previews
 
 COLOURS = np.asarray(SCENE)
 RED = (200, 40, 40)

@@ -17,8 +17,8 @@ from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.migration import checksum
-from vlmo_jax.search.searcher import Follower
-from vlmo_jax.search.store import DATABASE
+from vlmo_jax.search.querying.searcher import Follower
+from vlmo_jax.search.store.database import DATABASE
 
 TOKEN = "a-token-for-the-tests"
 LOGIT_SCALE = 4000  # a random model's texts lie so close that only then are some hits not weak
@@ -97,14 +97,14 @@ def signs(monkeypatch):
         return [Word(text, (0, 0, 1, 1)) for text in texts.get(picture.width, "").split()]
 
     monkeypatch.setattr("vlmo_jax.media.ocr.recognise", recognise)
-    monkeypatch.setattr("vlmo_jax.search.indexing.ocr_engine", lambda: None)
+    monkeypatch.setattr("vlmo_jax.search.indexing.build.ocr_engine", lambda: None)
     return texts
 
 
 @contextmanager
 def serving(index):
     """The address of a server of this index, which runs in this process."""
-    from vlmo_jax.search.server import LOOPBACK_NAMES, running
+    from vlmo_jax.search.web.server import LOOPBACK_NAMES, running
 
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,

@@ -20,10 +20,12 @@ from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.search import indexing, nearest, writer
-from vlmo_jax.search.finder import Finder
 from vlmo_jax.search.index import HalfBuiltWarning
-from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
+from vlmo_jax.search.indexing import build, writer
+from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.store import nearest
+from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.search.wording import span
 
 QUERY = "a red dog"
@@ -201,7 +203,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
     }.items():
         code, printed = vlmo(*arguments)
         assert code == 1 and message in printed, printed
-    with filelock.FileLock(out / indexing.LOCK), pytest.raises(UserError, match="is writing"):
+    with filelock.FileLock(out / build.LOCK), pytest.raises(UserError, match="is writing"):
         build_index(photos, out)
     assert scores(out) == before
 
@@ -254,7 +256,7 @@ def test_a_model_that_reads_scene_text_gets_ocr(tmp_path, monkeypatch):
     (tmp_path / "signs").mkdir()
     sign.save(tmp_path / "signs" / "sign.png")
     words = (Word("cafe", (0.1, 0.1, 0.5, 0.5)),)
-    monkeypatch.setattr("vlmo_jax.search.indexing.ocr_engine", lambda: None)
+    monkeypatch.setattr("vlmo_jax.search.indexing.build.ocr_engine", lambda: None)
     monkeypatch.setattr("vlmo_jax.inference.runner.recognise", lambda image: words)
     build_index(tmp_path / "signs", tmp_path / "index", export)
     model = vlmo_jax.load(export)

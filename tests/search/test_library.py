@@ -12,12 +12,13 @@ import pytest
 
 from tests.helpers import files_of_at_most, noise_picture, write_video
 from vlmo_jax import UserError, build_index, open_index
-from vlmo_jax.search import nearest
-from vlmo_jax.search.finder import Finder
-from vlmo_jax.search.folder import scan
-from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
+from vlmo_jax.search.indexing.folder import scan
+from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.store import nearest
+from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.segments import Segment, Stamp
+from vlmo_jax.search.store.words import WordMatch
 from vlmo_jax.search.wording import printable, span
-from vlmo_jax.search.words import WordMatch
 
 FIVE = [f"{seed}.png" for seed in range(5)]
 

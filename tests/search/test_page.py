@@ -247,7 +247,7 @@ def test_a_clip_plays_and_seeks(page, address):
 
 
 def test_maps_show_their_work_and_give_way_to_a_search(page, address, index, monkeypatch):
-    from vlmo_jax.search import previews
+    from vlmo_jax.search.web import previews
 
     page.goto(f"{address}/?token={TOKEN}&q=A dog, a <i>red</i> DOG!")
     expect(page.locator("#map-words label")).to_have_text(["no map", "A", "dog", "<i>red</i>"])

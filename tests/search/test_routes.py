@@ -24,10 +24,11 @@ import vlmo_jax
 from tests.helpers import frame_numbers, noise_picture
 from tests.search.conftest import LOGIT_SCALE, TOKEN, export_random_model, serving
 from vlmo_jax.search.embedder import NONSENSE
-from vlmo_jax.search.results import id_of
-from vlmo_jax.search.store import Segment, Stamp, Store
+from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.segments import Segment, Stamp
+from vlmo_jax.search.web.results import id_of
 
-routes = pytest.importorskip("vlmo_jax.search.routes", reason="needs the `web` extra")
+routes = pytest.importorskip("vlmo_jax.search.web.routes", reason="needs the `web` extra")
 QUERY = "a red dog"
 
 

@@ -27,7 +27,7 @@ from vlmo_jax.inference.runner import Runner
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.migration import checksum
-from vlmo_jax.search.store import DATABASE, Store
+from vlmo_jax.search.store.database import DATABASE, Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 ANOTHER_VECTOR = "(SELECT vector FROM segments WHERE name = CAST('0.png' AS BLOB))"

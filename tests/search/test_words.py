@@ -14,9 +14,10 @@ from PIL import Image, ImageDraw, ImageFont
 from tests.helpers import ROOT, noise_picture, write_video
 from tests.search.conftest import LOGIT_SCALE
 from vlmo_jax import build_index, open_index
-from vlmo_jax.search.searcher import WORD_LOGITS
-from vlmo_jax.search.store import DATABASE, Header, Segment, Stamp, Store
-from vlmo_jax.search.words import match_words, query_words, searchable
+from vlmo_jax.search.querying.searcher import WORD_LOGITS
+from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.segments import Segment, Stamp
+from vlmo_jax.search.store.words import match_words, query_words, searchable
 
 pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 SIGNS = ["Joe's CAFÉ and bar", "Straße 66 bar", "东京 车 站", "pharmacv", 'NEAR OR "x*', "location"]

@@ -13,7 +13,7 @@ from tests.search.conftest import as_format_2
 from tests.stored.test_formats import EXPECTED, FOLDER
 from vlmo_jax.exporting.to_transformers import write_transformers
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.search.store import Store
+from vlmo_jax.search.store.database import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 
@@ -46,14 +46,14 @@ def test_an_upgrade_keeps_what_it_cannot_reach(name, tmp_path, monkeypatch):
         (photos / file).symlink_to(tmp_path / "drive" / file)
     (photos / "broken.png").touch()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vlmo_jax.search.indexing.ocr_engine", lambda: None)
+    monkeypatch.setattr("vlmo_jax.search.indexing.build.ocr_engine", lambda: None)
 
     def scores(index):
         return {Path(hit.file).name: hit.score for hit in index.search("a white cross")}
 
     before = scores(vlmo_jax.open_index(copy, FOLDER / "export"))
     # An index of which no file at all is left would be refused.
-    monkeypatch.setattr("vlmo_jax.search.changes._check_not_swapped", lambda *_: None)
+    monkeypatch.setattr("vlmo_jax.search.indexing.changes._check_not_swapped", lambda *_: None)
     vlmo_jax.build_index(photos, copy, FOLDER / "export", data_dir=str(tmp_path))
     assert len(before) == 4 and scores(vlmo_jax.open_index(copy)) == before
     assert not Store(copy).header.has_checksum

@@ -17,7 +17,7 @@ from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.data import READERS, RENDERED
 from vlmo_jax.experiment.config import flat
 from vlmo_jax.models.model import Model
-from vlmo_jax.search.indexing import Summary
+from vlmo_jax.search.indexing.build import Summary
 
 INTERNAL = {"Record.serialize"}  # the format is promised, and not the method
 

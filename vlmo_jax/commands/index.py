@@ -27,8 +27,8 @@ def main(arguments: list[str]) -> None:
     folders, options = flags.parse(arguments, required=["out"], most=1), flags.values
     if not folders or not folders[0]:
         raise UserError(f"Name the folder to index.\n{flags.usage}")
-    from vlmo_jax.search.indexing import build_index
-    from vlmo_jax.search.nearest import APPROXIMATE_FROM
+    from vlmo_jax.search.indexing.build import build_index
+    from vlmo_jax.search.store.nearest import APPROXIMATE_FROM
     from vlmo_jax.search.wording import printable
 
     done = build_index(

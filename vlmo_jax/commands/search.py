@@ -16,7 +16,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.search.wording import printable, span
 
 if TYPE_CHECKING:
-    from vlmo_jax.search.hit import Hit
+    from vlmo_jax.search.querying.hit import Hit
 
 
 def main(arguments: list[str]) -> None:

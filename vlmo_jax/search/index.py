@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.search.hit import Hit
-from vlmo_jax.search.searcher import Follower, Searcher, check_count
+from vlmo_jax.search.querying.hit import Hit
+from vlmo_jax.search.querying.searcher import Follower, Searcher, check_count
 
 __all__ = ["Hit", "Index", "open_index"]
 
@@ -66,7 +66,7 @@ class Index:
 
         The printed address has a token, without which nothing is served.
         """
-        from vlmo_jax.search.server import serve  # only this needs the `web` extra
+        from vlmo_jax.search.web.server import serve  # only this needs the `web` extra
 
         serve(self._follower, host, port)
 

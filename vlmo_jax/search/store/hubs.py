@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.store import BLOCK, Header, Store
+from vlmo_jax.search.store.database import BLOCK, Header, Store
 
 Penalties = Float[np.ndarray, "ids"]  # by a segment's id
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.ocr import ocr_engine
-from vlmo_jax.search import hubs
-from vlmo_jax.search.changes import Changes, compare
-from vlmo_jax.search.folder import Listing, scan
-from vlmo_jax.search.nearest import is_approximate, refresh_cells
-from vlmo_jax.search.store import DATABASE, Header, Store
-from vlmo_jax.search.writer import Writer
+from vlmo_jax.search.indexing.changes import Changes, compare
+from vlmo_jax.search.indexing.folder import Listing, scan
+from vlmo_jax.search.indexing.writer import Writer
+from vlmo_jax.search.store import hubs
+from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.nearest import is_approximate, refresh_cells
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import on_a_disk
 from vlmo_jax.storage.workdir_lock import exclusive, is_someone_elses

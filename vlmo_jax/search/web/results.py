@@ -9,13 +9,12 @@ import os
 from typing import Any, Literal
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.finder import Match
-from vlmo_jax.search.folder import MEDIA_SUFFIXES
-from vlmo_jax.search.searcher import Searcher
-from vlmo_jax.search.store import Segment, Stamp
-from vlmo_jax.search.strength import is_weak
+from vlmo_jax.search.querying.finder import Match
+from vlmo_jax.search.querying.searcher import Searcher
+from vlmo_jax.search.querying.strength import is_weak
+from vlmo_jax.search.store.segments import MEDIA_SUFFIXES, Segment, Stamp
+from vlmo_jax.search.store.words import query_words
 from vlmo_jax.search.wording import printable, span
-from vlmo_jax.search.words import query_words
 
 Json = dict[str, Any]
 State = Literal["ok", "gone", "changed"]

@@ -9,11 +9,12 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import is_video
 from vlmo_jax.search.embedder import Embedder
-from vlmo_jax.search.finder import Finder, Match
-from vlmo_jax.search.hit import Hit
-from vlmo_jax.search.nearest import Query
-from vlmo_jax.search.store import Segment, Store
-from vlmo_jax.search.words import match_words
+from vlmo_jax.search.querying.finder import Finder, Match
+from vlmo_jax.search.querying.hit import Hit
+from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.nearest import Query
+from vlmo_jax.search.store.segments import Segment
+from vlmo_jax.search.store.words import match_words
 
 MAX_HITS, MAX_QUERY = 10_000, 10_000  # the second in characters
 # What a rare word adds to a score. `benchmarks/search_quality.py --choose` tries others.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from vlmo_jax.search.folder import read_segment
+from vlmo_jax.search.store.segments import read_segment
 
 
 class _Fields(NamedTuple):

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.searcher import Follower
+from vlmo_jax.search.querying.searcher import Follower
 from vlmo_jax.search.wording import printable
 
 try:
     import uvicorn
 
-    from vlmo_jax.search.guard import new_token
-    from vlmo_jax.search.routes import make_app
+    from vlmo_jax.search.web.guard import new_token
+    from vlmo_jax.search.web.routes import make_app
 except ImportError as error:
     raise UserError(
         f"The page needs the `web` extra ({error}). In a clone: pip install -e '.[web]'"

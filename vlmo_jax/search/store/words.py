@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
-from vlmo_jax.search.store import Store
+from vlmo_jax.search.store.database import Store
 
 MAX_WORDS = 64  # of a query
 NEAR_FROM, NEAR_UP_TO = 5, 30  # the letters of a word that may be read with one of them wrong

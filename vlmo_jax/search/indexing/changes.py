@@ -8,8 +8,9 @@ from typing import NamedTuple
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.revisions import DECODER, reads_differently
 from vlmo_jax.parallel import read_ahead
-from vlmo_jax.search.folder import Listing
-from vlmo_jax.search.store import Known, Stamp, Store
+from vlmo_jax.search.indexing.folder import Listing
+from vlmo_jax.search.store.database import Known, Store
+from vlmo_jax.search.store.segments import Stamp
 
 ANOTHER_DRIVE = "It was another drive, which is not there now. Its files stay in the index."
 NOT_MOVED = "It is not in the folder's new place. It stays in the index until the next run."

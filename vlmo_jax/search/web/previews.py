@@ -16,10 +16,10 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.maps import patch_vectors
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.video import Video, read_clip, read_frames
-from vlmo_jax.search.recent import Recent
-from vlmo_jax.search.searcher import Searcher
-from vlmo_jax.search.store import Segment
-from vlmo_jax.search.strength import heat
+from vlmo_jax.search.querying.searcher import Searcher
+from vlmo_jax.search.querying.strength import heat
+from vlmo_jax.search.store.segments import Segment
+from vlmo_jax.search.web.recent import Recent
 
 SIDE, LARGE_SIDE, CLIP_SIDE = 480, 2048, 640  # pixels
 FRAME_RATE, MOST_FRAMES = 12, 720

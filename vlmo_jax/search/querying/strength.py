@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.search.embedder import Embedder
-from vlmo_jax.search.finder import Match
-from vlmo_jax.search.nearest import Query
+from vlmo_jax.search.querying.finder import Match
+from vlmo_jax.search.store.nearest import Query
 
 WEAK_BELOW = 5.5
 DARK_AT, BRIGHT_AT = 4.0, 12.0  # the two ends of a map's colours

@@ -20,13 +20,14 @@ from starlette.staticfiles import StaticFiles
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.search import nearest, results
-from vlmo_jax.search.guard import Guard
-from vlmo_jax.search.previews import LARGE_SIDE, SIDE, Previews, jpeg, shrunk
-from vlmo_jax.search.recent import Recent
-from vlmo_jax.search.results import Json, NotFound
-from vlmo_jax.search.searcher import MAX_HITS, MAX_QUERY, Follower, Searcher
-from vlmo_jax.search.store import Segment
+from vlmo_jax.search.querying.searcher import MAX_HITS, MAX_QUERY, Follower, Searcher
+from vlmo_jax.search.store import nearest
+from vlmo_jax.search.store.segments import Segment
+from vlmo_jax.search.web import results
+from vlmo_jax.search.web.guard import Guard
+from vlmo_jax.search.web.previews import LARGE_SIDE, SIDE, Previews, jpeg, shrunk
+from vlmo_jax.search.web.recent import Recent
+from vlmo_jax.search.web.results import Json, NotFound
 
 STATIC = Path(__file__).with_name("static")
 PAGE_SIZE = 24

@@ -8,15 +8,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from PIL import Image
-
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.pictures import SUFFIXES, open_picture
-from vlmo_jax.media.video import VIDEO_SUFFIXES, duration, is_video, read_clip
-from vlmo_jax.search.store import Segment, Stamp
+from vlmo_jax.media.video import duration, is_video
+from vlmo_jax.search.store.segments import MEDIA_SUFFIXES, Segment, Stamp
 from vlmo_jax.storage.folders import files_and_errors
 
-MEDIA_SUFFIXES = SUFFIXES + VIDEO_SUFFIXES
 MAX_FILES = 10_000_000
 MAX_HOURS = 100  # of one video
 LINKED_FOLDER = "It is a link to a folder elsewhere, which is not followed. Index that by itself."
@@ -117,12 +113,3 @@ def split(folder: Path, name: str, stamp: Stamp, seconds: int) -> list[Segment]:
     count = max(1, round(length / seconds))
     edges = [length * number / count for number in range(count + 1)]
     return [Segment(name, stamp, count, *edges[n : n + 2]) for n in range(count)]
-
-
-def read_segment(
-    file: str | os.PathLike, start: float | None, end: float | None, frames: int
-) -> list[Image.Image]:
-    """A picture by itself, or so many frames of a video's span."""
-    if start is None or end is None:
-        return [open_picture(file)]
-    return read_clip(file, frames, start, end)

@@ -16,8 +16,8 @@ from jaxtyping import Float
 from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.search.hubs import Penalties
-from vlmo_jax.search.store import DATABASE, OWNER_ONLY, Ids, Store
+from vlmo_jax.search.store.database import DATABASE, OWNER_ONLY, Ids, Store
+from vlmo_jax.search.store.hubs import Penalties
 from vlmo_jax.storage.paths import replacing
 
 APPROXIMATE_FROM = 100_000  # vectors

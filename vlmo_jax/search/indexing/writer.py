@@ -13,9 +13,10 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media import ocr
 from vlmo_jax.media.video import read_clip
 from vlmo_jax.parallel import read_ahead
-from vlmo_jax.search.folder import read_segment, split
-from vlmo_jax.search.store import Segment, Stamp, Store
-from vlmo_jax.search.words import searchable
+from vlmo_jax.search.indexing.folder import split
+from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.segments import Segment, Stamp, read_segment
+from vlmo_jax.search.store.words import searchable
 
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from vlmo_jax.search import twins
-from vlmo_jax.search.hubs import Penalties, read_penalties
-from vlmo_jax.search.nearest import Approximate, Exact, Query, cells_file, is_approximate
-from vlmo_jax.search.store import Segment, Store
-from vlmo_jax.search.words import WordMatch
+from vlmo_jax.search.querying import twins
+from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.hubs import Penalties, read_penalties
+from vlmo_jax.search.store.nearest import Approximate, Exact, Query, cells_file, is_approximate
+from vlmo_jax.search.store.segments import Segment
+from vlmo_jax.search.store.words import WordMatch
 
 MAX_WORD_MATCHES = 10_000  # that are scored beside the nearest vectors
 

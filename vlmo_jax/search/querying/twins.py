@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmo_jax.search.store import Segment, Store, Vectors
+from vlmo_jax.search.store.database import Store, Vectors
+from vlmo_jax.search.store.segments import Segment
 
 SAME_FROM = 0.9999  # the cosine of two copies' vectors, which differ by rounding alone
 RECENT = 32  # copies rank side by side, so only so many earlier segments are compared

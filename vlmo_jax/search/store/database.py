@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.revisions import DECODER
+from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.storage.full_disk import full_disk_sign
 from vlmo_jax.storage.paths import replacing
 
@@ -85,28 +86,6 @@ class Header:
     def has_checksum(self) -> bool:
         """Whether `fingerprint` is the 32-bit checksum of formats 1 and 2."""
         return len(self.fingerprint) == 8
-
-
-class Stamp(NamedTuple):
-    """A file with the same stamp counts as unchanged."""
-
-    size: int
-    modified: int  # in nanoseconds
-
-    @classmethod
-    def of(cls, path: Path) -> "Stamp":
-        status = path.stat()
-        return cls(status.st_size, status.st_mtime_ns)
-
-
-class Segment(NamedTuple):
-    """What one vector stands for: a picture, or a span of a video in seconds."""
-
-    name: str  # relative to the indexed folder
-    stamp: Stamp
-    siblings: int  # segments in its file, itself among them
-    start: float | None = None
-    end: float | None = None
 
 
 class Known(NamedTuple):

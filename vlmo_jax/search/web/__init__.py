@@ -1,0 +1,1 @@
+"""The search page and its JSON routes, which need the `web` extra."""
