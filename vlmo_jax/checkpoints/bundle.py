@@ -7,17 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import cattrs
 import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import (
-    ModelConfig,
-    SceneTextConfig,
-    StackConfig,
-    TextConfig,
-    VisionConfig,
-)
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.storage.checksums import text_checksum
@@ -78,7 +73,7 @@ def read_description(folder: Path, trace: bool = True) -> tuple[ModelConfig, Tok
         fields = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
         if fields.pop(VERSION_KEY) > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
-        config = _build(ModelConfig, fields)
+        config = _model_config(fields)
         if trace:
             param_shapes(config)  # fails on values that make no model
         if not config.text:
@@ -119,20 +114,11 @@ def check_description(folder: Path, stated: Mapping[str, str]) -> None:
             )
 
 
-def _build(kind: type, fields: dict[str, Any]) -> Any:
-    nested = {
-        "vision": VisionConfig,
-        "text": TextConfig,
-        "stack": StackConfig,
-        "scene_text": SceneTextConfig,
-        "encoder": TextConfig,
-    }
-
-    def value(name: str, stored: Any) -> Any:
-        if isinstance(stored, dict):
-            return _build(nested[name], stored)
-        if isinstance(stored, list):
-            return tuple(value(name, each) for each in stored)
-        return stored
-
-    return kind(**{name: value(name, stored) for name, stored in fields.items()})
+def _model_config(fields: dict[str, Any]) -> ModelConfig:
+    converter = cattrs.Converter(forbid_extra_keys=True)
+    for kind in (bool, int, float, str):  # as stored, since a fingerprint tells 1 from 1.0
+        converter.register_structure_hook(kind, lambda stored, _: stored)
+    try:
+        return converter.structure(fields, ModelConfig)
+    except cattrs.BaseValidationError as error:
+        raise ValueError("; ".join(cattrs.transform_error(error))) from error
