@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import jax
@@ -16,6 +17,18 @@ def test_windows_is_refused_with_the_way_on(vlmo, monkeypatch):
         patch.setattr(sys, "platform", "win32")
         code, text = vlmo("train", "--config=demo", "--workdir=x")
     assert code == 1 and "WSL" in text
+
+
+def test_the_public_names_are_listed_before_they_load_and_windows_is_told_at_the_first():
+    script = """
+import sys, vlmo_jax
+assert {"load", "train"} <= set(dir(vlmo_jax)) and not {"jax", "tqdm"} & set(sys.modules)
+import vlmo_jax.installation
+sys.platform = "win32"
+vlmo_jax.load
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "WSL" in ended.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(("plugin", "mixed"), [("cuda12", True), ("cuda13", False)])
