@@ -5,7 +5,6 @@
 Each figure is of the second epoch, with no compiling in it.
 """
 
-import importlib
 import os
 import tempfile
 import time
@@ -16,6 +15,8 @@ import numpy as np
 from PIL import Image
 
 import vlmo_jax
+from vlmo_jax import data
+from vlmo_jax.configs import finetune
 
 BATCH, STEPS_AN_EPOCH = 16, 2
 ROWS = {  # a preset of `finetune`, and the optimizer's keys
@@ -26,7 +27,7 @@ ROWS = {  # a preset of `finetune`, and the optimizer's keys
 
 
 def prepare(folder: str) -> None:
-    data, rng = importlib.import_module("vlmo_jax.data"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     examples = []
     for number in range(BATCH * STEPS_AN_EPOCH):
         file = Path(folder, f"{number}.jpg")
@@ -38,7 +39,7 @@ def prepare(folder: str) -> None:
 
 def seconds_a_sample(folder: str, row: str, cached: bool) -> float:
     preset, freezing = ROWS[row]
-    config = importlib.import_module("vlmo_jax.configs.finetune").get_config(preset)
+    config = finetune.get_config(preset)
     config.update(dataset="photos", data_dir=folder, batch_size=BATCH, epochs=2, augment=False)
     config.update(cache_frozen=cached, log_every=STEPS_AN_EPOCH, eval_every=0)
     config.optimizer.update(freezing)

@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import vlmo_jax
-from vlmo_jax.data.shapes import COLOURS, FORMS, PLACES, Shape
+from vlmo_jax.data import open_dataset
+from vlmo_jax.data.rendered.shapes import COLOURS, FORMS, PLACES, Shape
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, words_of
 from vlmo_jax.evaluation.tasks import shuffled_records
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import Split
 
 SHAPE = re.compile(rf"an? ({'|'.join(COLOURS)}) ({'|'.join(FORMS)}) at ({'|'.join(PLACES)})")
 CANDIDATES = 200  # for the one caption that is given to every picture
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--data_dir", default="")
     flags = parser.parse_args()
 
-    dataset = Dataset(flags.dataset, flags.data_dir)
+    dataset = open_dataset(flags.dataset, flags.data_dir)
     train, split = dataset["train"], dataset[flags.split]
     references: list[Sequence[str]] = [record.captions for record in split]
     rendered = all(parse_scene(own[0]) for own in references)

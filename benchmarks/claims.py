@@ -19,9 +19,9 @@ from ml_collections import ConfigDict
 
 import vlmo_jax
 from vlmo_jax.configs import demo, oa_trans, vista, vlmo_stage1, vlmo_stage2
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset
 
 Scores = dict[str, float]
 
@@ -42,7 +42,7 @@ class Bench:
         self, checkpoint: str, dataset: str, part: str = "", dtype: str = "auto"
     ) -> Evaluator:
         run, _ = open_runner(checkpoint, dtype=dtype)
-        return Evaluator(run, Dataset(dataset, self.data_dir)[self.split + part], "retrieval")
+        return Evaluator(run, open_dataset(dataset, self.data_dir)[self.split + part], "retrieval")
 
 
 HARD = {"dataset": "scenes_hard", "model.text_length": 24}

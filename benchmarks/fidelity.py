@@ -7,15 +7,15 @@ import sys
 
 import numpy as np
 
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset
 
 SIGLIP = "google/siglip-base-patch16-224"
 
 
 def main(dataset: str, data_dir: str = "") -> None:
-    split, galleries = Dataset(dataset, data_dir)["test"], []
+    split, galleries = open_dataset(dataset, data_dir)["test"], []
     for dtype in ("float32", "auto"):
         evaluator = Evaluator(open_runner(SIGLIP, dtype=dtype)[0], split, "retrieval")
         galleries.append(evaluator.embed())

@@ -18,9 +18,10 @@ import vlmo_jax
 from benchmarks.cached import with_cache
 from benchmarks.paired import Owners, Places, places_of, print_table
 from vlmo_jax.configs import finetune
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import Split
 
 
 def places(checkpoint: str, split: Split, owners: Owners) -> Places:
@@ -45,7 +46,7 @@ def main() -> None:
         vlmo_jax.train(config, flags.workdir / str(seed))
         print(f"Seed {seed} took {time.process_time() - start:.0f} CPU-seconds.", flush=True)
 
-    test = Dataset(flags.dataset, flags.data_dir)["test"]
+    test = open_dataset(flags.dataset, flags.data_dir)["test"]
     owners = np.repeat(np.arange(len(test)), test.counts["captions"])
     tuned = [places(f"{flags.workdir}/{seed}:best", test, owners) for seed in range(flags.seeds)]
     rows = {"SigLIP": places(config.init_from, test, owners), "fine-tuned": np.stack(tuned)}

@@ -1,6 +1,5 @@
 """Generated JPEG files that cost as much to decode as photos do."""
 
-import importlib
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ def write_photos(folder: Path, count: int, size: tuple[int, int] = SMALL) -> lis
 
 def prepare_photos(files: list[Path], data_dir: Path) -> None:
     """As the train split of the dataset `photos`."""
-    data = importlib.import_module("vlmo_jax.data")
+    from vlmo_jax import data
+
     examples = [data.Example(f.stem, "train", [f], [CAPTION.format(f.stem)]) for f in files]
     data.build(examples.copy, "photos", str(data_dir))

@@ -15,10 +15,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.cached import SIGLIP, with_cache
 from benchmarks.paired import places_of, print_table
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.query_bank import bank_captions
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--data_dir", default="")
     flags = parser.parse_args()
 
-    dataset = Dataset(flags.dataset, flags.data_dir)
+    dataset = open_dataset(flags.dataset, flags.data_dir)
     split = dataset[flags.split]
     evaluator = Evaluator(with_cache(open_runner(SIGLIP)[0]), split, "retrieval")
     gallery = evaluator.embed()

@@ -36,7 +36,7 @@ def first_step(folder: str) -> float:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        prepare = "import vlmo_jax.data as d, sys; d.prepare_rendered('scenes', sys.argv[1])"
+        prepare = "import vlmo_jax.data as d, sys; d.open_dataset('scenes', sys.argv[1])"
         subprocess.run([sys.executable, "-c", prepare, scratch], check=True)
         cold, warm = first_step(scratch), first_step(scratch)
     print(f"cold {cold:.0f} s, warm {warm:.0f} s: {warm / cold:.0%}")

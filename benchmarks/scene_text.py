@@ -17,9 +17,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.cached import SIGLIP, with_cache
 from benchmarks.paired import Owners, Places, places_of, print_table
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import Split
 
 
 def places(checkpoint: str, split: Split, owners: Owners, shuffle_ocr: bool = False) -> Places:
@@ -36,7 +37,7 @@ def main() -> None:
     parser.add_argument("--data_dir", default="")
     flags = parser.parse_args()
 
-    split = Dataset(flags.dataset, flags.data_dir)[flags.split]
+    split = open_dataset(flags.dataset, flags.data_dir)[flags.split]
     owners = np.repeat(np.arange(len(split)), split.counts["captions"])
     rows = {
         "SigLIP": places(SIGLIP, split, owners),

@@ -13,9 +13,10 @@ from ml_collections import ConfigDict
 
 import vlmo_jax
 from vlmo_jax.configs import demo, oa_trans, unified, vista
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import Split
 
 
 def specialists() -> dict[str, ConfigDict]:
@@ -60,14 +61,14 @@ def main() -> None:
 
     print("\n| specialist | dataset | steps | its R@1 | unified R@1 |\n|---|---|---|---|---|")
     for name, config in rivals.items():
-        split = Dataset(config.dataset, flags.data_dir)[flags.split]
+        split = open_dataset(config.dataset, flags.data_dir)[flags.split]
         own, ours = (recall(folder / run, split) for run in (name, "unified"))
         print(f"| {name} | {config.dataset} | {config.steps} | {own:.1f} | {ours:.1f} |")
-    split = Dataset(rivals["ViSTA"].dataset, flags.data_dir)[flags.split]
+    split = open_dataset(rivals["ViSTA"].dataset, flags.data_dir)[flags.split]
     for ranking in ("image", "switch"):  # the two configs differ in this, so compare like with like
         own, ours = (recall(folder / run, split, ranking) for run in ("ViSTA", "unified"))
         print(f"| ViSTA, both ranked by {ranking} | | | {own:.1f} | {ours:.1f} |")
-    split = Dataset(rivals["VLMo"].dataset, flags.data_dir)[flags.split]
+    split = open_dataset(rivals["VLMo"].dataset, flags.data_dir)[flags.split]
     own, ours = (match_accuracy(folder / run, split) for run in ("VLMo", "unified"))
     print(f"\n`match` is right on {own:.1f}% of pairs for VLMo, and {ours:.1f}% for unified.")
 

@@ -28,6 +28,7 @@ import vlmo_jax
 from benchmarks.cached import with_cache
 from benchmarks.paired import Places, places_of, print_table
 from vlmo_jax.configs import oa_trans
+from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.query_bank import bank_captions, penalty_of
 from vlmo_jax.evaluation.similarity import FRAME_TEMPERATURE, pooled_similarity
 from vlmo_jax.inference.model import open_runner
@@ -178,7 +179,7 @@ def main() -> None:
     workdir = flags.workdir / flags.dataset
     workdir.mkdir(parents=True, exist_ok=True)
 
-    dataset = Dataset(flags.dataset, flags.data_dir)
+    dataset = open_dataset(flags.dataset, flags.data_dir)
     if any(len(record.frames) > MOST_FRAMES for record in dataset[flags.split]):
         # Otherwise the baseline's 4 frames out of 8 would not be those that the runs see.
         parser.error(f"prepare the dataset with --max_frames={MOST_FRAMES}")

@@ -1,41 +1,39 @@
-"""Raw files to TFDS: one small reader per format, and one builder."""
+"""Raw files to prepared datasets: one small reader for each format, and one builder.
+
+A reader imports a slow library, such as pyarrow, only when it is called.
+"""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import partial
 
-from . import (
-    classes,
+from vlmo_jax.data.annotating.annotate import annotate
+from vlmo_jax.data.annotating.annotators import find_objects, find_words
+from vlmo_jax.data.annotating.object_files import ObjectIndex
+from vlmo_jax.data.annotating.ocr_files import OcrIndex
+from vlmo_jax.data.archives import tfds, webdataset
+from vlmo_jax.data.example import Example
+from vlmo_jax.data.folders import classes, images, sidecar, text
+from vlmo_jax.data.messages import brief, warn
+from vlmo_jax.data.opening import open_dataset, open_datasets
+from vlmo_jax.data.published import (
     coco,
     didemo,
-    folder,
     karpathy,
     lsmdc,
-    motion,
     msrvtt,
     msvd,
     nlvr2,
     pair_list,
-    scenes,
-    sidecar,
-    signs,
-    table,
-    text,
     textcaps,
-    tfds,
     visual_genome,
     vqav2,
-    webdataset,
     webvid,
 )
-from .annotate import annotate
-from .annotators import find_objects, find_words
-from .builder import DatasetExistsError, build
-from .example import Example, Source, split_name
-from .messages import brief, warn
-from .object_files import ObjectIndex
-from .ocr_files import OcrIndex
-from .writer import REPORT, describe
+from vlmo_jax.data.rendered import RENDERED
+from vlmo_jax.data.source import Source
+from vlmo_jax.data.splits import split_name
+from vlmo_jax.data.tables.examples import read_captions, read_questions
+from vlmo_jax.data.writing.builder import build
+from vlmo_jax.data.writing.writer import REPORT, describe
 
 __all__ = [
     "READERS",
@@ -51,15 +49,16 @@ __all__ = [
     "describe",
     "find_objects",
     "find_words",
-    "prepare_rendered",
+    "open_dataset",
+    "open_datasets",
     "split_name",
     "tfds",
     "warn",
 ]
 
 READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
-    "table": table.read_captions,
-    "questions": table.read_questions,
+    "table": read_captions,
+    "questions": read_questions,
     "classes": classes.read,
     "sidecar": sidecar.read,
     "tfds": tfds.read,
@@ -76,23 +75,6 @@ READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
     "didemo": didemo.read,
     "lsmdc": lsmdc.read,
     "webvid": webvid.read,
-    "images": folder.read,
+    "images": images.read,
     "text": text.read,
 }
-RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
-    "scenes": scenes.simple,
-    "scenes_hard": scenes.hard,
-    "scenes_pairs": scenes.pairs,
-    "scenes_signs": signs.signs,
-    "scenes_posters": signs.posters,
-    "scenes_far_signs": signs.far_signs,
-    "scenes_clips": motion.clips,
-}
-
-
-def prepare_rendered(name: str, data_dir: str) -> bool:
-    """Prepares `name` if it is a rendered dataset."""
-    if name in RENDERED:
-        with suppress(DatasetExistsError):  # another process was quicker
-            build(partial(RENDERED[name], 0), name, data_dir)
-    return name in RENDERED

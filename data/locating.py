@@ -5,10 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from vlmo_jax.data.messages import warn
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import VIDEO_SUFFIXES
-
-from .messages import warn
 
 MEDIA_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
 DRIVE = re.compile(r"[A-Za-z]:/")

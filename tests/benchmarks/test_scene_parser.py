@@ -2,7 +2,7 @@ import random
 from collections import Counter
 
 from benchmarks.captioning import parse_scene
-from vlmo_jax.data.scenes import describe, scenes_by_split
+from vlmo_jax.data.rendered.scenes import describe, scenes_by_split
 
 
 def test_a_caption_is_right_only_if_it_names_each_shape_once_and_nothing_else():

@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,7 +94,6 @@ assert "jax" not in sys.modules
 
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = [
-        ".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("vlmo_jax/**/__init__.py")
-    ]
-    assert set(listed) == {*found, "vlmo_jax.configs", "vlmo_jax.data"}
+    folders = os.walk(ROOT / "vlmo_jax", followlinks=True)
+    found = [Path(folder) for folder, _, files in folders if "__init__.py" in files]
+    assert set(listed) == {".".join(folder.relative_to(ROOT).parts) for folder in found}

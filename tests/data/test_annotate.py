@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import REAL_DATA, needs_real_data, noise_picture
-from vlmo_jax.data import annotators
+from vlmo_jax.data.annotating import annotators
 from vlmo_jax.media.ocr import recognise
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import noise_picture, write_video
-from vlmo_jax.data import beam
+from vlmo_jax.data.writing import beam
 from vlmo_jax.pipeline.datasets import Dataset
 
 pytest.importorskip("apache_beam", reason="`make test-beam` runs it")

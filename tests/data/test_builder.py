@@ -8,9 +8,10 @@ import tensorflow_datasets as tfds
 
 from tests.helpers import encoded, noise_picture
 from vlmo_jax import UserError
-from vlmo_jax.data import build, messages, writer
+from vlmo_jax.data import build, messages
 from vlmo_jax.data.example import Example
-from vlmo_jax.data.signs import WORDS, posters
+from vlmo_jax.data.rendered.signs import WORDS, posters
+from vlmo_jax.data.writing import writer
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Detection, Question, Record, Word, example_proto, features

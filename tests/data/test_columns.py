@@ -2,7 +2,7 @@ import json
 
 from tests.stored.test_formats import FOLDER
 from vlmo_jax.data import annotate
-from vlmo_jax.data.annotators import find_words
+from vlmo_jax.data.annotating.annotators import find_words
 from vlmo_jax.pipeline.datasets import Dataset
 
 TABLE = """file,caption,Lang,Shop/Id

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import frame_numbers, write_video
-from vlmo_jax.data import annotators
+from vlmo_jax.data.annotating import annotators
 from vlmo_jax.pipeline.datasets import Dataset
 
 

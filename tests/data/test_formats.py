@@ -7,8 +7,9 @@ import tarfile
 import pytest
 
 from tests.helpers import REAL_DATA, encoded, needs_real_data, noise_picture, write_video
-from vlmo_jax.data import RENDERED, webdataset
-from vlmo_jax.data.shapes import COLOURS, PLACES
+from vlmo_jax.data import RENDERED
+from vlmo_jax.data.archives import webdataset
+from vlmo_jax.data.rendered.shapes import COLOURS, PLACES
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
 

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from tests.helpers import encoded, noise_picture
 from vlmo_jax.data.example import Example, Found
-from vlmo_jax.data.load import load
+from vlmo_jax.data.writing.load import load
 from vlmo_jax.media.pictures import open_picture
 
 

@@ -9,8 +9,9 @@ import pytest
 from tests.data.test_builder import example
 from tests.helpers import encoded, noise_picture, write_video
 from vlmo_jax import UserError
-from vlmo_jax.data import Example, annotate, build, find_words, writer
-from vlmo_jax.data.holdout import Holdout, rank
+from vlmo_jax.data import Example, annotate, build, find_words
+from vlmo_jax.data.writing import writer
+from vlmo_jax.data.writing.holdout import Holdout, rank
 from vlmo_jax.pipeline.datasets import Dataset
 
 SHARES = {"val": 0.1, "test": 0.2, "probe": 0.05}

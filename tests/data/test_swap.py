@@ -10,7 +10,8 @@ import pytest
 from tests.data.test_builder import example, files
 from tests.helpers import files_of_at_most
 from vlmo_jax import UserError
-from vlmo_jax.data import annotate, build, find_words, writer
+from vlmo_jax.data import annotate, build, find_words
+from vlmo_jax.data.writing import writer
 from vlmo_jax.pipeline.batches import stream
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.training.data_warnings import _check_ocr

@@ -12,7 +12,7 @@ import safetensors.numpy
 import vlmo_jax
 from tests.helpers import encoded, noise_picture, write_video
 from tests.search.conftest import export_random_model
-from vlmo_jax.data import example
+from vlmo_jax.data import text_files
 from vlmo_jax.pipeline.datasets import Dataset, dataset_folder
 from vlmo_jax.pipeline.tokenizer import MAX_CHARACTERS, learn_tokenizer
 
@@ -69,7 +69,7 @@ def test_train_lists_a_broken_file_and_test_refuses_it(name, vlmo, tmp_path):
 
 @pytest.mark.parametrize(("format", "name"), [("table", "t.csv"), ("text", "t.txt")])
 def test_an_endless_line_is_refused(format, name, vlmo, tmp_path, monkeypatch):
-    monkeypatch.setattr(example, "MAX_LINE", 100)
+    monkeypatch.setattr(text_files, "MAX_LINE", 100)
     (tmp_path / name).write_text("file,caption\n" + "a" * 101)
     _, printed = vlmo("prepare", format, tmp_path / name, "--name=a", f"--data_dir={tmp_path}")
     assert f"{name}, row 2 is over 100 characters" in printed

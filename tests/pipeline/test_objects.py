@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import micro_model, samples_of
-from vlmo_jax.data.shapes import COLOURS
+from vlmo_jax.data.rendered.shapes import COLOURS
 from vlmo_jax.pipeline.augment import Augmentation, View
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.objects import ObjectOptions, choose_anchor, choose_objects, touched_patches

@@ -4,8 +4,6 @@ Adds the words or the objects in each picture or clip to a prepared dataset. If 
 same command goes on.
 """
 
-import importlib
-
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError
 
@@ -26,7 +24,9 @@ def main(arguments: list[str]) -> None:
         raise UserError("--detector and --detector_size apply to --objects. Leave them out.")
     if options.detector_size and not 64 <= options.detector_size <= 2048:
         raise UserError("--detector_size must be from 64 to 2048.")
-    data, name = importlib.import_module("vlmo_jax.data"), positional[0]
+    from vlmo_jax import data
+
+    name = positional[0]
     annotator = (
         data.find_words()
         if options.ocr

@@ -1,6 +1,5 @@
 """From --config and its overrides to a ConfigDict."""
 
-import importlib
 import inspect
 import runpy
 import traceback
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict, config_flags
 
+from vlmo_jax import configs
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError, unknown
 
@@ -43,7 +43,7 @@ def _split_overrides(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def read_config(text: str) -> ConfigDict:
     name, colon, preset = text.partition(":")
-    shipped = Path(importlib.import_module("vlmo_jax.configs").__path__[0])
+    shipped = Path(configs.__path__[0])
     path = (
         Path(name).expanduser() if name.endswith(".py") or "/" in name else shipped / f"{name}.py"
     )

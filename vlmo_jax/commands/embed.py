@@ -4,7 +4,6 @@ SOURCE is a folder of pictures and videos, a table of files and captions, or the
 dataset. Running the same command again resumes.
 """
 
-import importlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,17 +71,16 @@ def embed(source: str, options: Any) -> None:
 
 
 def _items(source: str, options: Any) -> "Items":
+    from vlmo_jax import data
     from vlmo_jax.distributed.hosts import is_leader
     from vlmo_jax.embedding import items
-    from vlmo_jax.pipeline.datasets import open_datasets
 
-    data = importlib.import_module("vlmo_jax.data")
     path, split = Path(source).expanduser(), data.split_name(options.split)
     if not path.exists():
         if os.sep in source or "." in source or options.format:  # no dataset is named so
             raise UserError(f"{path} does not exist. Check the path; it starts from {Path.cwd()}.")
         _refuse(options, ["media", *TABLE_FLAGS], "a prepared dataset")
-        return items.of_dataset(open_datasets([source], options.data_dir)[0], split)
+        return items.of_dataset(data.open_datasets([source], options.data_dir)[0], split)
     if not options.format and (path.is_dir() or items.is_media(path)):
         _refuse(options, ["split", "media", *TABLE_FLAGS], "a folder without --format")
         return items.of_folder(path, data.warn if is_leader() else lambda _: None)
@@ -104,9 +102,9 @@ def _refuse(options: Any, names: list[str], kind: str) -> None:
 
 
 def _report(summary: "Summary", source: str, out: Path, columns: list[str], length: int) -> None:
+    from vlmo_jax import data
     from vlmo_jax.embedding.writing import skipped_file
 
-    data = importlib.import_module("vlmo_jax.data")
     if not summary.rows:
         cause = f"The first of {summary.skipped:,} bad files is {summary.first_skipped}"
         cause = data.brief(cause) if summary.skipped else "Check the path and --format."

@@ -3,7 +3,6 @@
 CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
 """
 
-import importlib
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -135,11 +134,11 @@ def evaluate(options: Any, files: dict[str, Path]) -> None:
 
 
 def _open_split(dataset_name: str, name: str, data_dir: str) -> "Split":
-    from vlmo_jax.pipeline.datasets import open_datasets
+    from vlmo_jax.data import open_datasets, split_name
 
     dataset = open_datasets([dataset_name], data_dir)[0]
     if name not in dataset:  # as a table spelt it, such as Validation
-        name = importlib.import_module("vlmo_jax.data").split_name(name)
+        name = split_name(name)
     return dataset[name]
 
 

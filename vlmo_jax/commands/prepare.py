@@ -6,15 +6,16 @@ didemo, lsmdc, webvid. Rendered, with no SOURCE: scenes, scenes_hard, scenes_pai
 scenes_posters, scenes_far_signs, scenes_clips.
 """
 
-import importlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.parsing import Flags
 from vlmo_jax.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from vlmo_jax.data import Source
 
 COLUMNS = ("file", "caption", "question", "answer", "split", "scene_text", "start", "end")
 FEATURES = ("image", "caption", "id")
@@ -54,7 +55,9 @@ def _flags() -> Flags:
 def main(arguments: list[str]) -> None:
     flags = _flags()
     format, path = [*flags.parse(arguments, most=2), "", ""][:2]
-    options, data = flags.values, importlib.import_module("vlmo_jax.data")
+    from vlmo_jax import data
+
+    options = flags.values
     if format not in data.READERS | data.RENDERED:
         raise unknown("format", format, [*data.READERS, *data.RENDERED])
     _refuse_idle_flags(format, format in data.RENDERED, options)
@@ -67,7 +70,7 @@ def main(arguments: list[str]) -> None:
     holdout = {data.split_name(s): share for s, share in _parse_holdout(options.holdout).items()}
     try:
         folder, splits = data.build(
-            _reader(data, format, path, options),
+            _reader(format, path, options),
             name,
             options.data_dir,
             holdout,
@@ -99,12 +102,14 @@ def _refuse_idle_flags(format: str, rendered: bool, options: Any) -> None:
             raise UserError(f"--{flag} does not apply to the format {format}. Leave it out.")
 
 
-def _reader(data: ModuleType, format: str, path: str, options: Any) -> Callable:
+def _reader(format: str, path: str, options: Any) -> Callable:
     """A function that yields the examples, anew at each call."""
+    from vlmo_jax import data
+
     if format in data.RENDERED:
         read = partial(data.RENDERED[format], options.seed)
     else:
-        read = partial(data.READERS[format], _source(data, format, path, options))
+        read = partial(data.READERS[format], _source(format, path, options))
     if options.ocr_from:
         read = partial(data.OcrIndex(_existing(options.ocr_from)).added_to, read)
     if options.objects_from:
@@ -112,7 +117,9 @@ def _reader(data: ModuleType, format: str, path: str, options: Any) -> Callable:
     return read
 
 
-def _source(data: ModuleType, format: str, path: str, options: Any) -> Any:
+def _source(format: str, path: str, options: Any) -> "Source":
+    from vlmo_jax import data
+
     if format == "tfds":
         location = data.tfds.find(path, options.data_dir)
         columns = {feature: options[f"{feature}_feature"].value for feature in FEATURES}

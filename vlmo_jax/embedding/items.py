@@ -1,6 +1,5 @@
 """What there is to embed, as a stream of items whose pictures are not yet read."""
 
-import importlib
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vlmo_jax.data import READERS, Example, Source
+from vlmo_jax.data.folders.images import media_fields
+from vlmo_jax.data.writing.load import load
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import STORED_FRAMES, VIDEO_SUFFIXES, Video
@@ -68,7 +70,6 @@ def is_media(file: Path) -> bool:
 
 def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
     """The pictures and videos under a folder, named from it, or one such file."""
-    folder, example = _data("folder"), _data("example")
     root = path if path.is_dir() else path.parent
     # It is listed at once, so that a drive that goes later cannot pass for an empty folder.
     names: list[str] = []
@@ -85,19 +86,19 @@ def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
     def item(name: str) -> Item:
         file = root / name
         if os.path.isfile(file):
-            fields = folder.media_fields(file)
+            fields = media_fields(file)
         elif os.path.isdir(file):
             fields = {"problem": "It is a folder that may not be listed."}
         else:  # reading a pipe would wait for ever
             fields = {"problem": "It is gone, a broken link, or not a plain file."}
-        return _from_example(example.Example(name, "", **fields), file)
+        return _from_example(Example(name, "", **fields), file)
 
     return Items(map(item, names), has_texts=False, has_splits=False, total=len(names))
 
 
-def of_reader(format: str, source: Any, only: str = "") -> Items:
-    """Of a `vlmo_jax.data.Source`, in one of the formats of `vlmo prepare`."""
-    examples = importlib.import_module("vlmo_jax.data").READERS[format](source)
+def of_reader(format: str, source: Source, only: str = "") -> Items:
+    """Of a source in one of the formats of `vlmo prepare`."""
+    examples = READERS[format](source)
 
     def stream() -> Iterator[Item]:
         splits = set()
@@ -111,23 +112,18 @@ def of_reader(format: str, source: Any, only: str = "") -> Items:
     return Items(stream(), has_texts=True, has_visuals=format != "text")
 
 
-def _data(name: str) -> Any:
-    """`data/` is installed inside the package, and is found by name."""
-    return importlib.import_module(f"vlmo_jax.data.{name}")
-
-
-def _from_example(example: Any, home: Path) -> Item:
+def _from_example(example: Example, home: Path) -> Item:
     """It is read as `vlmo prepare` reads it. `home` is the file or folder that it came from."""
     # Boxes of words and objects are placed by the stored frames, so such a clip needs those.
     video = None if example.scene_text or example.objects else example.video
     to_load = replace(example, video=None) if video else example
-    read = partial(_data("load").load, to_load, max_side=0, max_frames=STORED_FRAMES, check=False)
+    read = partial(load, to_load, max_side=0, max_frames=STORED_FRAMES, check=False)
     name, version = encodable_name(example.id), partial(_version, example)
     files = example.files or [home]
     return Item(name, example.split, version, read, bool(example.scene_text), files, video)
 
 
-def _version(example: Any) -> str:
+def _version(example: Example) -> str:
     video = example.video
     media = [video.file] if video else example.pictures
     described = replace(example, pictures=(), video=None, origin="")

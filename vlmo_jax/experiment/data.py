@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vlmo_jax.data import open_datasets
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.pipeline.batches import Source, parse_mixture
-from vlmo_jax.pipeline.datasets import Dataset, Split, open_datasets
+from vlmo_jax.pipeline.datasets import Dataset, Split
 from vlmo_jax.pipeline.feature import lacking
 from vlmo_jax.pipeline.rows import Context
 from vlmo_jax.pipeline.samples import Samples

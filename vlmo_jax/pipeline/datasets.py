@@ -1,13 +1,9 @@
-"""Prepared datasets: where they are, and random access to a split's records.
+"""Prepared datasets: where they are, and random access to a split's records."""
 
-Grain, TFDS and JAX take seconds to load, so each is imported where it is used.
-"""
-
-import importlib
 import json
 import os
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -41,17 +37,14 @@ class Dataset:
     """A prepared dataset, which gives its splits by name."""
 
     def __init__(self, name: str, data_dir: str = "") -> None:
-        """Opens a prepared dataset. A rendered one is prepared on first use."""
         self.name, self.folder = name, dataset_folder(name, data_dir)
         if not (self.folder / MANIFEST).exists():
-            rendered = importlib.import_module("vlmo_jax.data").prepare_rendered(name, data_dir)
-            if not rendered:
-                root = data_root(data_dir)
-                found = sorted(path.parts[-3] for path in root.glob(f"*/*/{MANIFEST}"))
-                raise UserError(
-                    f"No dataset {name!r} in {root} (it holds: {', '.join(found) or 'none'}). "
-                    f"Make it with `vlmo prepare FORMAT SOURCE --name={name}`, or set data_dir."
-                )
+            root = data_root(data_dir)
+            found = sorted(path.parts[-3] for path in root.glob(f"*/*/{MANIFEST}"))
+            raise UserError(
+                f"No dataset {name!r} in {root} (it holds: {', '.join(found) or 'none'}). "
+                f"Make it with `vlmo prepare FORMAT SOURCE --name={name}`, or set data_dir."
+            )
         with _undamaged(self.folder / MANIFEST):
             self._opened = (self.folder / MANIFEST).read_bytes()
             self.manifest = json.loads(self._opened)
@@ -144,14 +137,3 @@ def _undamaged(place: Path) -> Iterator[None]:
             f"Cannot read {place} ({type(error).__name__}: {str(error)[:300]}). If it is damaged, "
             "copy it again, or prepare it again with --overwrite."
         ) from error
-
-
-def open_datasets(names: Collection[str], data_dir: str) -> list[Dataset]:
-    """The leading host goes first, so that hosts with one disk prepare a rendered dataset once."""
-    from vlmo_jax.distributed import hosts
-
-    for turn in (True, False):
-        with hosts.together():
-            if hosts.is_leader() == turn:
-                datasets = [Dataset(name, data_dir) for name in names]
-    return datasets

@@ -16,10 +16,10 @@ Penalties = Float[np.ndarray, "ids"]  # by a segment's id
 
 
 def read_captions(dataset: str, data_dir: str) -> Sequence[str]:
+    from vlmo_jax.data import open_dataset
     from vlmo_jax.evaluation.query_bank import NEIGHBOURS, bank_captions
-    from vlmo_jax.pipeline.datasets import Dataset
 
-    captions = bank_captions(Dataset(dataset, data_dir)["train"])
+    captions = bank_captions(open_dataset(dataset, data_dir)["train"])
     if len(captions) < NEIGHBOURS:
         raise UserError(
             f"{dataset}/train has {len(captions)} different captions, and a query bank needs at "

@@ -1,0 +1,1 @@
+"""The words and the objects in pictures: found by a model, or read from files."""

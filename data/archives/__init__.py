@@ -1,0 +1,1 @@
+"""Datasets that other libraries have packed into shards: WebDataset and TensorFlow Datasets."""

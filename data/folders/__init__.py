@@ -1,0 +1,1 @@
+"""Loose files in folders: pictures, classes, captions beside their pictures, and plain text."""

@@ -1,0 +1,1 @@
+"""Published benchmarks, each in the format of its own download."""

@@ -1,0 +1,37 @@
+"""How a table's headers are matched to the columns that a reader asks for."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from vlmo_jax.data.messages import listed
+from vlmo_jax.errors import UserError
+
+KEPT = "kept:"  # starts our name for a column of --columns
+MORE_CAPTIONS = "more captions"  # our name for all of its headers that a table has, not the first
+URL = re.compile(r"(?:https?|ftp|s3|gs|hf)://", re.IGNORECASE)
+DOWNLOAD_FIRST = (
+    "vlmo downloads nothing. Fetch the files first, for example with `img2dataset "
+    "--output_format=webdataset`, and then run `vlmo prepare webdataset`."
+)
+
+Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
+
+
+def tidy(header: str) -> str:
+    return re.sub(r"[\s_]+", "_", header.strip().lower())
+
+
+def absent(headers: Collection[str], required: Columns) -> list[str]:
+    return [name for name, names in required.items() if not any(tidy(n) in headers for n in names)]
+
+
+def no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
+    problem = f"{place} has no column {required[name][0]!r}; it has {listed(found)}."
+    if name.startswith(KEPT):
+        return UserError(f"{problem} Name only these in --columns.")
+    if name == "folder":  # WebVid's, which has no flag
+        return UserError(f"{problem} Rename the right one.")
+    advice = f"Rename the right one, or for a table of your own name it with --{name}_column."
+    if name == "file" and any(header.endswith("url") for header in found):
+        advice += f" A column of URLs will not do: {DOWNLOAD_FIRST}"
+    return UserError(f"{problem} {advice}")

@@ -1,0 +1,1 @@
+"""From examples to a prepared dataset: decoding, splits, shards and the final swap."""
