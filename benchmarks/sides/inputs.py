@@ -30,7 +30,7 @@ def temporary_photos() -> list[Path]:
 def ours(shape: Shape) -> Work:
     from vlmo_jax.pipeline.batches import Source, batches, stream
     from vlmo_jax.pipeline.features import Captions, Pictures
-    from vlmo_jax.pipeline.rows import Context
+    from vlmo_jax.pipeline.sample import Context
     from vlmo_jax.pipeline.samples import Samples
 
     prepare_photos(files := temporary_photos(), files[0].parent)

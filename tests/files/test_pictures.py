@@ -12,7 +12,8 @@ from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.rows import Context, one_row
+from vlmo_jax.pipeline.rows import one_row
+from vlmo_jax.pipeline.sample import Context
 
 QUARTERS = np.uint8([[(200, 40, 40), (40, 160, 40)], [(40, 40, 200), (255, 255, 255)]])
 SCENE = Image.fromarray(QUARTERS).resize((96, 64), Image.Resampling.NEAREST)

@@ -10,7 +10,7 @@ from vlmo_jax import UserError
 from vlmo_jax.pipeline.augment import Augmentation
 from vlmo_jax.pipeline.batches import Source, batches, parse_mixture, stream
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.pipeline.rows import Context
+from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 

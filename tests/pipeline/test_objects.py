@@ -10,7 +10,8 @@ from vlmo_jax.pipeline.augment import Augmentation, View
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.objects import ObjectOptions, choose_anchor, choose_objects, touched_patches
 from vlmo_jax.pipeline.record import Detection
-from vlmo_jax.pipeline.rows import Context, one_row
+from vlmo_jax.pipeline.rows import one_row
+from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
 WHOLE, SMALL = View((0, 0, 1, 1)), (0.1, 0.1, 0.3, 0.3)

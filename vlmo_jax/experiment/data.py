@@ -12,7 +12,7 @@ from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.pipeline.batches import Source, parse_mixture
 from vlmo_jax.pipeline.datasets import Dataset, Split
 from vlmo_jax.pipeline.feature import lacking
-from vlmo_jax.pipeline.rows import Context
+from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 

@@ -20,7 +20,7 @@ from vlmo_jax.pipeline.feature import Feature, Row
 from vlmo_jax.pipeline.features import Captions, Pictures
 
 if TYPE_CHECKING:
-    from vlmo_jax.pipeline.rows import Sample
+    from vlmo_jax.pipeline.sample import Sample
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ import numpy as np
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Row
-from vlmo_jax.pipeline.rows import Context, one_row, rows_of
+from vlmo_jax.pipeline.rows import one_row, rows_of
+from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.worker_memory import plan_workers
 

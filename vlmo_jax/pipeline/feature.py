@@ -16,7 +16,7 @@ import numpy as np
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.datasets import Split
     from vlmo_jax.pipeline.record import Record
-    from vlmo_jax.pipeline.rows import Sample
+    from vlmo_jax.pipeline.sample import Sample
 
 Row = dict[str, np.ndarray]
 

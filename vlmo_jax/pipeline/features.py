@@ -17,7 +17,7 @@ from vlmo_jax.pipeline.masking import mask_patches, mask_words
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.datasets import Split
     from vlmo_jax.pipeline.record import Record
-    from vlmo_jax.pipeline.rows import Sample
+    from vlmo_jax.pipeline.sample import Sample
 
 SHOWN_CHARACTERS = 80  # of a cell, in a message
 

@@ -13,7 +13,7 @@ from vlmo_jax.pipeline.objects import blanked, choose_anchor, choose_objects, to
 
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.datasets import Split
-    from vlmo_jax.pipeline.rows import Sample
+    from vlmo_jax.pipeline.sample import Sample
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,29 @@
 """The words in a picture, laid out as the scene-text encoder's input."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from vlmo_jax.models.config import SceneTextConfig
+from vlmo_jax.models.scene_text import SceneText
+from vlmo_jax.pipeline.feature import Feature, Row
 from vlmo_jax.pipeline.record import WHOLE_PICTURE, Word
+from vlmo_jax.pipeline.sample import Sample
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 SHORTEST_WORD = 3  # in late fusion. What OCR imagines in grass or fur is mostly one character.
+
+
+@dataclass(frozen=True)
+class SceneTextWords(Feature):
+    """The words in the picture and their boxes, as the arrays `ocr_*`."""
+
+    def read(self, sample: Sample) -> Row:
+        tokenizer, config = sample.context.scene_text_tokenizer, sample.context.model.scene_text
+        assert config
+        arrays = encode_words(sample.record.scene_text, tokenizer, config)
+        return {f"ocr_{name}": x for name, x in zip(SceneText._fields, arrays, strict=True)}
 
 
 def encode_words(

@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import sys
 from typing import NamedTuple
 
-from vlmo_jax.distributed import hosts
+from vlmo_jax.console import log
 from vlmo_jax.distributed.launchers import node_tasks
 from vlmo_jax.distributed.memory import machine_memory
 
@@ -32,14 +31,14 @@ def plan_workers(wanted: int, batch_bytes: int) -> WorkerPlan:
     fitting = machine_memory() // 4 // trainers // (BATCHES_PER_WORKER * batch_bytes)
     workers = min(wanted, max(fitting, 1))
     if workers < wanted:
-        _say(
+        log.warning(
             f"Using {workers} data workers and not {wanted}: each holds {BATCHES_PER_WORKER} "
             f"batches of {batch_bytes / 1e6:,.0f} MB, and more would crowd this machine's memory."
         )
     needed = 2 * trainers * (workers * BATCHES_PER_WORKER + BATCHES_IN_TRAINER) * batch_bytes
     free = _free_shared_memory()
     if free < needed:
-        _say(
+        log.warning(
             f"{SHARED_MEMORY} has {free / 1e6:,.0f} MB free, so batches go through pipes, which is "
             f"slower. Give it {needed / 1e6:,.0f} MB, in Docker with --shm-size."
         )
@@ -51,8 +50,3 @@ def _free_shared_memory() -> int:
     return (
         shutil.disk_usage(SHARED_MEMORY).free if os.path.isdir(SHARED_MEMORY) else machine_memory()
     )
-
-
-def _say(message: str) -> None:
-    if hosts.is_leader():
-        print(message, file=sys.stderr)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.evaluation.sheet import draw_sheet
-from vlmo_jax.pipeline.rows import Context, one_row
+from vlmo_jax.pipeline.rows import one_row
+from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.storage import paths
 
