@@ -14,8 +14,11 @@ demo: install
 	$(BIN)/python eval.py --checkpoint=runs/demo --dataset=scenes --data_dir=runs/datasets \
 		--output=runs/demo/scores.json --picture=runs/demo/retrieval.png
 
+# Zensical checks the links to pages, headings and pictures, and the test those to source files.
+# `python -m` lets it import docs/mathml.py.
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m zensical build --clean --strict
+	$(BIN)/pytest --quiet tests/docs/test_pages.py::test_links_resolve
 
 test: lint
 	$(PYTEST) -m 'not slow'

@@ -1,12 +1,27 @@
+# Zensical builds the site from this file. The site has the repository's layout, so that a
+# relative link means the same in both.
 site_name: vlmo-jax
 site_description: Train and use vision-language retrieval models in JAX.
+docs_dir: .
 site_dir: build/site
 use_directory_urls: false # so that the site also opens from a disk
-hooks: [docs/mkdocs_hooks.py] # pages keep their paths in the repository
-watch: [README.md, CONTRIBUTING.md, vlmo_jax]
+
+# Only the pages, and the source that they link to.
+exclude_docs: |
+  /*
+  !/*.md
+  !/LICENSE
+  !/benchmarks/
+  !/colab/
+  !/configs/
+  !/data/
+  !/docs/
+  !/examples/
+  !/tests/stored/surface.txt
+  !/vlmo_jax/
+  __pycache__/
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -46,23 +61,21 @@ nav:
   - The code:
       - docs/architecture.md
       - CONTRIBUTING.md
-
-# The pages that show source files, some of which lie in hidden folders.
-exclude_docs: |
-  !*.source.md
-not_in_nav: |
-  *.source.md
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
+  - CHANGELOG.md
 
 markdown_extensions:
   - tables
   - toc:
       permalink: true
   - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:
+        - name: math
+          class: math
+          format: !!python/name:docs.mathml.fence
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
 
 plugins:
   - search
@@ -72,6 +85,7 @@ plugins:
           paths: [.]
           options:
             filters: ["!^_"]
+            heading_level: 3
             members_order: source
             separate_signature: true
             show_if_no_docstring: true

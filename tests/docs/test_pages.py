@@ -136,6 +136,11 @@ def test_the_python_page_covers_every_public_name():
     assert not {*vlmo_jax.__all__, *methods} - named
 
 
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^::: vlmo_jax\.(\w+)$", text, re.M)) == sorted(vlmo_jax.__all__)
+
+
 @each_page
 def test_links_resolve(page):
     for target, code in pages.links(page):
@@ -143,7 +148,7 @@ def test_links_resolve(page):
             continue
         path, _, anchor = target.partition("#")
         file = (page.parent / path).resolve() if path else page
-        assert file.exists(), target
+        assert file.is_file(), target  # the site has no page for a folder
         if anchor:
             assert anchor in pages.anchors(file), target
         if file.suffix == ".py" and code.isidentifier():
