@@ -17,7 +17,7 @@ import vlmo_jax
 from vlmo_jax.data import open_dataset
 from vlmo_jax.data.rendered.shapes import COLOURS, FORMS, PLACES, Shape
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, words_of
-from vlmo_jax.evaluation.tasks import shuffled_records
+from vlmo_jax.evaluation.exam import shuffled_records
 from vlmo_jax.pipeline.datasets import Split
 
 SHAPE = re.compile(rf"an? ({'|'.join(COLOURS)}) ({'|'.join(FORMS)}) at ({'|'.join(PLACES)})")

@@ -20,7 +20,9 @@ from ml_collections import ConfigDict
 import vlmo_jax
 from vlmo_jax.configs import demo, oa_trans, vista, vlmo_stage1, vlmo_stage2
 from vlmo_jax.data import open_dataset
-from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.gallery import Gallery
+from vlmo_jax.evaluation.tasks.retrieval import Retrieval
 from vlmo_jax.inference.model import open_runner
 
 Scores = dict[str, float]
@@ -38,11 +40,9 @@ class Bench:
         vlmo_jax.train(config, self.folder / name)
         return str(self.folder / name)
 
-    def evaluator(
-        self, checkpoint: str, dataset: str, part: str = "", dtype: str = "auto"
-    ) -> Evaluator:
+    def exam(self, checkpoint: str, dataset: str, part: str = "", dtype: str = "auto") -> Exam:
         run, _ = open_runner(checkpoint, dtype=dtype)
-        return Evaluator(run, open_dataset(dataset, self.data_dir)[self.split + part], "retrieval")
+        return Exam(run, open_dataset(dataset, self.data_dir)[self.split + part])
 
 
 HARD = {"dataset": "scenes_hard", "model.text_length": 24}
@@ -51,16 +51,16 @@ HARD = {"dataset": "scenes_hard", "model.text_length": 24}
 def vlmo(bench: Bench, changes: dict[str, Any]) -> Scores:
     """The dual encoder's recall, and how well the fusion encoder alone orders its top five."""
     checkpoint = bench.train(demo.get_config(), "pairs", HARD | {"steps": 500} | changes)
-    evaluator = bench.evaluator(checkpoint, "scenes_hard")
-    gallery = evaluator.embed()
+    exam = bench.exam(checkpoint, "scenes_hard")
+    gallery = Gallery.of(exam)
     similarity = gallery.texts.vectors @ gallery.visuals.vectors.T
     np.fill_diagonal(similarity, np.inf)  # a scene has one caption, so its own picture comes first
     candidates = np.argsort(-similarity)[:, :5]
-    pictures = [evaluator.split[int(index)].frames[0] for index in candidates.flat]
+    pictures = [exam.split[int(index)].frames[0] for index in candidates.flat]
     matches = vlmo_jax.load(checkpoint).match(pictures, np.repeat(gallery.captions, 5).tolist())
     own, others = np.split(matches.reshape(-1, 5), [1], axis=1)
     return {
-        "R@1": evaluator.retrieval(gallery).scores["t2v_r1"],
+        "R@1": Retrieval().rank(gallery).scores["t2v_r1"],
         "ITM, 1 of 5": 100 * float(np.mean((own > others).all(axis=1))),
     }
 
@@ -68,7 +68,7 @@ def vlmo(bench: Bench, changes: dict[str, Any]) -> Scores:
 def scenes(bench: Bench, dtype: str) -> Scores:
     """The demo, trained and scored in one type."""
     checkpoint = bench.train(demo.get_config(), "pairs", {"dtype": dtype})
-    return {"R@1": bench.evaluator(checkpoint, "scenes", dtype=dtype)().scores["t2v_r1"]}
+    return {"R@1": Retrieval()(bench.exam(checkpoint, "scenes", dtype=dtype)).scores["t2v_r1"]}
 
 
 def staged(bench: Bench) -> Scores:
@@ -80,23 +80,22 @@ def staged(bench: Bench) -> Scores:
 
 def signs(bench: Bench, changes: dict[str, Any]) -> Scores:
     checkpoint = bench.train(vista.get_config("tiny"), "pairs", changes)
-    return {
-        f"R@1, {kind}": bench.evaluator(checkpoint, "scenes_signs", f"_{kind}")().scores["t2v_r1"]
-        for kind in ("quoted", "plain")
-    }
+    kinds = "quoted", "plain"
+    exams = {kind: bench.exam(checkpoint, "scenes_signs", f"_{kind}") for kind in kinds}
+    return {f"R@1, {kind}": Retrieval()(exam).scores["t2v_r1"] for kind, exam in exams.items()}
 
 
 def clips(bench: Bench, changes: dict[str, Any]) -> Scores:
     """Recall, and how often a caption prefers its clip to the same frames in reverse."""
     checkpoint = bench.train(oa_trans.get_config("tiny"), "pairs", changes)
-    evaluator = bench.evaluator(checkpoint, "scenes_clips")
-    gallery = evaluator.embed()
+    exam = bench.exam(checkpoint, "scenes_clips")
+    gallery = Gallery.of(exam)
     texts, videos = gallery.texts.vectors, gallery.visuals.vectors
     margins = np.sum(texts * (videos - videos[np.arange(len(videos)) ^ 1]), axis=1)
     lines = Path(checkpoint, "metrics.jsonl").read_text(encoding="utf-8").splitlines()
     speed = statistics.median(json.loads(line)["samples_per_second"] for line in lines)
     return {
-        "R@1": evaluator.retrieval(gallery).scores["t2v_r1"],
+        "R@1": Retrieval().rank(gallery).scores["t2v_r1"],
         "direction": 100 * float(np.mean(np.where(abs(margins) < 1e-6, 0.5, margins > 0))),
         "ms a step": 1000 * oa_trans.get_config("tiny").batch_size / speed,
     }

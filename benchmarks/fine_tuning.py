@@ -19,15 +19,17 @@ from benchmarks.cached import with_cache
 from benchmarks.paired import Owners, Places, places_of, print_table
 from vlmo_jax.configs import finetune
 from vlmo_jax.data import open_dataset
-from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.gallery import Gallery
+from vlmo_jax.evaluation.tasks.retrieval import Retrieval
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Split
 
 
 def places(checkpoint: str, split: Split, owners: Owners) -> Places:
-    evaluator = Evaluator(with_cache(open_runner(checkpoint)[0]), split, "retrieval")
-    gallery = evaluator.embed()
-    print(f"{checkpoint} on {split.name}: {evaluator.retrieval(gallery)}", flush=True)
+    exam = Exam(with_cache(open_runner(checkpoint)[0]), split)
+    gallery = Gallery.of(exam)
+    print(f"{checkpoint} on {split.name}: {Retrieval().rank(gallery)}", flush=True)
     return places_of(gallery.texts.vectors @ gallery.visuals.vectors.T, owners)
 
 

@@ -16,8 +16,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.cached import SIGLIP, with_cache
 from benchmarks.paired import places_of, print_table
 from vlmo_jax.data import open_dataset
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.gallery import Gallery
 from vlmo_jax.evaluation.query_bank import bank_captions
-from vlmo_jax.evaluation.tasks import Evaluator
 from vlmo_jax.inference.model import open_runner
 
 
@@ -30,10 +31,10 @@ def main() -> None:
 
     dataset = open_dataset(flags.dataset, flags.data_dir)
     split = dataset[flags.split]
-    evaluator = Evaluator(with_cache(open_runner(SIGLIP)[0]), split, "retrieval")
-    gallery = evaluator.embed()
+    exam = Exam(with_cache(open_runner(SIGLIP)[0]), split)
+    gallery = Gallery.of(exam)
     bank = bank_captions(dataset["train"], gallery.captions)
-    penalty = evaluator.with_query_bank(gallery, bank).visuals.penalty
+    penalty = gallery.with_query_bank(bank).visuals.penalty
 
     scores = gallery.texts.vectors @ gallery.visuals.vectors.T
     owners = np.repeat(np.arange(len(split)), split.counts["captions"])

@@ -18,14 +18,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.cached import SIGLIP, with_cache
 from benchmarks.paired import Owners, Places, places_of, print_table
 from vlmo_jax.data import open_dataset
-from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.gallery import Gallery
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Split
 
 
 def places(checkpoint: str, split: Split, owners: Owners, shuffle_ocr: bool = False) -> Places:
     runner = with_cache(open_runner(checkpoint)[0])
-    gallery = Evaluator(runner, split, "retrieval", shuffle_ocr=shuffle_ocr).embed()
+    gallery = Gallery.of(Exam(runner, split, shuffle_ocr=shuffle_ocr))
     return places_of(gallery.texts.vectors @ gallery.visuals.vectors.T, owners)
 
 

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 import vlmo_jax
 from vlmo_jax.configs import demo, oa_trans, unified, vista
 from vlmo_jax.data import open_dataset
-from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.tasks.retrieval import Retrieval
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Split
 
@@ -33,7 +34,7 @@ def specialists() -> dict[str, ConfigDict]:
 
 def recall(checkpoint: Path, split: Split, ranking: str = "") -> float:
     run, _ = open_runner(checkpoint, ranking=ranking)
-    return Evaluator(run, split, "retrieval")().scores["t2v_r1"]
+    return Retrieval()(Exam(run, split)).scores["t2v_r1"]
 
 
 def match_accuracy(checkpoint: Path, split: Split) -> float:

@@ -13,10 +13,12 @@ import vlmo_jax.commands
 from tests.helpers import noise_picture
 from vlmo_jax.data import Example, build
 from vlmo_jax.evaluation import query_bank
+from vlmo_jax.evaluation.exam import Exam
 from vlmo_jax.evaluation.query_bank import bank_captions, hub_penalty
-from vlmo_jax.evaluation.tasks import Evaluator, default_task
+from vlmo_jax.evaluation.tasks.retrieval import Retrieval
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.training.validation import default_task
 
 CLASSES = ["red_circle", "blue_square", "green_circle", "red", "blue", "square", "left"]
 
@@ -137,6 +139,7 @@ def test_one_caption_for_all_scores_chance(flags, expected, score, tmp_path):
         ("--class_names=FILE", b'{"red": "red",}', "not valid JSON"),
         ("--class_names=FILE", b'{"red": null}', "must give 'red' a name"),
         ("--rerank=2", b"", "does not apply"),
+        ("--positives=caption", b"", "does not apply"),
     ],
 )
 def test_mistakes_in_classification(flag, content, words, vlmo, trained, labelled, tmp_path):
@@ -148,8 +151,8 @@ def test_mistakes_in_classification(flag, content, words, vlmo, trained, labelle
 
 
 def test_training_scores_classes_by_classification(labelled, data_dir):
-    assert default_task(Dataset("things", labelled[0])["test"], ["itc"]) == "classification"
-    assert default_task(Dataset("toy", data_dir)["val"], ["itc", "itm"]) == "retrieval"
+    assert default_task(Dataset("things", labelled[0])["test"], ["itc"]).name == "classification"
+    assert default_task(Dataset("toy", data_dir)["val"], ["itc", "itm"]).name == "retrieval"
     assert default_task(Dataset("toy", data_dir)["val"], ["mim"]) is None
 
 
@@ -182,7 +185,7 @@ def test_each_record_is_read_once(trained, data_dir, monkeypatch):
     reads, fetch = Counter(), Split.__getitem__
     monkeypatch.setattr(Split, "__getitem__", lambda s, n: reads.update([n]) or fetch(s, n))
     run, _ = open_runner(trained, batch_size=8)
-    Evaluator(run, Dataset("toy", data_dir)["test"], "retrieval")()
+    Retrieval()(Exam(run, Dataset("toy", data_dir)["test"]))
     assert reads == dict.fromkeys(range(24), 1)
 
 
@@ -211,7 +214,9 @@ def test_a_query_bank_corrects_text_to_picture_alone(score, model, data_dir, vlm
     expected["t2v_medr"] = np.median(places)
     assert scores == plain | expected | {"query_bank": len(bank)} and plain | expected != plain
 
-    respelt = [f" {query.upper()}." for query in queries[1:]]
-    assert bank_captions(toy["test"], respelt) == sorted({queries[0]} - set(queries[1:]))
+    first, *others = sorted(bank)
+    assert bank_captions(toy["train"], [*queries, f" {first.upper()}."]) == others
+    with pytest.raises(vlmo_jax.UserError, match="has 0 different captions that are not among"):
+        bank_captions(toy["test"], queries)
     flags = f"--checkpoint={trained}", f"--data_dir={data_dir}", "--query_bank=toy"
     assert "is the split to be scored" in vlmo("eval", "--dataset=toy", "--split=train", *flags)[1]

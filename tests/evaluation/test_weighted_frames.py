@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from vlmo_jax.evaluation import query_bank, ranking, tasks
+from vlmo_jax.evaluation import gallery, query_bank, ranking
 from vlmo_jax.evaluation.similarity import pooled_similarity, scores_by_query, sides
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.datasets import Dataset
@@ -53,7 +53,7 @@ def test_eval_weights_frames_for_the_queries_and_the_bank(
     expected = oracle(model.embed_texts(queries), clips) - 0.75 * nearest.mean(axis=0)
 
     ranked = []
-    monkeypatch.setattr(tasks, "rank", lambda *both: ranked.extend(both) or ranking.rank(*both))
+    monkeypatch.setattr(gallery, "rank", lambda *both: ranked.extend(both) or ranking.rank(*both))
     monkeypatch.setattr(query_bank, "BLOCK", 300)
     flags = f"--checkpoint={trained}", f"--data_dir={data_dir}", "--weight_frames"
     output = f"--output={tmp_path}/scores.json"

@@ -8,7 +8,8 @@ import vlmo_jax
 from tests.helpers import encoded, samples_of
 from tests.search.conftest import export_random_model
 from vlmo_jax.commands import main
-from vlmo_jax.evaluation.tasks import Evaluator
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.gallery import Gallery
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
@@ -92,7 +93,7 @@ def test_training_evaluation_embedding_and_the_index_see_the_same(tmp_path):
     np.testing.assert_array_equal([row["frames"][0] for row in rows], run.frames(files))
 
     model = vlmo_jax.load(checkpoint)
-    vectors, evaluated = model.embed_images(files), Evaluator(run, split, "retrieval").embed()
+    vectors, evaluated = model.embed_images(files), Gallery.of(Exam(run, split))
     np.testing.assert_allclose(evaluated.visuals.vectors, vectors, atol=1e-6)
 
     vlmo_jax.build_index(folder, tmp_path / "index", checkpoint)

@@ -16,7 +16,7 @@ from vlmo_jax.search.wording import printable
 
 def main(arguments: list[str]) -> None:
     flags = Flags(__doc__)
-    flags.beams()
+    flags.number("beams", "Captions that the search keeps at a time; else 3. 1 is greedy.")
     flags.number("batch_size", "Files at a time; else 32 a device.")
     flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
     positional = flags.parse(arguments, most=len(arguments))

@@ -15,19 +15,6 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.storage.paths import write_whole
 
 MOST_BYTES = 2**29  # a larger file is not read to see whether it is ours
-SCORE_KEYS = [  # a file of scores has numbers under all the keys of one of these
-    {"t2v_r1", "v2t_medr", "texts", "visuals"},
-    {"top1", "mean_per_class", "classes", "visuals"},
-    {"questions"},
-    {"accuracy", "statements"},
-    {"visuals", "beams"},
-]
-PREDICTION_KEYS = [
-    {"id", "class", "prediction"},
-    {"question_id", "answer"},
-    {"identifier", "label"},
-    {"image_id", "caption"},
-]
 PLAN_KEYS = {"topology", "chips", "compiler", "fits"}
 
 
@@ -113,15 +100,19 @@ def _read_json(path: Path, expected: type) -> Any:
 
 
 def _holds_scores(path: Path) -> bool:
+    from vlmo_jax.evaluation.tasks import TASKS
+
     scores = _read_json(path, dict)
     numbers = {key for key, value in scores.items() if isinstance(value, int | float)}
     only_ours = set(scores) <= numbers | {"ranking", "per_class"}  # so no one has added a note
-    return only_ours and any(keys <= numbers for keys in SCORE_KEYS)
+    return only_ours and any(numbers.issuperset(task.score_keys) for task in TASKS.values())
 
 
 def _holds_predictions(path: Path) -> bool:
-    rows = _read_json(path, list)
-    return all(isinstance(row, dict) and set(row) in PREDICTION_KEYS for row in rows)
+    from vlmo_jax.evaluation.tasks import TASKS
+
+    forms = [set(task.prediction_keys) for task in TASKS.values() if task.prediction_keys]
+    return all(isinstance(row, dict) and set(row) in forms for row in _read_json(path, list))
 
 
 def _holds_a_picture(path: Path) -> bool:

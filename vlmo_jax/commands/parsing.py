@@ -53,9 +53,6 @@ class Flags:
     def answers(self) -> None:
         self.text("answers", "", "The answer list of a released VQA file: JSON, or one a line.")
 
-    def beams(self) -> None:
-        self.number("beams", "Captions that the search keeps at a time; else 3. 1 is greedy.")
-
     def parse(self, arguments: list[str], required: Sequence[str] = (), most: int = 0) -> list[str]:
         """Fills `values` and returns the positional arguments, of which there may be `most`."""
         if {"-h", "--help"}.intersection(arguments):

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw, ImageOps
 
+from vlmo_jax.evaluation.gallery import Gallery
 from vlmo_jax.evaluation.sheet import Row, draw_sheet, save
 from vlmo_jax.evaluation.signature import GREEN
 from vlmo_jax.evaluation.similarity import scores_by_query
-from vlmo_jax.evaluation.tasks import Evaluator, Gallery
 from vlmo_jax.inference.maps import Maps
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.pictures import Picture, open_picture
@@ -23,12 +23,12 @@ QUERIES, HITS, THUMBNAIL = 6, 5, 192
 MAGENTA = "#ff00c8"
 
 
-def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
+def draw_hits(gallery: Gallery, path: Path) -> None:
     """The queries are evenly spaced through the split, not chosen for how they turn out."""
-    texts, visuals = gallery.texts, gallery.visuals
+    exam, texts, visuals = gallery.exam, gallery.texts, gallery.visuals
     queries = np.unique(np.linspace(0, len(gallery.captions) - 1, QUERIES).astype(int))
     figure = Figure(figsize=(10, 0.4 + 1.6 * len(queries)), layout="constrained")
-    split, reads = evaluator.split, evaluator.run.config.scene_text
+    split, reads = exam.split, exam.run.config.scene_text
     boxes = ", OCR in magenta" if reads and split.has_scene_text else ""
     figure.suptitle(f"{split.name}: top hits by similarity, right ones framed in green{boxes}")
     grid = figure.subplots(len(queries), 1 + HITS, width_ratios=[2] + [1] * HITS, squeeze=False)
@@ -40,7 +40,7 @@ def draw_hits(gallery: Gallery, evaluator: Evaluator, path: Path) -> None:
         label.text(0, 0.5, caption, verticalalignment="center", parse_math=False)
         right = (texts.labels[[query]] @ visuals.labels.T).toarray()[0]
         for hit, cell in zip(np.argsort(-scores, kind="stable"), cells, strict=False):
-            frames, words = evaluator.shown(hit)
+            frames, words = exam.shown(hit)
             cell.imshow(_thumbnail(frames, words if reads else ()))
             cell.set_title(f"{scores[hit]:.2f}", fontsize=9, color=GREEN if right[hit] else "grey")
             if right[hit]:

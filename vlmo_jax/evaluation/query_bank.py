@@ -89,7 +89,14 @@ def bank_captions(
         found += [" ".join(captions)] if paragraphs else captions
     captions_of_all_hosts = set().union(*hosts.gather(found))
     asked = set(map(_wording, queries))
-    return sorted(caption for caption in captions_of_all_hosts if _wording(caption) not in asked)
+    bank = sorted(caption for caption in captions_of_all_hosts if _wording(caption) not in asked)
+    if len(bank) < NEIGHBOURS:
+        apart = " that are not among the queries" if queries else ""
+        raise UserError(
+            f"{split.name} has {len(bank)} different captions{apart}, and a query bank needs at "
+            f"least {NEIGHBOURS}."
+        )
+    return bank
 
 
 def _wording(text: str) -> str:

@@ -1,26 +1,13 @@
 """Reads a split so that each host fetches only its own records, and fetches them once."""
 
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from vlmo_jax.distributed import hosts
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Question, Record
 
-CLASS_COLUMN = "class"
 RECENT = 64  # records kept, since the rows of one record follow each other
-
-
-class Texts(NamedTuple):
-    """What scoring needs of a record, without its pictures."""
-
-    id: str
-    captions: Sequence[str]
-    questions: Sequence[Question]
-    label: int
-    classes: Sequence[str]  # the values of its `class` column
 
 
 class SplitReader:
@@ -32,33 +19,30 @@ class SplitReader:
 
     def __init__(self, split: Split) -> None:
         self._split = split
-        self._texts: dict[int, Texts] = {}
+        self._notes: dict[int, tuple] = {}
         self.read = lru_cache(RECENT)(self._read)
 
     def _read(self, number: int) -> Record:
-        record = self._split[number]
-        classes = record.columns.get(CLASS_COLUMN, ())
-        self._texts[number] = Texts(
-            record.id, record.captions, record.questions, record.label, classes
-        )
-        return record
+        each = self._split[number]
+        self._notes[number] = each.id, each.captions, each.questions, each.label, each.columns
+        return each
 
-    def texts_of(self, number: int) -> Texts:
-        self.read(number)
-        return self._texts[number]
-
-    def all_texts(self) -> list[Texts]:
-        """Of every record, in order. All hosts must call it, and they share what none has read."""
+    def all_texts(self) -> list[Record]:
+        """Every record in order, without its pictures. All hosts must call it."""
         self._pool()
-        unread = [number for number in range(len(self._split)) if number not in self._texts]
-        if unread:
+        numbers = range(len(self._split))
+        if unread := [number for number in numbers if number not in self._notes]:
             for _ in read_ahead(self.read, hosts.share_of_host(unread)):
                 pass
             self._pool()
-        return [self._texts[number] for number in range(len(self._split))]
+        return [_record(*self._notes[number]) for number in numbers]
 
     def _pool(self) -> None:
-        for notes in hosts.gather(list(self._texts.items())):
-            for number, (id, captions, questions, label, classes) in notes:
-                questions = [Question(*each) for each in questions]
-                self._texts[number] = Texts(id, captions, questions, label, classes)
+        for of_one_host in hosts.gather(list(self._notes.items())):
+            self._notes.update(of_one_host)
+
+
+def _record(id: str, captions: list, questions: list, label: int, columns: dict) -> Record:
+    """From a note, whose tuples have become lists if it came from another host."""
+    asked = tuple(Question(*each) for each in questions)
+    return Record(id, captions=tuple(captions), questions=asked, label=label, columns=columns)

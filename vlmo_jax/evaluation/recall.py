@@ -27,16 +27,20 @@ class Ranks:
             return self.reranked[:, k - 1]
         return 1 - chance_of_none(self.tied, self.right, k - self.above)
 
+    def recall(self, k: int) -> float:
+        """In percent."""
+        return 100 * float(self.within(k).mean())
+
     def median(self) -> float:
         """Of the ranks of all queries in all orders, which is where the recall passes a half."""
         shortlist = 0 if self.reranked is None else self.reranked.shape[1]
         places = range(1, max(shortlist, (self.above + self.tied).max()) + 1)
 
         def recall(k: int) -> float:
-            return round(self.within(k).mean(), 8)  # so that a half is found to be a half
+            return round(self.recall(k), 6)  # so that a half is found to be a half
 
-        lower = places[bisect_left(places, 0.5, key=recall)]
-        upper = places[bisect_right(places, 0.5, key=recall)]
+        lower = places[bisect_left(places, 50, key=recall)]
+        upper = places[bisect_right(places, 50, key=recall)]
         return (lower + upper) / 2
 
 
@@ -55,5 +59,5 @@ def chance_of_none(tied: ArrayLike, right: ArrayLike, first: ArrayLike) -> np.nd
 
 
 def recalls(direction: str, ranks: Ranks) -> dict[str, float]:
-    scores = {f"{direction}_r{k}": 100 * float(ranks.within(k).mean()) for k in RECALL_AT}
+    scores = {f"{direction}_r{k}": ranks.recall(k) for k in RECALL_AT}
     return scores | {f"{direction}_medr": ranks.median()}

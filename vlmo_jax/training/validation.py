@@ -15,7 +15,9 @@ from flax.traverse_util import flatten_dict
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
-from vlmo_jax.evaluation import tasks
+from vlmo_jax.evaluation.exam import Exam, lacks
+from vlmo_jax.evaluation.tasks import TASKS
+from vlmo_jax.evaluation.tasks.base import Result, Task
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.layers import Params
@@ -65,11 +67,11 @@ class Validation:
         self._tasks = {
             name: task
             for name, split in self._splits.items()
-            if (task := tasks.default_task(split, heads))
+            if (task := default_task(split, heads, run.config.negatives.mask_duplicates))
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
-        has_a_task = any(head in heads for head in tasks.HEAD_OF_TASK.values())
+        has_a_task = any(task.head in heads for task in TASKS.values())
         if evaluators and not run.config.eval_every:
             log.info("eval_every is 0, so the evaluators are never called.")
         elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
@@ -109,17 +111,21 @@ class Validation:
         by_dataset = {name: result.scores for name, result in results.items()}
         return Validated(by_dataset, _mean_headline(results), BUILT_IN)
 
-    def _built_in_results(self, params: Params) -> dict[str, tasks.Result]:
+    def _built_in_results(self, params: Params) -> dict[str, Result]:
         runner = self._run.runner(params)
-        return {name: self._score(runner, name) for name in self._tasks}
+        return {
+            name: task(Exam(runner, self._splits[name], frames=self._run.frames))
+            for name, task in self._tasks.items()
+        }
 
-    def _score(self, runner: Runner, dataset: str) -> tasks.Result:
-        run, task = self._run, self._tasks[dataset]
-        evaluator = tasks.Evaluator(runner, self._splits[dataset], task, frames=run.frames)
-        if task == "retrieval" and run.config.negatives.mask_duplicates:
-            # What the loss does not count as a wrong pair is a right answer.
-            return evaluator.retrieval(evaluator.embed("as_trained"))
-        return evaluator()
+
+def default_task(split: Split, heads: Sequence[str], mask_duplicates: bool = True) -> Task | None:
+    """The task on which a model with these heads is scored during training, if there is one."""
+    for kind in TASKS.values():
+        is_suited = kind.head in heads and not lacks(split, kind.head)
+        if is_suited and (task := kind.for_validation(split, mask_duplicates)):
+            return task
+    return None
 
 
 def loaded_model(run: Run, params: Params) -> LoadedModel:
@@ -147,7 +153,7 @@ class Records(Sequence[Record]):
         return self._split[chosen]
 
 
-def _mean_headline(results: Mapping[str, tasks.Result]) -> float | None:
+def _mean_headline(results: Mapping[str, Result]) -> float | None:
     headlines = [each.headline for each in results.values() if each.headline is not None]
     return fmean(headlines) if headlines else None
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from vlmo_jax.errors import UserError
 from vlmo_jax.search.store.database import BLOCK, Header, Store
 
 Penalties = Float[np.ndarray, "ids"]  # by a segment's id
@@ -17,15 +16,9 @@ Penalties = Float[np.ndarray, "ids"]  # by a segment's id
 
 def read_captions(dataset: str, data_dir: str) -> Sequence[str]:
     from vlmo_jax.data import open_dataset
-    from vlmo_jax.evaluation.query_bank import NEIGHBOURS, bank_captions
+    from vlmo_jax.evaluation.query_bank import bank_captions
 
-    captions = bank_captions(open_dataset(dataset, data_dir)["train"])
-    if len(captions) < NEIGHBOURS:
-        raise UserError(
-            f"{dataset}/train has {len(captions)} different captions, and a query bank needs at "
-            f"least {NEIGHBOURS}."
-        )
-    return captions
+    return bank_captions(open_dataset(dataset, data_dir)["train"])
 
 
 def is_outdated(header: Header) -> bool:

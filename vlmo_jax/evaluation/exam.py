@@ -1,0 +1,151 @@
+"""One model on one split: what each record shows to the model, whatever the task."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+from jaxtyping import UInt8
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.reader import SplitReader
+from vlmo_jax.evaluation.similarity import Indices
+from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
+from vlmo_jax.inference.runner import Runner
+from vlmo_jax.objectives.base import features_of
+from vlmo_jax.objectives.loss import BUILT_IN
+from vlmo_jax.pipeline.datasets import Split
+from vlmo_jax.pipeline.feature import lacking
+
+Note = Callable[..., None]  # takes words for the heading, and keys for the file of scores
+
+
+def lacks(split: Split, head: str) -> str:
+    """What the split would need to score that head, or "". It is what trains the head."""
+    return lacking(features_of(each for each in BUILT_IN if each.name == head), split)
+
+
+def shuffled_records(count: int) -> Indices:
+    """Whose pictures each record gets in a control. It is one cycle, so none keeps its own."""
+    others, order = np.arange(count), np.random.default_rng(0).permutation(count)
+    others[order] = np.roll(order, 1)
+    return others
+
+
+class Exam:
+    """What a task scores. On many hosts, all make the same calls and get the same results."""
+
+    def __init__(
+        self,
+        run: Runner,
+        split: Split,
+        *,
+        frames: int = 0,
+        shuffle_pictures: bool = False,
+        shuffle_ocr: bool = False,
+        run_ocr: bool = False,
+    ) -> None:
+        """A shuffle is a control: it gives each record another's pictures, or only their OCR.
+
+        With `run_ocr`, a model that reads scene text gets it from OCR if none has read the split.
+        """
+        reading = run.config.scene_text
+        if shuffle_ocr and not (reading and split.has_scene_text):
+            raise UserError(
+                "--shuffle_ocr needs a model and a dataset with scene text. Leave it out."
+            )
+        self.run, self.split, self.frames = run, split, run.clip_length(frames)
+        # Under aggregation the image token sees the words too, through the fusion token.
+        needs_words = reading is not None and not (reading.late and reading.ranking == "image")
+        self._runs_ocr = run_ocr and needs_words and not split.ocr_done
+        self._shuffles_pictures, self._shuffles_ocr = shuffle_pictures, shuffle_ocr
+        own, others = np.arange(len(split)), shuffled_records(len(split))
+        self._pictures_of = others if shuffle_pictures else own
+        self._words_of = others if shuffle_pictures or shuffle_ocr else own
+        self._is_clip = split.counts["frames"][self._pictures_of] > 1
+        reader = SplitReader(split)
+        self.read, self.all_texts = reader.read, reader.all_texts
+
+    def lacks(self, head: str) -> str:
+        return lacks(self.split, head)
+
+    def lacks_pictures(self) -> str:
+        """For a task that can do without captions."""
+        return "" if self.split.counts["frames"].all() else "pictures"
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.run, unit_length=False)  # ViSTA ranks by its average as it is
+
+    def shown(self, record: int) -> Visual:
+        """The frames and the scene text that the dual encoder is given for a record."""
+        stored = self.read(int(self._pictures_of[record])).frames
+        words = self.read(int(self._words_of[record])).scene_text
+        return Visual(shown_frames(stored, self.frames), None if self._runs_ocr else words)
+
+    def pixels(self, record: int, count: int = 1) -> UInt8[np.ndarray, "count height width 3"]:
+        """What the fusion encoder is given: one frame, or NLVR2's two pictures."""
+        own = self.read(int(self._pictures_of[record]))
+        return self.run.frames(own.frames[:count] if count > 1 else [own.middle_frame])
+
+    def visuals(self) -> Embedded:
+        """A vector for each record. Call it before `all_texts`, so that each is read only once."""
+        vectors = np.empty((len(self.split), self.run.config.embedding_width), np.float32)
+        inputs = np.empty(len(self.split), object)
+        for records in (np.flatnonzero(~self._is_clip), np.flatnonzero(self._is_clip)):
+            vectors[records], inputs[records] = self._of_one_shape(records)
+        return Embedded(vectors, inputs.tolist())
+
+    def _of_one_shape(self, records: Indices) -> Embedded:
+        return self.encoder.visuals(lambda row: self.shown(records[row]), len(records))
+
+    def visuals_by_frame(self) -> Embedded:
+        """A vector for each frame of each record. A picture is a clip whose frames are alike."""
+        counts = np.where(self._is_clip, self.frames, 1)
+        owners, firsts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
+
+        def one_frame(row: int) -> Visual:
+            pictures, words = self.shown(owners[row])
+            return Visual([pictures[row - firsts[owners[row]]]], words)
+
+        vectors, inputs = self.encoder.visuals(one_frame, len(owners))
+        rows = firsts[:, None] + np.outer(self._is_clip, np.arange(self.frames))
+        return Embedded(vectors[rows], list(map("".join, np.array(inputs)[rows])))
+
+    def percent_cut(self, texts: Sequence[str]) -> float:
+        """Of these, the texts that are longer than the model reads."""
+        return 100 * self.run.text_tokenizer.share_cut(texts) if texts else 0
+
+    def unreadable(self, texts: Sequence[str]) -> list[str]:
+        """Those of which the tokenizer loses half or more."""
+        is_unreadable = cache(self.run.text_tokenizer.unreadable)  # texts repeat
+        # Such a text has such a word, and there are far fewer words to look at.
+        lost = set(filter(is_unreadable, {word for text in texts for word in text.split()}))
+        suspects = (text for text in texts if not lost.isdisjoint(text.split()))
+        return list(filter(is_unreadable, suspects))
+
+    def describe(self, note: Note) -> None:
+        """What any task's scores depend on."""
+        if self.split.skipped:
+            note(f"without {self.split.skipped} broken examples", skipped=self.split.skipped)
+        if self._shuffles_ocr:
+            note("OCR shuffled")
+        if self._shuffles_pictures:
+            note("pictures shuffled")
+
+    def describe_visuals(self, note: Note, by_frame: bool = False) -> None:
+        """What the visuals' vectors depend on."""
+        config, frames = self.run.config, self.frames
+        if by_frame:
+            note(f"frames: {frames}, weighted by the text", frames=frames, weight_frames=True)
+        elif self.split.has_clips:
+            averaged = "" if config.vision_side.stack.time_layers else ", averaged"
+            note(f"frames: {frames}{averaged}", frames=frames)
+        if not config.scene_text:
+            return
+        ranking = config.scene_text.ranking
+        if self._runs_ocr:
+            kept = f"`vlmo annotate {self.split.name.rpartition('/')[0]} --ocr` would store it"
+            note(f"ranking: {ranking}, OCR run on each picture ({kept})", ranking=ranking)
+        else:
+            count = int((self.split.counts["scene_text"] > 0).sum())
+            note(f"ranking: {ranking}, OCR in {count} pictures", ranking=ranking, with_ocr=count)

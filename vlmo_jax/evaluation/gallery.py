@@ -1,0 +1,114 @@
+"""Both sides of retrieval, embedded and ready to be ranked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.exam import Exam
+from vlmo_jax.evaluation.query_bank import penalties
+from vlmo_jax.evaluation.ranking import rank
+from vlmo_jax.evaluation.recall import Ranks
+from vlmo_jax.evaluation.reranking import rerank
+from vlmo_jax.evaluation.similarity import Indices, Side, count_twins, first_alike, sides
+
+# What matches a caption: its own picture; any picture with a caption spelt alike; or, as in the
+# loss, any picture with a caption of the same tokens, and any copy of such a picture.
+Positives = Literal["picture", "caption", "as_trained"]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """A split's captions, and its pictures or clips."""
+
+    exam: Exam
+    captions: list[str]
+    shown: list[str]  # a digest of what the model was shown of each visual
+    texts: Side
+    visuals: Side
+    bank_size: int = 0  # captions in the query bank
+
+    @classmethod
+    def of(
+        cls,
+        exam: Exam,
+        positives: Positives = "picture",
+        paragraphs: bool = False,
+        weight_frames: bool = False,
+    ) -> "Gallery":
+        """With `paragraphs`, a record's captions are joined into one query.
+
+        With `weight_frames`, each query pools a clip anew, from the frames that are most like it.
+        """
+        if weight_frames:
+            _check_separate_frames(exam)
+        visuals, shown = exam.visuals_by_frame() if weight_frames else exam.visuals()
+        queries = [record.captions for record in exam.all_texts()]
+        if paragraphs:
+            queries = [(" ".join(captions),) if captions else () for captions in queries]
+        captions = [caption for each in queries for caption in each]
+        owners = np.repeat(np.arange(len(queries)), list(map(len, queries)))
+        texts = exam.encoder.texts(captions)
+        if positives == "as_trained":
+            both = sides(texts, visuals, owners, _tokens(exam, captions), shown)
+        else:
+            both = sides(texts, visuals, owners, captions if positives == "caption" else None)
+        return cls(exam, captions, shown, *both)
+
+    def with_query_bank(self, bank: Sequence[str]) -> "Gallery":
+        """With its hubs marked down by their nearness to these captions."""
+        penalty = penalties(self.visuals.vectors, self.exam.encoder.texts(bank))
+        return replace(self, visuals=replace(self.visuals, penalty=penalty), bank_size=len(bank))
+
+    def ranks(self, shortlist: int = 0) -> tuple[Ranks, Ranks]:
+        """Text to visual, and back. The ITM head puts a `shortlist` of top hits in order again."""
+        texts, visuals, logits = self.texts, self.visuals, self._match_logits
+        t2v, v2t = rank(texts, visuals)
+        if shortlist:
+            t2v = rerank(t2v, texts, visuals, shortlist, logits)
+            v2t = rerank(v2t, visuals, texts, shortlist, lambda visual, text: logits(text, visual))
+        return t2v, v2t
+
+    def twins(self) -> dict[str, int]:
+        """How many items of each side tie with one that is no match of the same things."""
+        return {
+            "texts": count_twins(self.texts, self.texts.labels.indices),
+            "visuals": count_twins(self.visuals, np.arange(len(self.shown))),
+        }
+
+    def _match_logits(self, texts: Indices, visuals: Indices) -> Float[np.ndarray, "pairs"]:
+        """The ITM head's logit for "matched", which the release adds to the dot product.
+
+        Pairs that are the same to the model are scored once, so that they tie.
+        """
+        exam = self.exam
+        first_texts = first_alike(_tokens(exam, self.captions))[texts]
+        pairs = np.stack([first_alike(self.shown)[visuals], first_texts], axis=1)
+        distinct, row_of = np.unique(pairs, axis=0, return_inverse=True)
+
+        def pair(row: int) -> tuple:
+            visual, text = distinct[row]
+            return exam.pixels(visual), *exam.run.text(self.captions[text])
+
+        logits = exam.run("itm", pair, len(distinct))[:, 1]
+        if not np.isfinite(logits).all():
+            raise UserError("The ITM head gives scores that are not finite. Leave out --rerank.")
+        return logits[row_of]
+
+
+def _tokens(exam: Exam, captions: Sequence[str]) -> list[bytes]:
+    tokens_of = {each: exam.run.text(each)[0].tobytes() for each in set(captions)}
+    return [tokens_of[each] for each in captions]
+
+
+def _check_separate_frames(exam: Exam) -> None:
+    if not exam.split.has_clips:
+        raise UserError(f"--weight_frames needs clips, and {exam.split.name} has none.")
+    if exam.run.config.vision_side.stack.time_layers:
+        raise UserError(
+            "--weight_frames needs a vector for each frame by itself, and this model attends "
+            "across frames. Leave it out."
+        )

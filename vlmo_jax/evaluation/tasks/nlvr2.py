@@ -1,0 +1,38 @@
+"""NLVR2: whether a statement is true of a pair of pictures."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vlmo_jax.evaluation.tasks.base import Result, Task, note_cut_texts
+
+if TYPE_CHECKING:
+    from vlmo_jax.evaluation.exam import Exam
+
+
+class Nlvr2(Task):
+    """The share of statements that are judged rightly."""
+
+    name = "nlvr2"
+    head = "nlvr2"
+    score_keys = ("accuracy", "statements")
+    prediction_keys = ("identifier", "label")
+
+    def score(self, exam: Exam) -> Result:
+        def pair(record: int) -> tuple:
+            statement = exam.read(record).captions[0]
+            return exam.pixels(record, count=2), *exam.run.text(statement)
+
+        guesses = exam.run("nlvr2", pair, len(exam.split)).argmax(axis=1)
+        records = exam.all_texts()
+        accuracy = 100 * float(np.mean(guesses == [record.label for record in records]))
+        predictions = [
+            {"identifier": record.id, "label": bool(guess)}
+            for record, guess in zip(records, guesses, strict=True)
+        ]
+        scores = {"accuracy": accuracy, "statements": len(records)}
+        result = Result(scores, accuracy, [record.captions[0] for record in records], predictions)
+        note_cut_texts(result, exam)
+        return result
