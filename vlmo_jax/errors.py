@@ -1,7 +1,8 @@
 """The one exception that a user is expected to meet."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -14,3 +15,14 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     close = difflib.get_close_matches(name, known, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return UserError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(known)}.")
+
+
+@contextmanager
+def explained(message: Callable[[Exception], str]) -> Iterator[None]:
+    """Makes a UserError of whatever goes wrong in a block whose libraries raise many kinds."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(message(error)) from error

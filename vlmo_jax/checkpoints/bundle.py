@@ -1,8 +1,8 @@
 """A whole model, and the two files that describe one in a run and in an export alike."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import cattrs
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, explained
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
@@ -84,14 +84,8 @@ def read_description(folder: Path, trace: bool = True) -> tuple[ModelConfig, Tok
         return config, tokenizer
 
 
-@contextmanager
-def _explained_damage(folder: object) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # `tokenizers` raises a bare Exception
-        raise UserError(f"{CONFIG} or {TOKENIZER} in {folder} is damaged: {error}") from error
+def _explained_damage(folder: object) -> AbstractContextManager[None]:
+    return explained(lambda error: f"{CONFIG} or {TOKENIZER} in {folder} is damaged: {error}")
 
 
 def description_checksums(folder: Path) -> dict[str, str]:

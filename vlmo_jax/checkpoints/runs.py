@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from vlmo_jax.checkpoints.bundle import (
 from vlmo_jax.checkpoints.layout import BEST, LATEST
 from vlmo_jax.checkpoints.layout import EXPERIMENT as EXPERIMENT
 from vlmo_jax.distributed import hosts
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, explained
 from vlmo_jax.storage.checksums import text_checksum, tree_checksums
 from vlmo_jax.storage.paths import absolute, is_remote, remove
 
@@ -113,15 +112,13 @@ class Series:
         with self._explained():
             self._manager.close()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise UserError(
-                f"Cannot save in {self._folder}: {str(error)[:500]}\nIf the disk is full, make "
-                "room. The same command resumes from the last whole checkpoint."
-            ) from error
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(
+            lambda error: (
+                f"Cannot save in {self._folder}: {str(error)[:500]}\nIf the disk is "
+                "full, make room. The same command resumes from the last whole checkpoint."
+            )
+        )
 
 
 def restore(
@@ -174,17 +171,13 @@ def _checksums(notes: dict[str, Any], trees: dict[str, Any]) -> dict[str, str]:
     return {NOTES: text_checksum(json.dumps(notes, sort_keys=True)), **tree_checksums(trees)}
 
 
-@contextmanager
-def _explained_damage(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds
-        raise UserError(
-            f"Cannot read {folder}: {str(error)[:300]}\nIf it is damaged, copy it again, or "
-            "rename it to fall back on the checkpoint before it."
-        ) from error
+def _explained_damage(folder: Path) -> AbstractContextManager[None]:
+    return explained(
+        lambda error: (
+            f"Cannot read {folder}: {str(error)[:300]}\nIf it is damaged, copy it "
+            "again, or rename it to fall back on the checkpoint before it."
+        )
+    )
 
 
 def read_run(workdir: Path, best: bool = False) -> Bundle:

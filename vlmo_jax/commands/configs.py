@@ -3,15 +3,15 @@
 import inspect
 import runpy
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ml_collections import ConfigDict, config_flags
 
 from vlmo_jax import configs
 from vlmo_jax.commands.parsing import Flags
-from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.errors import UserError, explained, unknown
 
 
 def parse_with_config(flags: Flags, arguments: list[str], required: Sequence[str]) -> ConfigDict:
@@ -49,32 +49,25 @@ def read_config(text: str) -> ConfigDict:
     )
     if not path.is_file():
         raise unknown("config", name, (file.stem for file in shipped.glob("[!_]*.py")))
-    with _with_traceback(path):
+    with explained(partial(_with_traceback, path)):
         get_config = runpy.run_path(str(path)).get("get_config")
-    if not get_config:
-        raise UserError(f"{path} must define get_config(), which returns a ConfigDict.")
-    if colon and not inspect.signature(get_config).parameters:
-        raise UserError(f"{name} has no presets. Leave out {colon + preset!r}.")
-    with _with_traceback(path):
+        if not get_config:
+            raise UserError(f"{path} must define get_config(), which returns a ConfigDict.")
+        if colon and not inspect.signature(get_config).parameters:
+            raise UserError(f"{name} has no presets. Leave out {colon + preset!r}.")
         config = get_config(preset) if colon else get_config()
     if not isinstance(config, ConfigDict) or "data_dir" not in config:
         raise UserError(f"get_config() in {path} must return a changed vlmo_jax.base_config().")
     return config
 
 
-@contextmanager
-def _with_traceback(path: Path) -> Iterator[None]:
+def _with_traceback(path: Path, error: Exception) -> str:
     """A config file is the user's own program, so its errors show where they happened."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != str(path):
-            frames = frames.tb_next  # past the frames that only ran the file
-        lines = traceback.format_exception(type(error), error, frames)
-        raise UserError(f"{path} failed.\n{''.join(lines).rstrip()}") from error
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != str(path):
+        frames = frames.tb_next  # past the frames that only ran the file
+    lines = traceback.format_exception(type(error), error, frames)
+    return f"{path} failed.\n{''.join(lines).rstrip()}"
 
 
 def _override(config: ConfigDict, overrides: dict[str, str]) -> ConfigDict:

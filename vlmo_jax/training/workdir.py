@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
-from vlmo_jax.checkpoints.runs import BEST, EXPERIMENT, LATEST
+from vlmo_jax.checkpoints.layout import BEST, EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.identity import identity
 from vlmo_jax.experiment.settings import Settings
