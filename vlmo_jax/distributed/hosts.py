@@ -19,8 +19,7 @@ from vlmo_jax.errors import UserError
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 EXIT_SECONDS = 30  # how long a host that has ended waits for the others, before it ends them
-MESSAGE_BYTES = 2048
-GATHERED_BYTES = 2**20  # from each host at a time, so that one compiled program carries any value
+LEAST_GATHERED_BYTES = 2048
 
 T = TypeVar("T")
 
@@ -98,11 +97,9 @@ def gather(value: Any) -> list[Any]:
         return [value]
     content = json.dumps(value).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
-    pieces = []
-    for start in range(0, longest, GATHERED_BYTES):
-        piece = content[start : start + GATHERED_BYTES].ljust(GATHERED_BYTES)
-        pieces.append(multihost_utils.process_allgather(np.frombuffer(piece, np.uint8)))
-    return [json.loads(each.tobytes()) for each in np.concatenate(pieces, axis=1)]
+    size = max(LEAST_GATHERED_BYTES, 1 << longest.bit_length())  # each size is compiled
+    contents = multihost_utils.process_allgather(np.frombuffer(content.ljust(size), np.uint8))
+    return [json.loads(each.tobytes()) for each in contents]
 
 
 def copy_to_host(tree: T) -> T:
@@ -124,19 +121,11 @@ def together() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        _exchange(str(error) or type(error).__name__)
+        gather(str(error) or type(error).__name__)
         raise
-    for host, message in enumerate(_exchange("")):
+    for host, message in enumerate(gather("")):
         if message:
             raise UserError(f"On host {host}: {message}")
-
-
-def _exchange(message: str) -> list[str]:
-    if jax.process_count() == 1:
-        return [message]
-    content = message.encode(errors="replace")[:MESSAGE_BYTES].ljust(MESSAGE_BYTES)
-    messages = multihost_utils.process_allgather(np.frombuffer(content, np.uint8))
-    return [each.tobytes().decode(errors="replace").strip() for each in messages]
 
 
 class AnyHost:

@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints import runs
@@ -262,7 +261,7 @@ class _Loop:
         answers = [callback(self.step, dict(metrics)) for callback in self.callbacks]
         stop = any(map(_is_true, answers))
         if self.callbacks:  # the hosts' answers may differ, as their timings do
-            stop = bool(multihost_utils.process_allgather(np.bool_(stop)).any())
+            stop = any(hosts.gather(stop))
         if stop:
             log.info(f"A callback stops the run at step {self.step}.")
         self.logger.restart_clock()
