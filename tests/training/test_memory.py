@@ -8,7 +8,8 @@ import pytest
 import vlmo_jax
 from tests.helpers import logged, toy_config
 from vlmo_jax.distributed import hosts, memory
-from vlmo_jax.distributed.memory import Footprint, Leeway, Need, explain_out_of_memory
+from vlmo_jax.distributed.footprint import Footprint, Leeway, Need
+from vlmo_jax.distributed.memory import explain_out_of_memory
 from vlmo_jax.errors import UserError
 from vlmo_jax.training import fitting
 from vlmo_jax.training.run import Run

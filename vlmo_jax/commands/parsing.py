@@ -17,6 +17,8 @@ def output_file(name: str) -> Path:
 
 
 class Flags:
+    """One verb's flags, kept apart from absl's global ones."""
+
     def __init__(self, usage: str | None) -> None:
         self.usage, self.values = (usage or "").strip(), flags.FlagValues()
         self.values.set_gnu_getopt()

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 from vlmo_jax.commands import outputs
 from vlmo_jax.commands.configs import parse_with_config, read_config
 from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.distributed.footprint import GIB, Footprint, Need
 from vlmo_jax.errors import UserError
 from vlmo_jax.planning.devices import EXAMPLES, Topology, absent_devices
 
 if TYPE_CHECKING:
-    from vlmo_jax.distributed.memory import Footprint, Need
     from vlmo_jax.planning.plan import Planner
 
-GIB = 2**30
 KERNEL_NAMES = {"matrix": "matrix products", "attention": "cuDNN attention", "other": "all others"}
 
 
@@ -70,7 +69,7 @@ def main(arguments: list[str]) -> None:
 def _advise(planner: "Planner") -> str | None:
     """Prints each try, as it takes a compile. Returns the flags that fit, if any do."""
 
-    def tell(tried: "Footprint", need: "Need") -> None:
+    def tell(tried: Footprint, need: Need) -> None:
         if flags := tried.flags(planner.given):
             size = "" if need.refusal else f", in {need.total / GIB:.2f} GiB"
             print(f"{'It fits' if need.fits else 'Nor does it'} with {flags}{size}.", flush=True)

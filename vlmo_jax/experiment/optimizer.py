@@ -27,17 +27,17 @@ def _decayed(params: FlatParams) -> dict[str, bool]:
     return {path: bool(DECAYED.search(path)) for path in params}
 
 
+def _like_adamw(make: Callable[..., T]) -> Callable[..., T]:
+    return lambda schedule, options: make(
+        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
+    )
+
+
 # Each takes the schedule and the options. In all, weight decay is scaled by the learning rate.
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
-    "adamw": lambda schedule, options: optax.adamw(
-        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
-    ),
-    "lion": lambda schedule, options: optax.lion(
-        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
-    ),
-    "lamb": lambda schedule, options: optax.lamb(
-        schedule, b2=options.beta2, weight_decay=options.weight_decay, mask=_decayed
-    ),
+    "adamw": _like_adamw(optax.adamw),
+    "lion": _like_adamw(optax.lion),
+    "lamb": _like_adamw(optax.lamb),
     "adafactor": lambda schedule, options: optax.chain(
         optax.scale_by_factored_rms(),
         optax.clip_by_block_rms(1.0),

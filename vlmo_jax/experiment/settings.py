@@ -14,6 +14,7 @@ from vlmo_jax.experiment.lora import LoraOptions
 from vlmo_jax.experiment.optimizer import OptimizerOptions
 from vlmo_jax.media.clips import MAX_FRAMES
 from vlmo_jax.models.config import RANKINGS
+from vlmo_jax.models.hardware import DTYPES
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.loss import BUILT_IN
 from vlmo_jax.objectives.pairs import NegativeOptions
@@ -99,7 +100,7 @@ class Settings:
     keep_checkpoints: int = option(3, low=1)
 
     workers: int | None = None
-    dtype: str = "auto"
+    dtype: str = option("auto", choices=DTYPES)
     sharding: str = option("data", choices=SHARDINGS)
     shard_group: int = 0
     remat: bool | None = None  # if not set, this and the next are chosen so that the step fits

@@ -11,15 +11,14 @@ import numpy as np
 
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.distributed.cost import Chip, matrix_flops
-from vlmo_jax.distributed.memory import Footprint, Leeway, Need, gpu_memory_fraction
+from vlmo_jax.distributed.footprint import GIB, Footprint, Leeway, Need
+from vlmo_jax.distributed.memory import gpu_memory_fraction
 from vlmo_jax.distributed.sharding import make_mesh
-from vlmo_jax.errors import unknown
 from vlmo_jax.experiment.freezing import optimizer_config
 from vlmo_jax.experiment.loss import loss_config, with_calibration
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.hardware import DTYPES
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import heads_of
 from vlmo_jax.planning.abstract_inputs import planned_batch
@@ -79,7 +78,7 @@ def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: C
     traced = step.trace(state, batch, seed)
 
     usable = gpu_memory_fraction() if chip.is_gpu else 1
-    capacity = int(usable * chip.gibibytes * 2**30)
+    capacity = int(usable * chip.gibibytes * GIB)
     compiled, need = compile_and_measure(traced, state, batch, mesh.size, capacity)
     flops = matrix_flops(traced) / mesh.size
     figures: dict[str, Any] = {
@@ -108,7 +107,5 @@ def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: C
 
 def _compute(settings: Settings, on_gpus: bool) -> Compute:
     """What a run would choose on an accelerator whose cuDNN works."""
-    if settings.dtype not in DTYPES:
-        raise unknown("dtype", settings.dtype, DTYPES)
     dtype = "bfloat16" if settings.dtype == "auto" else settings.dtype
     return Compute(dtype, on_gpus and dtype == "bfloat16", deterministic=settings.deterministic)

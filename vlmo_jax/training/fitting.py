@@ -11,10 +11,8 @@ from jax.sharding import Mesh
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import matrix_flops
+from vlmo_jax.distributed.footprint import GIB, Footprint, Leeway, Need
 from vlmo_jax.distributed.memory import (
-    Footprint,
-    Leeway,
-    Need,
     bytes_on_a_device,
     device_capacity,
     is_out_of_memory,
@@ -29,7 +27,6 @@ from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.training.step import State, make_step
 
 WAITING_BATCHES = 3  # the loader keeps two on the devices, and moves a third
-GIB = 2**30
 
 
 def step_with(
