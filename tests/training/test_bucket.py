@@ -109,6 +109,21 @@ def test_logs_that_a_last_upload_lost_are_kept_and_sent_later(bucket, tmp_path, 
     assert not list(tmp_path.rglob("metrics.jsonl"))
 
 
+def test_a_failed_upload_stops_nothing_where_no_spare_can_be_kept(
+    bucket, tmp_path, monkeypatch, capsys
+):
+    (home := tmp_path / "not a folder").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    files = LogFiles(workdir := as_path("gs://ours/run"), start=0)
+    files.write(1, {"loss": 1})
+    with monkeypatch.context() as patch:
+        patch.setattr(paths, "copy", Mock(side_effect=ConnectionError("no answer")))
+        files.upload()  # as before each checkpoint
+    assert "did not reach gs://ours/run" in capsys.readouterr().err
+    files.close()
+    assert read_history(workdir, 9) == [{"step": 1, "loss": 1}]
+
+
 def test_only_unfinished_saves_are_removed_from_a_bucket(bucket):
     series = as_path("gs://ours/run/checkpoints")
     kept = ["3/params/d", "3/commit_success.txt", "damaged_4/params/d", "2024/a.jpg", "mine/a", "7"]

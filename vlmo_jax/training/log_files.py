@@ -1,6 +1,5 @@
 """metrics.jsonl and TensorBoard's events."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -13,8 +12,10 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.storage import paths
+from vlmo_jax.storage.digests import digest
 
 METRICS, BOARD = "metrics.jsonl", "tensorboard"
 UPLOAD_SECONDS = 60
@@ -60,9 +61,15 @@ class LogFiles:
         try:
             _upload(self._folder, self._workdir, with_metrics=True)
         except Exception:  # gcsfs has its own kinds; none is worth a checkpoint
-            shutil.copytree(self._folder, _spare_folder(self._workdir), dirs_exist_ok=True)
+            self._keep_spare()
         else:
-            paths.remove(_spare_folder(self._workdir))
+            shutil.rmtree(_spare_folder(self._workdir), ignore_errors=True)
+
+    def _keep_spare(self) -> None:
+        try:
+            shutil.copytree(self._folder, _spare_folder(self._workdir), dirs_exist_ok=True)
+        except OSError as error:  # a container's home folder is often read-only
+            log.warning(f"the logs did not reach {self._workdir}, and no copy is kept: {error}")
 
     def close(self) -> None:
         with self._lines:
@@ -87,7 +94,7 @@ def upload_spare_logs(workdir: Path) -> None:
 
 
 def _spare_folder(workdir: Path) -> Path:
-    return paths.cache_root() / "logs" / hashlib.sha256(os.fsencode(workdir)).hexdigest()[:16]
+    return paths.cache_root() / "logs" / digest(os.fsencode(workdir))
 
 
 def _upload(folder: Path, workdir: Path, with_metrics: bool) -> None:
