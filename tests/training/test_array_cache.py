@@ -34,10 +34,11 @@ def held(cache):
     return [key for key in KEYS if np.array_equal(cache.get(key), ARRAY)]
 
 
-def test_it_takes_half_of_the_room_beyond_the_reserve_and_gives_way(tmp_path):
+def test_it_takes_half_of_the_room_beyond_the_reserve_and_gives_way(tmp_path, capsys):
     disk = CacheDisk(tmp_path / "cache", reserve=10_000)
     cache = filled(disk, "a")
     assert held(cache) == KEYS[:10]
+    assert capsys.readouterr().err.count("no room for more") == 1
     (tmp_path / "checkpoint").write_bytes(bytes(14_000))
     disk.give_way()
     assert len(held(cache)) == 3

@@ -1,4 +1,9 @@
-"""Arrays on a disk, each under the digest of what it was computed from."""
+"""Arrays on a disk, each under the digest of what it was computed from.
+
+This is not diskcache. That keeps its index in SQLite with a write-ahead log, which hosts cannot
+share over a network disk. It also unpickles whatever entry its index marks as a pickle, and its
+limit is a fixed size, where ours follows the room that checkpoints leave.
+"""
 
 import os
 import shutil
@@ -7,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vlmo_jax.console import log
 from vlmo_jax.storage.digests import digest
 from vlmo_jax.storage.paths import replacing
 
@@ -25,7 +31,7 @@ class CacheDisk:
         self.root, self._reserve = root, reserve
         self._open: set[Path] = set()
         self._sizes: dict[Path, int] = {}  # of each bucket, in the order in which they go
-        self._used = 0
+        self._used, self._told_of_no_room = 0, False
         with suppress(FileNotFoundError):  # another run is making room too
             for bucket in sorted(root.glob("*/*/"), key=lambda each: each.parent.stat().st_mtime):
                 self.count(bucket, sum(entry.stat().st_size for entry in os.scandir(bucket)))
@@ -46,7 +52,14 @@ class CacheDisk:
         each epoch would then drop what the next one reads."""
         if self._is_over(wanted):
             self._shrink([each for each in self._sizes if each.parent not in self._open], wanted)
-        return not self._is_over(wanted)
+        is_full = self._is_over(wanted)
+        if is_full and not self._told_of_no_room:
+            self._told_of_no_room = True
+            log.warning(
+                f"{self.root} has no room for more, so the rest is computed again in each epoch. "
+                "Set XDG_CACHE_HOME to a folder on a larger disk."
+            )
+        return not is_full
 
     def give_way(self) -> None:
         """To whatever else has filled the disk, such as checkpoints."""

@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.storage.paths import filesystem, is_remote, write_whole
 
@@ -44,7 +45,8 @@ def lock_workdir(workdir: Path) -> Iterator[None]:
 def exclusive(lock: Path, taken: UserError) -> Iterator[None]:
     """Holds a lock file on a disk, or raises `taken` if a live process holds it.
 
-    Where a disk has no flock, filelock would leave a marker that only its own machine can clear.
+    Where a disk has no flock, it takes the lease that a bucket needs anyway. filelock's fallback
+    is a marker that a job requeued on another machine cannot clear.
     """
     with lock.open("a") as file, nullcontext() if _flock(file, taken) else _leased(lock, taken):
         yield
@@ -85,6 +87,7 @@ def _leased(lease: Path, taken: UserError) -> Iterator[None]:
                 write_whole(lease, uuid.uuid4().hex)
 
     if seen := read():
+        log.warning(f"waiting {3 * RENEW_SECONDS:.0f} seconds to see if {lease} is still held.")
         time.sleep(3 * RENEW_SECONDS)
         if read() not in (seen, ""):
             raise taken

@@ -48,7 +48,7 @@ def _warn_about_texts(samples: Samples, tokenizer: Tokenizer, length: int) -> No
     texts = list(read_ahead(samples.text, tried.tolist()))
     which = f"of the {samples.field} in {samples.split.name}"
     if cut := tokenizer.share_cut(texts):
-        log.info(f"About {cut:.1%} {which} are cut at the model's {length} tokens.")
+        log.warning(f"about {cut:.1%} {which} are cut at the model's {length} tokens.")
     if unreadable := [text for text in texts if tokenizer.unreadable(text)]:
         log.warning(
             f"the tokenizer cannot read about {len(unreadable) / count:.1%} {which}, "
