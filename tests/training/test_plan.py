@@ -68,8 +68,18 @@ def planned(folder, *flags):
     return json.loads((folder / "plan.json").read_text())
 
 
+@pytest.mark.parametrize("flag", ["--output", "--hlo"])
+@pytest.mark.parametrize("content", ['{\n  "topology": "mine"\n}\n', "HloModule mine,\n"])
+def test_a_plan_replaces_no_file_of_the_users(flag, content, vlmo, tmp_path):
+    (file := tmp_path / "mine").write_text(content)
+    code, text = vlmo("plan", "--config=demo", "--topology=h100:1", f"{flag}={file}")
+    assert code == 1 and f"{flag} would overwrite" in text and file.read_text() == content
+
+
 def test_sharding_divides_the_state(tmp_path):
+    """The second plan also shows that the files of the first may be replaced."""
     flags = "--config=vista:tiny", "--topology=v5e:2x2", "--compiler=cpu"
+    flags += (f"--hlo={tmp_path}/step.txt",)
     whole, cut = (planned(tmp_path, *flags, f"--config.sharding={s}") for s in ("data", "full"))
     assert whole["memory_parts"]["state"] == pytest.approx(3 * 4 * whole["parameters"], rel=0.01)
     assert cut["memory_parts"]["state"] < 0.3 * whole["memory_parts"]["state"]
