@@ -12,7 +12,7 @@ from tests.helpers import REFERENCE, run
 from vlmo_jax import UserError
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.model import Model
-from vlmo_jax.pretrained import families
+from vlmo_jax.pretrained import tokenizer_options
 
 PLAIN = REFERENCE / "open_clip" / "plain"
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
@@ -60,7 +60,7 @@ def test_clips_tokenizer_is_fetched_for_clips_vocabulary(tmp_path, monkeypatch):
     save_file(load_file(PLAIN / WEIGHTS) | words, tmp_path / WEIGHTS)
     (tmp_path / "config.json").write_text('{"architecture": "timm puts its own config here"}')
     fetched = []
-    monkeypatch.setattr(families, "fetch_tokenizer", lambda *asked: fetched.append(asked))
+    monkeypatch.setattr(tokenizer_options, "fetch_tokenizer", lambda *asked: fetched.append(asked))
     read_checkpoint(tmp_path)
     assert fetched == [("openai/clip-vit-base-patch32", 7)]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from vlmo_jax import UserError
-from vlmo_jax.pretrained import vista
+from vlmo_jax.pretrained.families import vista
 from vlmo_jax.pretrained.files import read_tensors
 from vlmo_jax.pretrained.importer import Importer
 

@@ -16,7 +16,7 @@ from tests.helpers import micro_model, random_batch, random_weights, run
 from vlmo_jax import UserError
 from vlmo_jax.checkpoints.bundle import Bundle, check_weights
 from vlmo_jax.models.model import Model
-from vlmo_jax.pretrained import families
+from vlmo_jax.pretrained import importing, tokenizer_options
 from vlmo_jax.pretrained.files import read_tensors
 from vlmo_jax.pretrained.resize import with_text_length
 
@@ -87,18 +87,18 @@ def released(size, task):
 def test_size_resolution_and_task_are_inferred(size, task, tmp_path, monkeypatch):
     tensors, (pixels, heads, counts) = released(size, task), TASKS[task]
     assert sum(tensor.size for tensor in tensors.values()) == counts[list(SHAPES).index(size)]
-    monkeypatch.setattr(families, "read_tensors", lambda path: tensors)
-    monkeypatch.setattr(families, "fetch_tokenizer", lambda name, length: None)
+    monkeypatch.setattr(importing, "read_tensors", lambda path: tensors)
+    monkeypatch.setattr(tokenizer_options, "fetch_tokenizer", lambda name, length: None)
     (answers := tmp_path / "answers.txt").write_text("\n".join(map(str, range(3129))))
 
-    config = families.import_file(tmp_path / "released.pt", str(answers)).config
+    config = importing.import_file(tmp_path / "released.pt", str(answers)).config
     stack = config.vision.stack
     assert (stack.width, stack.layers, stack.heads) == SHAPES[size][:3]
     assert (config.vision.image_size, set(config.heads)) == (pixels, heads)
     assert config.text.length == (196 if "stage2" in task else 40)
     if "vqa" in heads:
         with pytest.raises(UserError, match=r"3129 answer classes.*--answers"):
-            families.import_file(tmp_path / "released.pt")
+            importing.import_file(tmp_path / "released.pt")
 
 
 def test_a_pickles_code_is_not_run(tmp_path):

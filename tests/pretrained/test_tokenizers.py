@@ -17,6 +17,7 @@ from vlmo_jax import UserError
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.pipeline.tokenizer import Tokenizer, read_tokenizer
+from vlmo_jax.pretrained.importing import FAMILIES
 from vlmo_jax.pretrained.settings import Settings
 from vlmo_jax.pretrained.tokenizer_options import SIGLIP_HUB_PUNCTUATION, folder_tokenizer
 
@@ -25,6 +26,11 @@ CORPUS = ["a red ball on the grass", "the dog's café 42", "ac/dc <poster> acdc"
 PARTS = [*" ".join(CORPUS).split(), *string.punctuation, "AC/DC", "ﬁ", "犬", "\t", "\n", *" " * 25]
 RNG = np.random.default_rng(0)
 TEXTS = ["", "AC/DC poster", *("".join(RNG.choice(PARTS, RNG.integers(1, 9))) for _ in range(200))]
+
+
+def tokenizer_of(folder):
+    settings = Settings(folder)
+    return folder_tokenizer(settings, LENGTH, FAMILIES[settings.model["model_type"]])
 
 
 def write_sentencepiece(file, **options):
@@ -77,7 +83,7 @@ def their_tokenizer(family, folder):
 
 
 def assert_same_ids(folder, theirs, texts):
-    ours = folder_tokenizer(Settings(folder), LENGTH)
+    ours = tokenizer_of(folder)
     for text in texts:
         expected = theirs(text, padding="max_length", max_length=LENGTH).input_ids
         assert ours(text).tokens.tolist() == expected, repr(text)
@@ -102,7 +108,7 @@ def test_a_learned_token_is_read_whole_and_a_control_token_is_text(family, whole
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(options))
     assert_same_ids(tmp_path, theirs, ["a <toy> on the grass", "<toy>widget", "a widget"])
 
-    readers = [Tokenizer(folder_tokenizer(Settings(tmp_path), LENGTH).to_json())]
+    readers = [Tokenizer(tokenizer_of(tmp_path).to_json())]
     readers += [read_tokenizer(tmp_path, LENGTH)] if whole else []
     for reader in readers:
         assert reader("<toy>").tokens[1] == theirs.convert_tokens_to_ids("<toy>")
@@ -120,7 +126,7 @@ def as_on_the_hub(tokenizer):
 
 def test_siglip_reads_no_punctuation_whatever_its_tokenizer_json_keeps(tmp_path):
     theirs = their_tokenizer("siglip", tmp_path)
-    hubs = as_on_the_hub(folder_tokenizer(Settings(tmp_path), LENGTH))
+    hubs = as_on_the_hub(tokenizer_of(tmp_path))
     assert hubs("AC/DC").length != hubs("ACDC").length
     (tmp_path / "tokenizer.json").write_text(hubs.to_json())
     assert_same_ids(tmp_path, theirs, ["AC/DC poster", "a <red> ball !"])
@@ -146,4 +152,4 @@ def test_a_vocabulary_that_cannot_be_read_is_named(family, file, message, tmp_pa
     (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
     (tmp_path / file).write_text("<html>not found</html>")
     with pytest.raises(UserError, match=message):
-        folder_tokenizer(Settings(tmp_path), LENGTH)
+        tokenizer_of(tmp_path)

@@ -363,7 +363,10 @@ def test_a_pickled_module_is_named_as_one(tmp_path):
     ("change", "message"),
     [
         (lambda tensors: tensors.pop("layernorm.bias"), "lacks the tensor layernorm.bias"),
-        (lambda tensors: tensors.pop("encoder.layer.1.output.dense.bias"), "down/bias is absent"),
+        (
+            lambda tensors: tensors.pop("encoder.layer.1.output.dense.bias"),
+            "lacks .*dense.bias",
+        ),
         (lambda tensors: tensors.update(registers=np.zeros(3)), "no place for, such as registers"),
         (lambda tensors: tensors.update({"layernorm.bias": np.zeros(5)}), r"is \(5,\) and should"),
     ],
@@ -395,7 +398,6 @@ def test_bfloat16_shards_and_pickles_load_alike(tmp_path):
     ("config", "message"),
     [
         ({"model_type": "gpt2"}, "of type 'gpt2'"),
-        ({"model_type": "siglip2"}, "NaFlex"),
         ({"architecture": "resnet18"}, "timm's model 'resnet18'"),
         ({}, "names no model_type"),
     ],

@@ -18,7 +18,7 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.models.stack import Block
 from vlmo_jax.objectives.contrastive import draw_negatives
 from vlmo_jax.objectives.loss import LossConfig, Negatives, itm_logits, total_loss, with_negatives
-from vlmo_jax.pretrained import vlmo
+from vlmo_jax.pretrained.families import vlmo
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
 

@@ -13,9 +13,9 @@ from flax.traverse_util import flatten_dict
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.layout import EXPERIMENT
 from vlmo_jax.errors import UserError
-from vlmo_jax.exporting.exporter import TRAINING_ONLY
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.pretrained.exporter import TRAINING_ONLY
 from vlmo_jax.pretrained.report import module_names
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
 

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from jaxtyping import Array, Float
 
 from vlmo_jax.checkpoints.bundle import TOKENIZER, Bundle
 from vlmo_jax.checkpoints.exports import CARD
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.exporting.cards import onnx_card
 from vlmo_jax.models.compute import Compute
@@ -72,7 +72,7 @@ def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, fl
         }
     cosines = {}
     for name, graph in graphs.items():
-        print(f"Converting {name}. For a large model this takes a minute or more.", file=sys.stderr)
+        log.info(f"Converting {name}. For a large model this takes a minute or more.")
         try:
             _convert(graph, folder / name)
         except (OSError, MemoryError):

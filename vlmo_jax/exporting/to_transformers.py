@@ -11,44 +11,36 @@ import safetensors.numpy
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER, Bundle
 from vlmo_jax.checkpoints.exports import CARD, WEIGHTS
 from vlmo_jax.exporting.cards import transformers_card
-from vlmo_jax.exporting.exporter import Exporter, Json, inexpressible, require
-from vlmo_jax.exporting.text_towers import write_bert_pooler, write_text
-from vlmo_jax.exporting.vision_towers import write_vision
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
-from vlmo_jax.pipeline.tokenizer import Tokenizer
+from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible, require
+from vlmo_jax.pretrained.families import clip, registry
+from vlmo_jax.pretrained.family import Export, Family
+from vlmo_jax.pretrained.settings import IMAGE_PROCESSOR
 
-CLASSES = {  # by model_type
-    "beit": "BeitModel",
-    "bert": "BertModel",
-    "clip": "CLIPModel",
-    "clip_vision_model": "CLIPVisionModel",
-    "dinov2": "Dinov2Model",
-    "dinov2_with_registers": "Dinov2WithRegistersModel",
-    "siglip": "SiglipModel",
-    "siglip_vision_model": "SiglipVisionModel",
-    "vision-text-dual-encoder": "VisionTextDualEncoderModel",
-    "vit": "ViTModel",
-}
 # Weights that take no part in a vector, and that a class may have no place for.
 OPTIONAL = r"itc_bias$|(mim|mlm)_head/|patch_embedding/mask_token$"
 
 
 def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     """Returns the paths of the weights that it left out."""
-    config, out = bundle.config, Exporter(bundle.weights)
-    model = _model(out, config, bundle.tokenizer)
+    config, out = bundle.config, Exporter(dict(bundle.weights), bundle.tokenizer)
+    _check_whole(config)
+    paired = config.vision and config.text
+    part = config if paired else config.vision or config.text_side
+    family = _family(part)
+    assert family.export
+    model, name = family.write(out, part), family.export.model_class
     own_heads = dict(config.extra_weights)
     for path in out.left:
         if path not in own_heads and not re.match(OPTIONAL, path):
-            raise inexpressible(f"{CLASSES[model['model_type']]} has no place for {path}")
+            raise inexpressible(f"{name} has no place for {path}")
 
-    name = CLASSES[model["model_type"]]
-    files: Json = {CONFIG: model | {"architectures": [name], "dtype": "float32"}}
-    paired = config.vision and config.text
+    files: Json = {CONFIG: model | {"architectures": [name], "dtype": "float32"}, **out.files}
     processor = {"processor_class": name.replace("Model", "Processor")} if paired else {}
     if config.vision:
-        files["preprocessor_config.json"] = _image_processor(config.vision) | processor
+        pictures = files.get(IMAGE_PROCESSOR) or _image_processor(config.vision)
+        files[IMAGE_PROCESSOR] = pictures | processor
     if config.text and bundle.tokenizer:
         tokenizer = bundle.tokenizer.to_json()
         (folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
@@ -66,7 +58,8 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     return tuple(out.left)
 
 
-def _model(out: Exporter, config: ModelConfig, tokenizer: Tokenizer | None) -> Json:
+def _check_whole(config: ModelConfig) -> None:
+    """Refuses what no family has."""
     if config.is_mome:
         raise inexpressible("it is a MoME, whose one stack reads both pictures and text")
     if config.scene_text:
@@ -74,77 +67,41 @@ def _model(out: Exporter, config: ModelConfig, tokenizer: Tokenizer | None) -> J
     if config.vision and config.vision.stack.time_layers:
         raise inexpressible("it attends across the frames of a video")
     require(config, "a dual encoder", ("vision", "text", "heads", "codebook_size", "extra_weights"))
-    if not config.text:
-        return write_vision(out, config.vision_side, "")
-    assert tokenizer
-    if not config.vision:
-        return _text_model(out, config.text, tokenizer)
-    if "itc" not in config.heads:
+    if not config.vision and not config.text_stack.post_norm:
+        raise inexpressible("a text tower by itself has to be of BERT's kind")
+    if config.vision and config.text and "itc" not in config.heads:
         raise inexpressible("its two towers have no common space, as it has no ITC head")
 
-    vision = write_vision(out, config.vision, "vision_model.")
-    text = write_text(out, config.text, tokenizer, "text_model.")
-    towers = {"vision_config": vision, "text_config": text}
-    kinds = vision["model_type"], text["model_type"]
-    if kinds == ("siglip_vision_model", "siglip_text_model") and not config.vision.projection:
-        _siglip_heads(out, config.text)
-        text["projection_size"] = config.embedding_width
-        return {"model_type": "siglip", **towers}
 
-    _projections(out, config, text["model_type"])
-    is_clip = kinds == ("clip_vision_model", "clip_text_model")
-    model_type = "clip" if is_clip else "vision-text-dual-encoder"
-    for tower in towers.values() if is_clip else ():  # for CLIP's ...ModelWithProjection classes
-        tower["projection_dim"] = config.embedding_width
-    return {"model_type": model_type, **towers, "projection_dim": config.embedding_width}
+def _family(part: VisionConfig | TextConfig | ModelConfig) -> Family:
+    for family in (*registry.TRANSFORMERS, ANY_PAIR):
+        if family.export and isinstance(part, family.export.kind) and family.export.takes(part):
+            return family
+    # ViT takes any vision tower, so this is a text tower in a pair.
+    raise inexpressible("SigLIP's text tower pairs there only with SigLIP's own vision tower")
 
 
-def _text_model(out: Exporter, text: TextConfig, tokenizer: Tokenizer) -> Json:
-    assert text.stack
-    if not text.stack.post_norm:
-        raise inexpressible("a text tower by itself has to be of BERT's kind")
-    model = write_text(out, text, tokenizer, "")
-    write_bert_pooler(out, text.stack, "")
-    return model
-
-
-def _siglip_heads(out: Exporter, text: TextConfig) -> None:
-    if not text.projection_bias:
-        raise inexpressible("SigLIP's text projection has a bias, and this one has none")
-    out.linear("text_projection", "text_model.head")
-    out.move("itc_log_scale", "logit_scale", dimensions=1)
-    if "itc_bias" in out.left:
-        out.move("itc_bias", "logit_bias", dimensions=1)
-    else:
-        out.tensors["logit_bias"] = np.zeros(1, np.float32)
-        out.notes.append(
-            "It was trained with a softmax, so `logit_bias` is 0, and the sigmoid of a logit is "
-            "not a probability."
-        )
-
-
-def _projections(out: Exporter, config: ModelConfig, text_type: str) -> None:
-    """The two linear layers and the temperature of CLIPModel and VisionTextDualEncoderModel."""
-    vision, text, stack = config.vision_side, config.text_side, config.text_stack
-    if text_type == "siglip_text_model":
-        raise inexpressible("SigLIP's text tower pairs there only with SigLIP's own vision tower")
-    if vision.projection_bias or text.projection_bias:
-        raise inexpressible("its projections have a bias, and a pair of towers there has none")
-    if text.pooling == "mean":
+def _write_any_pair(out: Exporter, config: ModelConfig) -> Json:
+    vision = _family(config.vision_side).write(out, config.vision, "vision_model.")
+    text = _family(config.text_side).write(out, config.text, "text_model.")
+    if config.text_side.pooling == "mean":
         raise inexpressible("it averages a text's tokens, and a pair of towers there reads one")
-    if not (vision.projection and text.projection):
-        raise inexpressible("a pair of towers there has a projection on each side")
-    out.linear("vision_projection", "visual_projection")
-    out.linear("text_projection", "text_projection")
-    out.move("itc_log_scale", "logit_scale")
-    if text_type == "bert":
-        factor = write_bert_pooler(out, stack, "text_model.")
+    clip.write_heads(out, config)
+    if text["model_type"] == "bert":
+        factor = out.tensors["text_model.pooler.dense.weight"][0, 0]
         out.tensors["text_projection.weight"] = out.tensors["text_projection.weight"] / factor
         out.notes.append(
             f"BERT's pooler only multiplies by {factor:.3g}, where its tanh is linear, and the "
             "text projection undoes that. Run it in float32 or bfloat16, and freeze the pooler if "
             "you train it further."
         )
+    return {"vision_config": vision, "text_config": text, "projection_dim": config.embedding_width}
+
+
+ANY_PAIR = Family(
+    "vision-text-dual-encoder",
+    export=Export("VisionTextDualEncoderModel", ModelConfig, lambda config: True, _write_any_pair),
+)
 
 
 def _image_processor(vision: VisionConfig) -> Json:

@@ -7,7 +7,7 @@ from vlmo_jax.checkpoints.bundle import VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
 from vlmo_jax.checkpoints.layout import EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
-from vlmo_jax.pretrained import families
+from vlmo_jax.pretrained import importing
 from vlmo_jax.pretrained.fetching import DESCRIPTIONS, fetch_model
 from vlmo_jax.pretrained.settings import Settings
 from vlmo_jax.pretrained.tokenizer_options import without_punctuation
@@ -39,11 +39,11 @@ def read_checkpoint(
     if is_remote(path):
         raise UserError(f"{name} is not a workdir. Copy other checkpoints out of the bucket first.")
     if path.is_file():
-        return families.import_file(path, answers)
+        return importing.import_file(path, answers)
 
     version = Settings(path).model.get(VERSION_KEY)
     if version is None:
-        return families.import_folder(fetch_model(source), image_size)
+        return importing.import_folder(fetch_model(source), image_size)
     path = source.fetch(*DESCRIPTIONS, SAFETENSORS)
     if not any(path.glob(SAFETENSORS)) and (path / LATEST).exists():
         raise UserError(f"{name} is a workdir that has lost its {EXPERIMENT}. Copy it again.")

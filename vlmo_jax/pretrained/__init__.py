@@ -1,1 +1,1 @@
-"""Other people's weights as our parameter tree, one file per family."""
+"""Other libraries' models: their files, tokenizers and processors, and their families."""

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from vlmo_jax.checkpoints.bundle import CONFIG
 from vlmo_jax.errors import UserError
-from vlmo_jax.pretrained import adapters, families, open_clip, sentence_encoder, tokenizer_options
+from vlmo_jax.pretrained import adapters, importing, sentence_encoder, tokenizer_options
+from vlmo_jax.pretrained.families import open_clip
 from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS
 from vlmo_jax.pretrained.settings import Settings
 from vlmo_jax.storage.hub import Source
@@ -39,9 +40,9 @@ def fetch_model(source: Source) -> Settings:
     if not any((settings.folder / name).exists() for name in (CONFIG, open_clip.CONFIG)):
         raise UserError(
             f"{source.name} has no {CONFIG}. Give a workdir, an export, a model's folder or a "
-            f"file. Beside its own, {families.READABLE}"
+            f"file. Beside its own, {importing.READABLE}"
         )
-    fetch_first(families.weight_patterns(settings, source.name))
+    fetch_first(importing.weight_patterns(settings, source.name))
     return settings
 
 

@@ -37,14 +37,23 @@ class Geometry(NamedTuple):
     crop: float
 
 
+def is_known(images: Mapping[str, Any]) -> bool:
+    """A family that has a processor of its own reads that one's settings itself."""
+    return _kind(images) in ("", *CLASSES)
+
+
+def _kind(images: Mapping[str, Any]) -> str:
+    name = images.get("image_processor_type") or images.get("feature_extractor_type") or ""
+    return re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", name)
+
+
 def geometry(images: Mapping[str, Any], origin: object) -> Geometry | None:
     """None if the processor's settings, `images`, give no size."""
     if images.get("do_pad"):
         raise _refusal(origin, "pads pictures")
-    name = images.get("image_processor_type") or images.get("feature_extractor_type") or ""
-    kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", name)
-    if kind and kind not in CLASSES:
-        raise _refusal(origin, f"is a {name}, whose steps are unknown here")
+    kind = _kind(images)
+    if not is_known(images):
+        raise _refusal(origin, f"is a {kind}ImageProcessor, whose steps are unknown here")
     if not images.get("size"):
         return None
 

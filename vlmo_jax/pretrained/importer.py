@@ -4,33 +4,35 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
-from einops import rearrange
 
-from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
+from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer
+from vlmo_jax.pretrained.table import Entry, Shape, Table, absent_key_biases, find
 
 BUFFERS = r"position_ids$|position_index$"  # derived, not learned
 
 
 class Importer:
-    """Tensors move from `left` to `weights` or to `unused`, each exactly once."""
+    """A family adds its names to `table`, and `finish` moves the tensors by it.
+
+    A weight that has to be computed goes straight into `weights`, from tensors that `take` gives.
+    """
 
     def __init__(self, tensors: Mapping[str, np.ndarray], origin: object) -> None:
         self.buffers = {k: v for k, v in tensors.items() if re.search(BUFFERS, k)}
         self.left = {k: v for k, v in tensors.items() if k not in self.buffers}
         self.origin = origin
+        self.table: Table = {}
         self.weights: Weights = {}
         self.unused: list[str] = []
 
     def __contains__(self, key: str) -> bool:
         return key in self.left
 
-    def shape(self, key: str) -> tuple[int, ...]:
-        if key not in self.left:
-            raise UserError(f"{self.origin} lacks the tensor {key}, so it is not a whole model.")
-        return self.left[key].shape
+    def shape(self, key: str) -> Shape:
+        return self._tensor(key).shape
 
     def count(self, pattern: str) -> int:
         return sum(bool(re.search(pattern, key)) for key in self.left)
@@ -39,56 +41,21 @@ class Importer:
         self.left = {re.sub(pattern, replacement, key): v for key, v in self.left.items()}
 
     def take(self, key: str) -> np.ndarray:
-        """A copy. A CPU device may keep the array itself, which must outlive the mapped file."""
-        return self._take_view(key).copy()
-
-    def _take_view(self, key: str) -> np.ndarray:
-        self.shape(key)
-        return np.asarray(self.left.pop(key), np.float32)
+        tensor = np.array(self._tensor(key), np.float32)
+        del self.left[key]
+        return tensor
 
     def drop(self, pattern: str) -> None:
         for key in [key for key in self.left if re.search(pattern, key)]:
             self.unused.append(key)
             del self.left[key]
 
-    def vector(self, ours: str, theirs: str) -> None:
-        self.weights[ours] = self.take(theirs).ravel()
-
-    def table(self, ours: str, theirs: str) -> None:
-        table = self.take(theirs)
-        self.weights[ours] = table.reshape(-1, table.shape[-1])
-
-    def norm(self, ours: str, theirs: str) -> None:
-        self.vector(f"{ours}/scale", f"{theirs}.weight")
-        self.vector(f"{ours}/bias", f"{theirs}.bias")
-
-    def linear(self, ours: str, theirs: str) -> None:
-        """A linear layer, or the convolution that embeds patches."""
-        weight = self._take_view(f"{theirs}.weight")  # a device copies it, to transpose it
-        kernel = rearrange(weight, "o c y x -> (y x c) o") if weight.ndim == 4 else weight.T
-        self.weights[f"{ours}/kernel"] = kernel
-        if ours.endswith("attention/key"):
-            self.drop(f"^{re.escape(theirs)}.bias$")  # it cannot change a softmax
-        elif f"{theirs}.bias" in self:
-            self.vector(f"{ours}/bias", f"{theirs}.bias")
-
-    def unstack(self, key: str, *parts: str) -> None:
-        """Cuts a tensor that stacks query, key and value."""
-        pieces = np.array_split(self._take_view(key), len(parts))
-        self.left.update(zip(parts, pieces, strict=True))
-
-    def unstack_qkv(self, prefix: str) -> None:
-        """timm's `qkv` layer, to layers named `q`, `k` and `v`."""
-        for kind in ("weight", "bias"):
-            self.unstack(f"{prefix}qkv.{kind}", *(f"{prefix}{name}.{kind}" for name in "qkv"))
-
-    def modules(self, ours: str, theirs: str, names: Mapping[str, str]) -> None:
-        """`names` maps our modules to theirs, under the two prefixes."""
-        for name, source in names.items():
-            move = self.norm if name.endswith("norm") else self.linear
-            move(ours + name, theirs + source)
-
     def finish(self, config: ModelConfig, tokenizer: Tokenizer | None = None) -> Bundle:
+        try:
+            shapes = weight_shapes(config)
+        except Exception as error:  # a size that makes no model fails anywhere in the trace
+            raise UserError(f"The config of {self.origin} is damaged: {error}") from error
+        self._move(shapes)
         if self.left:
             raise UserError(
                 f"{self.origin} holds {len(self.left)} tensors that its architecture has no "
@@ -99,11 +66,26 @@ class Importer:
             raise UserError(f"The tokenizer beside {self.origin} has more words than the model.")
         return Bundle(config, self.weights, tokenizer, tuple(self.unused))
 
+    def _move(self, shapes: dict[str, Shape]) -> None:
+        moved = set()
+        for path, shape in shapes.items():
+            if path not in self.weights and (entry := find(self.table, path)):
+                self.weights[path] = self._read(entry, shape, is_kernel=path.endswith("/kernel"))
+                moved.add(entry.name)
+        self.left = {key: tensor for key, tensor in self.left.items() if key not in moved}
+        for path in absent_key_biases(shapes).values():
+            if entry := find(self.table, path):
+                self.drop(f"^{re.escape(entry.name)}$")
 
-def attention(query: str, key: str, value: str, out: str, within: str = "") -> dict[str, str]:
-    names = {"query": query, "key": key, "value": value, "out": out}
-    return {f"attention/{ours}": within + theirs for ours, theirs in names.items()}
+    def _read(self, entry: Entry, shape: Shape, is_kernel: bool) -> np.ndarray:
+        tensor = entry.read(self._tensor(entry.name), shape)
+        while tensor.ndim > len(shape) and len(tensor) == 1:
+            tensor = tensor[0]
+        weight = tensor.T if is_kernel else tensor
+        # A CPU device may keep a contiguous array itself, which must outlive the mapped file.
+        return np.array(weight, np.float32, copy=weight.flags.c_contiguous or None)
 
-
-def expert(name: str, norm: str, up: str, down: str) -> dict[str, str]:
-    return {f"{name}/norm": norm, f"{name}/up": up, f"{name}/down": down}
+    def _tensor(self, key: str) -> np.ndarray:
+        if key not in self.left:
+            raise UserError(f"{self.origin} lacks the tensor {key}, so it is not a whole model.")
+        return self.left[key]

@@ -166,10 +166,9 @@ def with_modules(file: Importer, settings: Settings, config: ModelConfig) -> Mod
         tensors, theirs = read_folder(folder, *TRANSFORMERS_WEIGHTS), f"{folder.name}/linear"
         file.left |= {f"{folder.name}/{key}": tensor for key, tensor in tensors.items()}
         layers.append((file.shape(f"{theirs}.weight")[0], f"{theirs}.bias" in file, tanh))
-        file.linear(f"text_pool/dense_{number}", theirs)
+        file.table[f"text_pool/dense_{number}"] = theirs
 
     text = replace(config.text_side, pooling=modules.pooling, dense_layers=tuple(layers))
     limit = settings.read(OPTIONS).get("max_seq_length")
     length = int(min(text.length, limit or settings.tokenizer.get("model_max_length", text.length)))
-    file.weights["word_embedding/positions"] = file.weights["word_embedding/positions"][:length]
     return replace(config, text=replace(text, length=length))

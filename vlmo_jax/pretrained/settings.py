@@ -1,20 +1,13 @@
 """The JSON files of a transformers folder. They leave out what equals a default."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.models.config import StackConfig, VisionConfig
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.pretrained import image_processor
 
-ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "quick_gelu": "quick_gelu",
-}
 PROCESSOR, IMAGE_PROCESSOR = "processor_config.json", "preprocessor_config.json"
 
 
@@ -51,21 +44,6 @@ def read_json(path: Path, kind: type = dict) -> Any:
         return kind(json.loads(path.read_bytes())) if path.exists() else kind()
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
-
-
-def stack_config(model: Mapping[str, Any], default_eps: float, **fields: Any) -> StackConfig:
-    activation = model.get("hidden_act", "gelu")
-    if activation not in ACTIVATIONS:
-        raise unknown("activation", activation, ACTIVATIONS)
-    return StackConfig(
-        model.get("hidden_size", 768),
-        model.get("num_hidden_layers", 12),
-        model.get("num_attention_heads", 12),
-        model.get("intermediate_size", 3072),
-        norm_eps=model.get("layer_norm_eps", default_eps),
-        activation=ACTIVATIONS[activation],
-        **fields,
-    )
 
 
 def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:

@@ -9,8 +9,16 @@ import tokenizers
 from tokenizers import normalizers
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.pipeline.tokenizer import Tokenizer, explained_tokenizer, imported_tokenizer
+from vlmo_jax.models.config import TextConfig
+from vlmo_jax.pipeline.tokenizer import (
+    Tokenizer,
+    explained_tokenizer,
+    fetch_tokenizer,
+    imported_tokenizer,
+    read_tokenizer,
+)
 from vlmo_jax.pretrained import sentence_encoder, vocabularies
+from vlmo_jax.pretrained.family import Family
 from vlmo_jax.pretrained.settings import Settings, read_json
 
 WHOLE, OPTIONS, ADDED_TOKENS = "tokenizer.json", "tokenizer_config.json", "added_tokens.json"
@@ -29,35 +37,41 @@ REBUILT_STEPS = {
     "roberta": ("pre_tokenizer", {"add_prefix_space": "add_prefix_space"}),
 }
 ROLES = "bos", "eos", "unk", "sep", "pad", "cls", "mask"
-SIGLIP_PAD = "</s>"  # though its vocabulary has a <pad>, and the model reads its padding
 SIGLIP_HUB_PUNCTUATION = r"""[!"\#\$%\&'\(\)\*\+,\-\.:;=\?@\[\\\]\^_`\{\|\}\~]"""
 
 
-def folder_tokenizer(settings: Settings, length: int) -> Tokenizer | None:
-    folder = settings.folder_with(WHOLE, *vocabularies.FILES)
-    options, model_type = settings.tokenizer, settings.model["model_type"]
+def folder_tokenizer(settings: Settings, length: int, family: Family) -> Tokenizer | None:
+    folder, options = settings.folder_with(WHOLE, *vocabularies.FILES), settings.tokenizer
     # Such as "bert", for the class BertTokenizerFast. Where none is named, it is the model's.
-    family = re.sub("Tokenizer(Fast)?$|-", "", options.get("tokenizer_class") or model_type).lower()
+    name = options.get("tokenizer_class") or family.model_type
+    kind = re.sub("Tokenizer(Fast)?$|-", "", name).lower()
     roles = {role: _content(options.get(f"{role}_token")) for role in ROLES}
     with explained_tokenizer(folder):
-        inner = _read(folder, family, options)
+        inner = _read(folder, kind, options)
         if not inner:
             return None
-        pad_token = roles["pad"]
-        if model_type == "siglip" and not pad_token and not inner.padding:  # SigLIP 2 states it
-            pad_token = SIGLIP_PAD
+        pad_token = roles["pad"] or (None if inner.padding else family.pad_token)
         tokenizer = imported_tokenizer(inner, length, pad_token, roles.values())
 
-    if family in REBUILT_STEPS:
-        tokenizer = _with_options(tokenizer, options, *REBUILT_STEPS[family])
-    if family == "siglip":
+    if kind in REBUILT_STEPS:
+        tokenizer = _with_options(tokenizer, options, *REBUILT_STEPS[kind])
+    if kind == "siglip":
         tokenizer = without_punctuation(tokenizer)
     if sentence_encoder.strips(settings):
         tokenizer = tokenizer.starting_with(normalizers.Strip())
-    # SigLIP 2 learned on lower case, which its tokenizer.json does not say. Some other families
-    # state a `do_lower_case` that transformers never applies.
-    siglip = model_type == "siglip" and options.get("do_lower_case", True)
-    return tokenizer.lowercasing() if siglip or sentence_encoder.lowercases(settings) else tokenizer
+    # Most families state a `do_lower_case` that transformers never applies.
+    lowercases = family.lowercases and options.get("do_lower_case", True)
+    if lowercases or sentence_encoder.lowercases(settings):
+        return tokenizer.lowercasing()
+    return tokenizer
+
+
+def tokenizer_beside(folder: Path, text: TextConfig, usual: dict[int, str]) -> Tokenizer | None:
+    """The folder's own, or else the hub's that `usual` names for a vocabulary of this size."""
+    tokenizer = read_tokenizer(folder, text.length)
+    if not tokenizer and text.vocab_size in usual:
+        return fetch_tokenizer(usual[text.vocab_size], text.length)
+    return tokenizer
 
 
 def without_punctuation(tokenizer: Tokenizer) -> Tokenizer:
@@ -75,18 +89,18 @@ def without_punctuation(tokenizer: Tokenizer) -> Tokenizer:
     return Tokenizer(inner.to_str())
 
 
-def _read(folder: Path, family: str, options: dict[str, Any]) -> tokenizers.Tokenizer | None:
+def _read(folder: Path, kind: str, options: dict[str, Any]) -> tokenizers.Tokenizer | None:
     if (folder / WHOLE).exists():
         return tokenizers.Tokenizer.from_str((folder / WHOLE).read_text("utf-8"))
     present = [file for file in vocabularies.FILES if (folder / file).exists()]
     if not present:
         return None
-    if family not in vocabularies.READERS or vocabularies.READERS[family][0] not in present:
+    if kind not in vocabularies.READERS or vocabularies.READERS[kind][0] not in present:
         raise UserError(
-            f"{folder} has a {present[0]} for a tokenizer of the kind {family!r}, which vlmo-jax "
+            f"{folder} has a {present[0]} for a tokenizer of the kind {kind!r}, which vlmo-jax "
             f"reads only from a {WHOLE}."
         )
-    inner = vocabularies.READERS[family][1](folder)
+    inner = vocabularies.READERS[kind][1](folder)
     for id, token in sorted(_added_tokens(folder, options).items()):
         (inner.add_special_tokens if token.special else inner.add_tokens)([token])
         if inner.token_to_id(token.content) != id:

@@ -1,65 +1,41 @@
-"""Recognises whose weights a file or folder holds."""
+"""Recognises whose weights a file or folder holds, and has their family read them."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import ModelConfig, TextConfig
+from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
 from vlmo_jax.pipeline.answers import read_answers
-from vlmo_jax.pipeline.tokenizer import BERT, Tokenizer, fetch_tokenizer, read_tokenizer
-from vlmo_jax.pretrained import (
-    adapters,
-    beit,
-    bert,
-    clip,
-    frozen,
-    open_clip,
-    sentence_encoder,
-    vista,
-    vit,
-    vlmo,
-)
+from vlmo_jax.pipeline.tokenizer import BERT
+from vlmo_jax.pretrained import adapters, image_processor, sentence_encoder
+from vlmo_jax.pretrained.families import beit, frozen, open_clip, registry, vista, vlmo
 from vlmo_jax.pretrained.files import TRANSFORMERS_WEIGHTS, Tensors, read_folder, read_tensors
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
 from vlmo_jax.pretrained.settings import Settings
-from vlmo_jax.pretrained.tokenizer_options import folder_tokenizer
+from vlmo_jax.pretrained.tokenizer_options import folder_tokenizer, tokenizer_beside
 
-FAMILIES = {  # by transformers' model_type
-    "beit": beit.convert,
-    "bert": bert.convert,
-    "clip": clip.convert,
-    "clip_vision_model": clip.convert_vision,
-    "dinov2": vit.convert_dinov2,
-    "dinov2_with_registers": vit.convert_dinov2,
-    "distilbert": bert.convert_distilbert,
-    "roberta": bert.convert_roberta,
-    "siglip": clip.convert_siglip,
-    "siglip_vision_model": clip.convert_siglip_vision,
-    "vit": vit.convert,
-    "xlm-roberta": bert.convert_roberta,
-}
+FAMILIES = {family.model_type: family for family in registry.TRANSFORMERS if family.read}
 READABLE = (
-    f"vlmo-jax reads transformers models of the types {', '.join(FAMILIES)}; sentence-transformers "
-    "models and LoRA adapters built on those; open_clip's ViT models; and the files that the "
-    "authors of VLMo, ViSTA, Frozen-in-Time and BEiT released."
+    f"vlmo-jax reads transformers models of the types {', '.join(sorted(FAMILIES))}; "
+    "sentence-transformers models and LoRA adapters built on those; open_clip's ViT models; and "
+    "the files that the authors of VLMo, ViSTA, Frozen-in-Time and BEiT released."
 )
-HINTS = {"siglip2": " That type is SigLIP 2's NaFlex. Its models of a fixed resolution do load."}
 
 
 def weight_patterns(settings: Settings, name: str) -> tuple[str, ...]:
     """The files that may hold a folder's weights, best first. It refuses what we cannot load."""
     if _is_open_clip(settings):
-        open_clip.read_config(settings.folder)
+        open_clip.read_config(settings.folder, registry.OPEN_CLIP)
         return open_clip.WEIGHTS
     family = str(settings.model.get("model_type", ""))
     if family in FAMILIES:
         sentence_encoder.read_modules(settings)
         return TRANSFORMERS_WEIGHTS
     if family:
-        raise UserError(f"{name} is a model of type {family!r}.{HINTS.get(family, '')} {READABLE}")
+        raise UserError(f"{name} is a model of type {family!r}. {READABLE}")
     if architecture := settings.model.get("architecture"):
         raise UserError(f"{name} is timm's model {architecture!r}. {READABLE}")
     raise UserError(f"The config.json of {name} names no model_type. {READABLE}")
@@ -81,13 +57,22 @@ def import_folder(settings: Settings, image_size: int = 0) -> Bundle:
     file = Importer(tensors, folder)
     if _is_open_clip(settings):
         return _import_open_clip(file, folder)
-    config = FAMILIES[settings.model["model_type"]](file, settings)
-    config = sentence_encoder.with_modules(file, settings, config)
-    tokenizer = folder_tokenizer(settings, config.text.length) if config.text else None
+    family = FAMILIES[settings.model["model_type"]]
+    assert family.read
+    config = sentence_encoder.with_modules(file, settings, _whole(family.read(file, settings)))
+    tokenizer = folder_tokenizer(settings, config.text.length, family) if config.text else None
     bundle = file.finish(config, tokenizer)
-    if config.vision and (usual := settings.geometry) and usual.side != config.vision.image_size:
-        return with_image_size(bundle, image_size or usual.side)
+    if config.vision and image_processor.is_known(settings.images):
+        usual = settings.geometry
+        if usual and usual.side != config.vision.image_size:
+            return with_image_size(bundle, image_size or usual.side)
     return bundle
+
+
+def _whole(config: VisionConfig | TextConfig | ModelConfig) -> ModelConfig:
+    if isinstance(config, VisionConfig):
+        return ModelConfig(config, None)
+    return ModelConfig(None, config) if isinstance(config, TextConfig) else config
 
 
 def _unwrapped(tensors: Tensors) -> Tensors:
@@ -102,27 +87,20 @@ def _unwrapped(tensors: Tensors) -> Tensors:
 
 
 def _import_open_clip(file: Importer, folder: Path) -> Bundle:
-    config = open_clip.convert(file, folder)
-    return file.finish(config, _tokenizer_beside(folder, config.text_side, open_clip.TOKENIZERS))
-
-
-def _tokenizer_beside(folder: Path, text: TextConfig, usual: dict[int, str]) -> Tokenizer | None:
-    """The folder's own, or else the hub's that `usual` names for a vocabulary of this size."""
-    tokenizer = read_tokenizer(folder, text.length)
-    if not tokenizer and text.vocab_size in usual:
-        return fetch_tokenizer(usual[text.vocab_size], text.length)
-    return tokenizer
+    theirs, family = open_clip.read_config(folder, registry.OPEN_CLIP)
+    config = family.read(file, theirs)
+    return file.finish(config, family.tokenizer(theirs, config.text_side))
 
 
 def import_file(path: Path, answers: str = "") -> Bundle:
     file = Importer(_unwrapped(read_tensors(path)), path)
-    if "patch_embed.proj.weight" in file:
-        return file.finish(beit.convert_original(file))
+    if beit.MARK in file:
+        return file.finish(beit.read_authors(file))
     if vista.MARK in file:
         config = vista.convert(file, Settings(path.parent).model)
     elif frozen.MARK in file:
         config = frozen.convert(file, Settings(path.parent).model)
-    elif "transformer.patch_embed.proj.weight" in file:
+    elif vlmo.MARK in file:
         config = _convert_vlmo(file, path, answers)
     elif file.count(open_clip.MARK):
         return _import_open_clip(file, path.parent)
@@ -132,7 +110,7 @@ def import_file(path: Path, answers: str = "") -> Bundle:
             f"{path} is not a VLMo, ViSTA, Frozen-in-Time, BEiT or open_clip file: it holds "
             f"{len(file.left)} tensors{example}. For a transformers model, give its folder."
         )
-    tokenizer = _tokenizer_beside(path.parent, config.text_side, {BERT_VOCAB_SIZE: BERT})
+    tokenizer = tokenizer_beside(path.parent, config.text_side, {BERT_VOCAB_SIZE: BERT})
     return file.finish(config, tokenizer)
 
 

@@ -1,0 +1,15 @@
+"""The families that import and export look up."""
+
+from vlmo_jax.pretrained.families import beit, bert, clip, dinov2, open_clip, siglip, vit
+
+# An export goes to the first that takes it, so a special case stands above the general one.
+TRANSFORMERS = (
+    *siglip.FAMILIES,
+    *bert.FAMILIES,
+    *clip.FAMILIES,
+    *beit.FAMILIES,
+    *dinov2.FAMILIES,
+    *vit.FAMILIES,
+)
+# They differ by the `timm_model_name` of their vision tower.
+OPEN_CLIP = (open_clip.PLAIN,)
