@@ -196,6 +196,20 @@ def test_a_profile_is_converted_to_srgb(format, space, tmp_path):
     assert 8 <= small.width < 64 and small.getpixel((4, 4)) == pytest.approx(RED, abs=4)
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize(
+    ("size", "least_factor"), [((320, 240), 4), ((322, 242), 2), ((321, 241), 1), ((320, 241), 1)]
+)
+def test_a_reduced_picture_is_not_shifted(format, size, least_factor):
+    stored = Image.new("RGB", size, "white")
+    stored.paste("black", (0, 0, 280, 200))
+    content = encoded(stored, format, icc_profile=profile_of("Display P3"), quality=100)
+    reduced = open_picture(content, least_side=24)
+    assert 24 <= reduced.height <= size[1] / least_factor
+    black = np.mean(np.asarray(reduced) < 128)
+    assert black == pytest.approx(280 * 200 / (size[0] * size[1]), abs=0.004)
+
+
 def test_a_preview_has_the_converted_colours(tmp_path):
     stored = flat(light_in("Display P3", RED) ** (1 / 1.8))
     stored.save(path := tmp_path / "a.jpg", icc_profile=profile_of("Display P3"))

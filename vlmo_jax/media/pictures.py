@@ -1,8 +1,9 @@
 """The one way from a file to pixels, shared by preparation, training and inference."""
 
 import io
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
@@ -39,15 +40,16 @@ Image.init()  # Pillow's AVIF reader has to come first, as the two formats share
 pillow_heif.register_heif_opener()
 
 
-def open_picture(source: Picture, least_side: int = 0) -> Image.Image:
+def open_picture(source: Picture, least_side: int = 0, rough: bool = False) -> Image.Image:
     """Upright sRGB with no metadata. Anything transparent is laid on a plain background.
 
     With `least_side`, a picture may come at a fraction of its size where that is much quicker, so
     long as each side keeps that many pixels. A JPEG is decoded at a half, a quarter or an eighth.
+    The fraction has to divide both sides, unless a `rough` picture will do.
     """
     try:
         with _opened(source) as image:
-            image = _decoded(image, 0 if image is source else least_side)
+            image = _decoded(image, 0 if image is source else least_side, rough)
             turn = _turn_of(image)
         image = _as_shown(image, least_side)
         if turn is not None:
@@ -107,7 +109,7 @@ def _open_file(file: IO[bytes]) -> Image.Image:
     return tiffs.open_tiff(file) if file.read(4) in tiffs.SIGNATURES else Image.open(file)
 
 
-def _decoded(image: Image.Image, least_side: int) -> Image.Image:
+def _decoded(image: Image.Image, least_side: int, rough: bool) -> Image.Image:
     if image.format == "EPS":  # Pillow would hand it to Ghostscript
         raise ValueError("it is a PostScript program")
     check_size(*image.size)
@@ -116,18 +118,29 @@ def _decoded(image: Image.Image, least_side: int) -> Image.Image:
     if file and isinstance(image, PngImagePlugin.PngImageFile) and pngs.has_deep_colours(image):
         return pngs.decode_deep_colours(file, image.info)
     try:
-        return _loaded(image, least_side)
+        return _loaded(image, least_side, rough)
     except OSError:
         if file and image.format in JPEGS and (whole := jpegs.with_its_end(file)):
-            return _loaded(whole, least_side)
+            return _loaded(whole, least_side, rough)
         raise
 
 
-def _loaded(image: Image.Image, least_side: int) -> Image.Image:
+def _loaded(image: Image.Image, least_side: int, rough: bool) -> Image.Image:
     if least_side and image.format in JPEGS:
-        image.draft(None, (least_side, least_side))
+        side = least_side if rough else min(image.size) // _divisor(image, least_side, (2, 4, 8))
+        image.draft(None, (side, side))
     image.load()
     return image
+
+
+def _divisor(image: Image.Image, least_side: int, factors: Iterable[int]) -> int:
+    """The largest factor that divides both sides and leaves them long enough, or 1.
+
+    Any other rounds a side up, and so shifts the picture by a part of a pixel. That alone gave
+    SigLIP's vector of a photo a cosine of 0.994 with the true one.
+    """
+    common, most = math.gcd(*image.size), min(image.size) // least_side
+    return max((each for each in factors if each <= most and common % each == 0), default=1)
 
 
 def _turn_of(image: Image.Image) -> Image.Transpose | None:
@@ -147,7 +160,7 @@ def _as_shown(image: Image.Image, least_side: int) -> Image.Image:
             image = image.convert("LA" if image.mode in ("L", "La") else "RGBA")
         return flatten(colours.in_srgb(image), image.getchannel("A"))
     # Converting costs by the pixel. Twice the least side leaves the last resizing enough to smooth.
-    factor = min(image.size) // (2 * least_side) if least_side else 1
+    factor = _divisor(image, 2 * least_side, range(2, 9)) if least_side else 1
     if factor > 1 and image.mode == "RGB" and colours.needs_converting(image):
         image = image.reduce(factor)
     return colours.in_srgb(image)
