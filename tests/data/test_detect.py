@@ -1,6 +1,7 @@
 import pytest
 
 from tests.helpers import frame_numbers, write_video
+from tests.pretrained.test_hub import FIRST, SECOND, hub  # noqa: F401
 from vlmo_jax.data.annotating import annotators
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -35,7 +36,8 @@ def test_eight_frames_a_clip_through_an_interruption(annotate, tmp_path, monkeyp
     assert annotate()[0] == 0 and len(seen) == 11 and len(objects(tmp_path, "test")) == 2
 
 
-def test_a_transformers_detector(annotate, tmp_path):
+@pytest.mark.parametrize("on_the_hub", [False, True])
+def test_a_transformers_detector(on_the_hub, annotate, tmp_path, hub):  # noqa: F811
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.YolosConfig(**sizes, num_detection_tokens=2, id2label={0: "a", 1: "Cat"})
@@ -49,7 +51,10 @@ def test_a_transformers_detector(annotate, tmp_path):
         head.layers[-1].bias.data = answer
     model.save_pretrained(tmp_path / "detector")
     transformers.YolosImageProcessor().save_pretrained(tmp_path / "detector")
-    code, output = annotate(f"--detector={tmp_path}/detector", "--detector_size=64")
+    hub.publish(tmp_path / "detector")
+    hub.refs = {"main": SECOND, "v2": FIRST}
+    name = "google/model@v2" if on_the_hub else tmp_path / "detector"
+    code, output = annotate(f"--detector={name}", "--detector_size=64")
     assert code == 0, output
     _, tag, box, score = objects(tmp_path, "test")[0]
     assert tag == "cat" and [*box, score] == pytest.approx([0.4, 0.1, 0.6, 0.4, 0.8], abs=1e-5)

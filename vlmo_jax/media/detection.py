@@ -1,6 +1,7 @@
 """The objects in a picture, found by an object detector of transformers."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -20,9 +21,9 @@ def load_detector(name: str, size: int) -> Callable[[Image.Image], list[tuple[An
         import torch
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        local_or_hub(name, "config.json")  # for its message about a name that is nowhere
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        model = AutoModelForObjectDetection.from_pretrained(name, trust_remote_code=False)
+        folder = _fetch(name)
+        processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        model = AutoModelForObjectDetection.from_pretrained(folder, trust_remote_code=False)
     except ImportError as error:
         raise UserError(
             f"Detection needs the `detect` extra ({str(error).strip().splitlines()[0]}). In the "
@@ -46,3 +47,9 @@ def load_detector(name: str, size: int) -> Callable[[Image.Image], list[tuple[An
         return sorted(objects, key=lambda each: -each[2])[:MAX_OBJECTS]
 
     return find
+
+
+def _fetch(name: str) -> Path:
+    """A repository often holds its weights twice, and only one copy is downloaded."""
+    folder = local_or_hub(name, "*.json", "model*.safetensors")
+    return folder if any(folder.glob("*.safetensors")) else local_or_hub(name, "pytorch_model*.bin")
