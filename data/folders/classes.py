@@ -74,14 +74,23 @@ def _unsorted(root: Path, has_splits: bool) -> set[tuple[str, ...]]:
     if has_splits:
         splits = [(folder.name,) for folder in _subfolders(root)]
     names = {split: with_media(root.joinpath(*split)) for split in splits}
+
+    def is_wrapper(split: tuple[str, ...], name: str) -> bool:
+        """As in train/images/, and in the train/train/ that unpacking an archive makes."""
+        return names[split] == [name] and bool(NO_CLASS.fullmatch(name) or split == (name,))
+
+    def classes_in(split: tuple[str, ...]) -> list[str]:
+        wrapper = [name for name in names[split] if is_wrapper(split, name)]
+        return with_media(root.joinpath(*split, *wrapper)) if wrapper else names[split]
+
     training = [split for split in splits if folder_split(*split) == "train"]
-    trained = {composed(name) for split in training for name in names[split]}
+    trained = {composed(name) for split in training for name in classes_in(split)}
 
     def is_no_class(split: tuple[str, ...], name: str) -> bool:
-        alone, vague = len(names[split]) == 1, bool(NO_CLASS.fullmatch(name))
-        if len(trained) > 1:  # train shows what the classes are
-            return composed(name) not in trained and (alone or vague)
-        return alone and vague
+        if len(trained) <= 1:
+            return is_wrapper(split, name)
+        is_suspect = len(names[split]) == 1 or bool(NO_CLASS.fullmatch(name))
+        return is_suspect and composed(name) not in trained
 
     return {(*split, name) for split in splits for name in names[split] if is_no_class(split, name)}
 

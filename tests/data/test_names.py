@@ -70,6 +70,15 @@ def test_an_unsorted_split_invents_no_class(files, expected, prepare, put, tmp_p
     assert found == {"train": ["cat", "dog"], **expected}
 
 
+@pytest.mark.parametrize("train", ["seg_train/seg_train", "train/images"])
+def test_a_folder_that_wraps_a_splits_classes_is_no_class(train, prepare, put, tmp_path):
+    files = f"{train}/cat", f"{train}/dog", "test/test/dog", "val/batch_1", "seg_pred/seg_pred"
+    put(*(f"set/{folder}/0.png" for folder in files))
+    splits = prepare("classes", tmp_path / "set")
+    found = {name: [record.captions[0] for record in records] for name, records in splits.items()}
+    assert found == {"train": ["cat", "dog"], "test": ["dog"]}
+
+
 def test_every_command_leaves_out_the_same_junk(put, tmp_path):
     put("b/0.png", "a.png", ".hidden/0.png", *(f"b/{name.upper()}/0.png" for name in JUNK_FOLDERS))
     (tmp_path / "b/back").symlink_to(tmp_path)
