@@ -12,7 +12,7 @@ from vlmo_jax.data.annotating.ocr_files import OcrIndex
 from vlmo_jax.data.archives import tfds, webdataset
 from vlmo_jax.data.example import Example
 from vlmo_jax.data.folders import classes, images, sidecar, text
-from vlmo_jax.data.messages import brief, warn
+from vlmo_jax.data.messages import brief
 from vlmo_jax.data.opening import open_dataset, open_datasets
 from vlmo_jax.data.published import (
     coco,
@@ -53,7 +53,6 @@ __all__ = [
     "open_datasets",
     "split_name",
     "tfds",
-    "warn",
 ]
 
 READERS: dict[str, Callable[[Source], Iterable[Example]]] = {

@@ -5,7 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from vlmo_jax.data.messages import warn
+from vlmo_jax.console import log
+from vlmo_jax.data.messages import brief
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import VIDEO_SUFFIXES
 
@@ -40,7 +41,8 @@ class Locator:
                 continue
             if found := _find(folders, name.removeprefix(start), known):
                 if not settled:
-                    warn(f"{start} is not here, so paths are read without it, as {found}.")
+                    notice = f"{start} is not here, so paths are read without it, as {found}."
+                    log.warning(brief(notice))
                 self._foreign[key] = start
                 return found
         return name

@@ -1,16 +1,17 @@
-"""What preparation prints: warnings, progress, and users' text made short and printable."""
+"""What preparation prints: progress, and users' text made short and printable."""
 
+import logging
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from vlmo_jax.console import log
 from vlmo_jax.pipeline.record import encodable_name
 
 LONGEST_MESSAGE, LONGEST_VALUE, MOST_NAMES = 1000, 80, 20
-FIRST_LINE_AFTER, LINE_EVERY = 2.0, 15.0  # seconds, for progress in a log
+BAR_AFTER, LOGGED_EVERY = 1.0, 15.0  # seconds
 
 T = TypeVar("T")
 
@@ -34,21 +35,15 @@ def listed(names: Sequence[object]) -> str:
     return ", ".join(map(quoted, names[:MOST_NAMES])) + more or "none"
 
 
-def warn(message: str) -> None:
-    tqdm.write(f"warning: {brief(message)}", file=sys.stderr)
-
-
-def progress(items: Iterable[T], title: str, unit: str, total: int | None = None) -> Iterator[T]:
-    """Shows a bar on a terminal, and elsewhere a line every few seconds. Quick work shows none."""
-    if sys.stderr.isatty():
-        yield from tqdm(items, title, total, leave=False, unit=f" {unit}", delay=0.5)
-        return
-    due = None
-    for done, item in enumerate(items, start=1):
-        yield item
-        now = time.monotonic()
-        due = due or now + FIRST_LINE_AFTER
-        if now >= due:
-            of_total = f" of {total:,}" if total else ""
-            print(f"{title}: {done:,}{of_total} {unit}", file=sys.stderr, flush=True)
-            due = now + LINE_EVERY
+def progress(items: Iterable[T], title: str, unit: str, total: int | None = None) -> Iterable[T]:
+    """Quick work shows no bar, and a log file gets few updates."""
+    return tqdm(
+        items,
+        title,
+        total,
+        leave=False,
+        unit=f" {unit}",
+        delay=BAR_AFTER,
+        mininterval=0.1 if sys.stderr.isatty() else LOGGED_EVERY,
+        disable=not log.isEnabledFor(logging.INFO),
+    )

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from vlmo_jax.console import log
 from vlmo_jax.data.locating import MEDIA_SUFFIXES, Locator
-from vlmo_jax.data.messages import warn
+from vlmo_jax.data.messages import brief
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 from vlmo_jax.storage.folders import hidden
@@ -37,7 +38,7 @@ class Source:
         """Once, though a source is read twice."""
         if message not in self._warned:
             self._warned.add(message)
-            warn(message)
+            log.warning(brief(message))
 
     def files(self, *patterns: str) -> list[Path]:
         """The source itself if it is a file, else the files under it that match."""

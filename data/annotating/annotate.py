@@ -8,14 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vlmo_jax.console import log
 from vlmo_jax.data.annotating.annotators import Annotator
-from vlmo_jax.data.messages import progress, warn
+from vlmo_jax.data.messages import progress
 from vlmo_jax.data.opening import open_dataset
 from vlmo_jax.data.writing.holdout import CUT
 from vlmo_jax.data.writing.swap import writing
 from vlmo_jax.data.writing.writer import REPORT, Sizes
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 
@@ -31,7 +33,7 @@ def annotate(
     max_side = dataset.manifest["max_side"]
     find = annotator.start()
     if max_side and annotator.field == "scene_text":
-        warn(
+        log.warning(
             f"{name} was shrunk to {max_side} px, so OCR will miss small words. "
             "Prepare it without --max_side to let OCR see the original pixels."
         )
@@ -39,7 +41,7 @@ def annotate(
     path = folder.with_name(f"{annotator.field}-progress.txt")
     with (
         writing(name, data_dir, dataset.check_unchanged) as draft,
-        path.open("a", encoding="utf-8") as log,
+        path.open("ab", buffering=0) as journal,  # each write is one call, so threads may share it
     ):
         known = _read_journal(path)
 
@@ -50,7 +52,7 @@ def annotate(
                 key = hashlib.blake2b(content, digest_size=16).hexdigest()
                 if key not in known:
                     known[key] = json.dumps(find(open_picture(picture)))
-                    print(f"\n{key} {known[key]}", end="", file=log, flush=True)
+                    journal.write(f"\n{key} {known[key]}".encode())
                 yield from (annotator.entry(frame, *each) for each in json.loads(known[key]))
 
         def annotated(split: str, record: Record) -> tuple[str, Record]:
@@ -59,7 +61,8 @@ def annotate(
             changes: dict[str, Any] = {annotator.field: tuple(found_in(record))}
             return split, replace(record, **changes)
 
-        records = (annotated(split, record) for split in splits for record in splits[split])
+        stored = ((split, record) for split in splits for record in splits[split])
+        records = read_ahead(lambda each: annotated(*each), stored, annotator.ahead)
         total = sum(map(len, splits.values()))
         shards = draft.write(progress(records, f"Annotating {name}", "records", total))
         lost = {
@@ -90,7 +93,7 @@ def _wanted(name: str, asked: Mapping[str, Split], field: str, overwrite: bool) 
 def _read_journal(path: Path) -> dict[str, str]:
     """What was found, as JSON, by a picture's hash. A line that a crash cut short is done again."""
     known = {}
-    for line in path.read_text(encoding="utf-8").splitlines() if path.exists() else ():
+    for line in path.read_text(encoding="utf-8").splitlines():
         key, _, found = line.partition(" ")
         try:
             json.loads(found)

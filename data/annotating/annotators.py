@@ -8,6 +8,7 @@ from PIL import Image
 from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
 from vlmo_jax.media.detection import load_detector
 from vlmo_jax.media.ocr import ocr_engine, recognise
+from vlmo_jax.parallel import cores
 from vlmo_jax.pipeline.record import Detection, Word
 
 Find = Callable[[Image.Image], Sequence[tuple]]  # what it gives can be kept as JSON
@@ -21,6 +22,7 @@ class Annotator(NamedTuple):
     start: Callable[[], Find]
     frames: Callable[[int], Sequence[int]]  # which to read, of so many
     entry: Callable[..., tuple]  # (frame, *one thing found) to an entry of the field
+    ahead: int = 0  # records that other threads work on meanwhile; a detector fills the cores alone
 
 
 def find_words() -> Annotator:
@@ -31,7 +33,7 @@ def find_words() -> Annotator:
     def word(frame: int, text: str, box: Sequence[float]) -> Word:
         return Word(text, tuple(box))
 
-    return Annotator("scene_text", "", start, lambda total: [total // 2], word)
+    return Annotator("scene_text", "", start, lambda total: [total // 2], word, ahead=2 * cores())
 
 
 def find_objects(detector: str, size: int) -> Annotator:

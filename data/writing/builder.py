@@ -11,11 +11,13 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
+from vlmo_jax.console import log
 from vlmo_jax.data.example import Example
 from vlmo_jax.data.locating import DRIVE
-from vlmo_jax.data.messages import brief, listed, progress, quoted, warn
+from vlmo_jax.data.messages import brief, listed, progress, quoted
 from vlmo_jax.data.writing.beam import write_on_beam
 from vlmo_jax.data.writing.holdout import Holdout, rank
+from vlmo_jax.data.writing.leaks import Sight, sights_of
 from vlmo_jax.data.writing.load import load
 from vlmo_jax.data.writing.swap import writing
 from vlmo_jax.data.writing.writer import REPORT, Draft, Shard, Sizes, Written
@@ -27,6 +29,8 @@ from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.record import Record, example_proto
 
 NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
+
+Checked = tuple[Record, list[Sight]]
 
 
 class DatasetExistsError(UserError):
@@ -62,7 +66,7 @@ def build(
     def in_splits() -> Iterator[Example]:
         return (each if each.split else replace(each, split="train") for each in read())
 
-    work = partial(load, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
+    work = partial(_checked, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
     with writing(name, data_dir, check_target) as draft:
         split_of = cut.split_of if cut else attrgetter("split")
         write = partial(_write, draft, work, split_of, skip_broken)
@@ -128,7 +132,7 @@ def _survey(
                 raise UserError(f"{origin} has {text!r:.80} in place of a text. Mend or remove it.")
             if not text.strip():
                 blank += 1
-                first_blank = first_blank or origin
+                first_blank = first_blank or brief(origin, 300)
         for file in example.files:
             if not os.path.isfile(file):
                 missing += 1
@@ -151,7 +155,7 @@ def _survey(
     if holdout and not ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
     if blank:
-        warn(f"Empty texts: {blank:,}, the first among those of the file at {first_blank}.")
+        log.warning(f"Empty texts: {blank:,}, the first among those of the file at {first_blank}.")
     return sizes.total(), ranks
 
 
@@ -160,9 +164,21 @@ def _absence(file: Path, origin: str) -> str:
     return f"{brief(str(file), 300)} ({origin}).{elsewhere}"
 
 
+def _checked(example: Example, max_side: int, max_frames: int) -> Checked | str:
+    """Its record and what that shows, or what is wrong with it."""
+    record = load(example, max_side, max_frames)
+    if isinstance(record, str):
+        return record
+    try:
+        return record, sights_of(example, record)
+    except UserError as error:
+        files = " or ".join(map(str, example.files))
+        return f"{files}: {error}" if files else str(error)
+
+
 def _write(
     draft: Draft,
-    work: Callable[[Example], Record | str],
+    work: Callable[[Example], Checked | str],
     split_of: Callable[[Example], str],
     skip_broken: bool,
     examples: Iterable[Example],
@@ -174,9 +190,10 @@ def _write(
     def records() -> Iterator[tuple[str, Record]]:
         for example, result in read_ahead(lambda each: (each, work(each)), examples, 16 * cores()):
             split = split_of(example)
-            if isinstance(result, Record):
-                done.sights.add(split, example, result)
-                yield split, result
+            if not isinstance(result, str):
+                record, sights = result
+                done.sights.add(split, record.id, sights)
+                yield split, record
                 continue
             problem = brief(f"{example.origin or example.id}: {result}", 600)
             if example.split != "train" and not skip_broken:
@@ -199,7 +216,7 @@ def _without_leaks(draft: Draft, done: Written) -> tuple[list[Shard], list[dict[
             "picture one split, or remove the splits and pass --holdout."
         )
     if near:
-        warn(
+        log.warning(
             f"Clips of train from a video that another split has a clip of: {len(near):,}, the "
             f"first beside {near[min(near)]}. If they look alike, they flatter the scores."
         )

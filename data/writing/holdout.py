@@ -15,8 +15,8 @@ from typing import IO
 
 import numpy as np
 
+from vlmo_jax.console import log
 from vlmo_jax.data.example import Example, digest
-from vlmo_jax.data.messages import warn
 from vlmo_jax.errors import UserError
 
 CUT = "holdout.npz"  # in a dataset's folder: every rank that it has held, with its split
@@ -118,7 +118,7 @@ class Holdout:
         )
         if owner == TRAIN:
             raise UserError(problem)
-        warn(problem)
+        log.warning(problem)
 
 
 def _distance(split: str, buckets: np.ndarray) -> np.ndarray:

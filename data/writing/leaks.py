@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 
 from vlmo_jax.data.example import Example, digest
 from vlmo_jax.data.messages import quoted
+from vlmo_jax.data.writing.holdout import rank
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.record import Record
 
 Sight = tuple[int, float, float]  # the hash of a picture or a video, and the seconds that are shown
 ALL_OF_IT = (0.0, math.inf)
+COMPARED_SIDE = 64  # the fewest pixels to which a JPEG is reduced
 
 
 @dataclass
@@ -23,8 +26,7 @@ class Sights:
     ends: "array[float]" = field(default_factory=lambda: array("d"))
     held_out: list[tuple[Sight, str]] = field(default_factory=list)  # and whose it is
 
-    def add(self, split: str, example: Example, record: Record) -> None:
-        sights = _sights(example, record)
+    def add(self, split: str, id: str, sights: list[Sight]) -> None:
         if split == "train":
             self.counts.append(len(sights))
             for hash, start, end in sights:
@@ -32,7 +34,7 @@ class Sights:
                 self.starts.append(start)
                 self.ends.append(end)
         elif not split.startswith("train"):  # train_small is not there to be scored
-            self.held_out += [(sight, f"{quoted(record.id)} in {split}") for sight in sights]
+            self.held_out += [(sight, f"{quoted(id)} in {split}") for sight in sights]
 
     def leaks(self) -> tuple[dict[int, str], dict[int, str]]:
         """The records that are held out too, and those from another part of a held-out video.
@@ -53,13 +55,21 @@ class Sights:
         return same, {number: whose for number, whose in near.items() if number not in same}
 
 
-def _sights(example: Example, record: Record) -> list[Sight]:
-    """A picture is known by its bytes. A clip is too, and by its span of its file."""
-    video = example.video
-    if not video and len(record.frames) <= 2:
-        return [(digest(frame), *ALL_OF_IT) for frame in record.frames]
-    sights = [(digest(b"".join(record.frames)), *ALL_OF_IT)]
-    if video and (example.files or example.group):  # a table groups embedded videos by their bytes
-        file = bytes(example.files[0].resolve()) if example.files else example.group.encode()
-        sights.append((digest(file), video.start, video.end))
-    return sights
+def sights_of(example: Example, record: Record) -> list[Sight]:
+    """It decodes the example's pictures, and so raises for a broken one.
+
+    A picture is known by its pixels. A clip is known by its frames, and by its span of its file.
+    """
+    if video := example.video:
+        frames = digest(b"".join(record.frames))
+        return [(frames, *ALL_OF_IT), (rank(example), video.start, video.end)]
+    hashes = list(map(_pixel_hash, record.frames))
+    if len(hashes) > 2:  # a clip that came as pictures, and not a pair
+        hashes = [digest(str(hashes).encode())]
+    return [(hash, *ALL_OF_IT) for hash in hashes]
+
+
+def _pixel_hash(content: bytes) -> int:
+    """The smallest decode of a JPEG still reads all of its bytes."""
+    image = open_picture(content, COMPARED_SIDE, rough=True)
+    return digest(str(image.size).encode() + image.tobytes())

@@ -1,4 +1,4 @@
-"""Reads and checks the files of one example, and makes its record."""
+"""Reads the files of one example, and makes its record."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -23,11 +23,10 @@ Size = tuple[int, int]
 Frame = tuple[bytes, Size | None]  # as it is stored, and its first size if it was encoded anew
 
 
-def load(example: Example, max_side: int, max_frames: int, check: bool = True) -> Record | str:
+def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     """The record, or what is wrong with it.
 
-    A caller that decodes the record's pictures itself, and so finds the broken ones, turns `check`
-    off. A picture is then decoded only to shrink it.
+    A picture is decoded only to shrink it, so it is the caller who finds the broken ones.
     """
     if example.problem:
         return example.problem
@@ -36,7 +35,7 @@ def load(example: Example, max_side: int, max_frames: int, check: bool = True) -
     if (longest := max(map(len, example.texts), default=0)) > MAX_CHARACTERS:
         return f"A text of {longest:,} characters is over the limit of {MAX_CHARACTERS:,}."
     try:
-        frames = [_picture(each, max_side, check) for each in example.pictures]
+        frames = [_picture(each, max_side) for each in example.pictures]
         frames += _clip(example.video, max_side, max_frames) if example.video else []
         pixels = _size_of(frames[0]) if example.scene_text else (0, 0)
     except UserError as error:
@@ -64,15 +63,13 @@ def _text(value: object) -> str:
     return encodable(str(value))
 
 
-def _picture(picture: Path | Callable[[], bytes], max_side: int, check: bool) -> Frame:
+def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:
     try:
         if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         content = picture.read_bytes() if isinstance(picture, Path) else picture()
         if max_side and max(size := _upright_size(content)) > max_side:
-            return _as_jpeg(open_picture(content, least_side=max_side), max_side), size
-        if check:  # the smallest decode of a JPEG still reads all of its bytes
-            open_picture(content, least_side=1)
+            return _as_jpeg(open_picture(content, max_side, rough=True), max_side), size
     except (OSError, ValueError, UserError) as error:  # a ValueError is from an impossible name
         raise UserError(f"{picture}: {error}" if isinstance(picture, Path) else error) from error
     return content, None

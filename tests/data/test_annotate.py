@@ -33,7 +33,7 @@ def test_an_interrupted_run_harms_nothing_and_goes_on(photos, tmp_path, vlmo, mo
 
     def widths(image):
         read.append(image.width)
-        if len(read) == 3:
+        if read.count(12) == 1 and image.width == 12:
             raise KeyboardInterrupt
         return (Word(f"é {image.width}", (0, 0, 0.5, 1)),)
 
@@ -45,7 +45,7 @@ def test_an_interrupted_run_harms_nothing_and_goes_on(photos, tmp_path, vlmo, mo
         journal.write('\n0123 [["cut sh')
 
     assert vlmo("annotate", "d", "--ocr", where)[0] == 0
-    assert len(read) == 6  # only the interrupted picture was read twice
+    assert sorted(read) == [10, 11, 12, 12, 13, 14]  # only the interrupted one was read twice
     words = [(Word(f"é {10 + int(each.id[0])}", (0, 0, 0.5, 1)),) for each in before]
     assert records() == [replace(r, scene_text=w) for r, w in zip(before, words, strict=True)]
     assert [path.name for path in (tmp_path / "data").glob("*/*")] == ["1.0.0"]

@@ -2,9 +2,12 @@
 
 import json
 import random
+import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
+from PIL import ExifTags, Image
 
 from tests.data.test_builder import example
 from tests.helpers import encoded, noise_picture, write_video
@@ -87,10 +90,27 @@ def test_what_is_held_out_is_left_out_of_train_and_counted(tmp_path, monkeypatch
         build([train[0], others[0]].copy, "b", str(tmp_path))
 
 
-def test_only_a_clip_that_overlaps_a_held_out_one_is_left_out(prepare, tmp_path):
+@pytest.mark.parametrize(("format", "other"), [("JPEG", "JPEG"), ("PNG", "PNG"), ("PNG", "TIFF")])
+def test_a_copy_with_other_tags_or_another_lossless_format_is_left_out(format, other, tmp_path):
+    picture, stranger = (noise_picture(seed, (301, 203)) for seed in (0, 1))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Artist] = "Sam"
+    files = {
+        "tagged": ("train", encoded(picture, other, exif=exif.tobytes())),
+        "stranger": ("train", encoded(stranger, format)),
+        "plain": ("test", encoded(picture, format)),
+    }
+    examples = [Example(id, split, [partial(bytes, file)]) for id, (split, file) in files.items()]
+    build(examples.copy, "a", str(tmp_path))
+    assert ids(tmp_path) == {"train": ["stranger"], "test": ["plain"]}
+
+
+@pytest.mark.parametrize("held_out", ["v", "copy"])
+def test_only_a_clip_that_overlaps_a_held_out_one_is_left_out(held_out, prepare, tmp_path):
     write_video(tmp_path / "v.mp4")
-    rows = ["file,caption,split,start,end", "v,a,train,0,1", "v,b,train,0.5,1.5", "v,c,test,1,2"]
-    (tmp_path / "t.csv").write_text("\n".join(rows))
+    shutil.copy(tmp_path / "v.mp4", tmp_path / "copy.mp4")
+    rows = ["v,a,train,0,1", "v,b,train,0.5,1.5", f"{held_out},c,test,1,2"]
+    (tmp_path / "t.csv").write_text("\n".join(["file,caption,split,start,end", *rows]))
     assert [each.captions for each in prepare("table", tmp_path / "t.csv")["train"]] == [("a",)]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.parsing import Flags, output_file
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError, unknown
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def _items(source: str, options: Any) -> "Items":
         return items.of_dataset(data.open_datasets([source], options.data_dir)[0], split)
     if not options.format and (path.is_dir() or items.is_media(path)):
         _refuse(options, ["split", "media", *TABLE_FLAGS], "a folder without --format")
-        return items.of_folder(path, data.warn if is_leader() else lambda _: None)
+        return items.of_folder(path, log.warning if is_leader() else lambda _: None)
 
     format = options.format or "table"
     if format != "table":
@@ -114,12 +115,12 @@ def _report(summary: "Summary", source: str, out: Path, columns: list[str], leng
     if summary.cut:
         print(f"Texts cut at {length} tokens, which is all that the model reads: {summary.cut:,}.")
     if summary.skipped:
-        data.warn(
+        log.warning(
             f"Skipped {summary.skipped:,}, which {skipped_file(out)} lists. The first is "
-            f"{summary.first_skipped}"
+            f"{data.brief(summary.first_skipped)}"
         )
     if summary.unreadable:
-        data.warn(
+        log.warning(
             f"The model's tokenizer cannot read {summary.unreadable:,} of the texts. Their vectors "
             "and scores say nothing. Use a model that knows their language."
         )

@@ -6,16 +6,17 @@ didemo, lsmdc, webvid. Rendered, with no SOURCE: scenes, scenes_hard, scenes_pai
 scenes_posters, scenes_far_signs, scenes_clips.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError, unknown
 
 if TYPE_CHECKING:
-    from vlmo_jax.data import Source
+    from vlmo_jax.data import Example, Source
 
 COLUMNS = ("file", "caption", "question", "answer", "split", "scene_text", "start", "end")
 FEATURES = ("image", "caption", "id")
@@ -102,10 +103,11 @@ def _refuse_idle_flags(format: str, rendered: bool, options: Any) -> None:
             raise UserError(f"--{flag} does not apply to the format {format}. Leave it out.")
 
 
-def _reader(format: str, path: str, options: Any) -> Callable:
+def _reader(format: str, path: str, options: Any) -> Callable[[], Iterable["Example"]]:
     """A function that yields the examples, anew at each call."""
     from vlmo_jax import data
 
+    read: Callable[[], Iterable[Example]]
     if format in data.RENDERED:
         read = partial(data.RENDERED[format], options.seed)
     else:
@@ -129,7 +131,7 @@ def _source(format: str, path: str, options: Any) -> "Source":
     protocol = options.protocol
     if format == "didemo" and options.objects_from and not protocol:
         protocol = "whole"
-        data.warn("--objects_from describes whole videos, so they are not cut at 30 seconds.")
+        log.warning("--objects_from describes whole videos, so they are not cut at 30 seconds.")
     return data.Source(
         location,
         media=_existing(options.media) if options.media else None,

@@ -117,7 +117,7 @@ def _from_example(example: Example, home: Path) -> Item:
     # Boxes of words and objects are placed by the stored frames, so such a clip needs those.
     video = None if example.scene_text or example.objects else example.video
     to_load = replace(example, video=None) if video else example
-    read = partial(load, to_load, max_side=0, max_frames=STORED_FRAMES, check=False)
+    read = partial(load, to_load, max_side=0, max_frames=STORED_FRAMES)
     name, version = encodable_name(example.id), partial(_version, example)
     files = example.files or [home]
     return Item(name, example.split, version, read, bool(example.scene_text), files, video)
