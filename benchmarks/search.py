@@ -17,7 +17,8 @@ import faiss
 import numpy as np
 
 from vlmo_jax.search.querying.finder import Finder
-from vlmo_jax.search.store.database import BLOCK, DATABASE, Header, Store, Vectors
+from vlmo_jax.search.store.database import BLOCK, DATABASE, Store, Vectors
+from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.nearest import APPROXIMATE_FROM, cells_file, refresh_cells
 from vlmo_jax.search.store.segments import Segment, Stamp
 

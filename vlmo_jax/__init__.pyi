@@ -14,9 +14,9 @@ from .pipeline.features import Column as Column
 from .pipeline.features import MaskedWords as MaskedWords
 from .pipeline.features import Pictures as Pictures
 from .pipeline.record import Record as Record
-from .search.index import Hit as Hit
 from .search.index import Index as Index
 from .search.index import open_index as open_index
 from .search.indexing.build import build_index as build_index
+from .search.querying.hit import Hit as Hit
 from .training.loop import TrainResult as TrainResult
 from .training.loop import train as train

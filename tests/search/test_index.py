@@ -20,11 +20,11 @@ from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
-from vlmo_jax.search.index import HalfBuiltWarning
-from vlmo_jax.search.indexing import build, writer
+from vlmo_jax.search.indexing import destination, writer
 from vlmo_jax.search.querying.finder import Finder
 from vlmo_jax.search.store import nearest
-from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.database import DATABASE, Store
+from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.search.wording import span
 
@@ -54,7 +54,7 @@ def test_hits_are_the_models_own_cosines_best_first(album, checkpoint):
 def test_an_example_finds_itself_and_a_frame_finds_its_time(album):
     index = open_index(album.out)
     best = index.search_like(album.pictures[3])[0]
-    assert best == (str(album.pictures[3]), pytest.approx(1, abs=1e-5), None, None)
+    assert best == vlmo_jax.Hit(str(album.pictures[3]), pytest.approx(1, abs=1e-5), None, None)
     best = index.search_like(Image.new("RGB", (32, 24), (6 * 25,) * 3))[0]  # second 25's grey
     assert (best.file, span(best.start, best.end)) == (str(album.video), "0:20 to 0:30")
     assert frame_numbers([best.picture()])[0] in (24, 25)
@@ -65,7 +65,7 @@ def test_a_short_video_is_embedded_as_embed_videos_does(tmp_path, checkpoint):
     build_index(video.parent, tmp_path / "index", checkpoint)
     (hit,) = open_index(tmp_path / "index").search(QUERY)
     expected = model.embed_videos(video)[0] @ model.embed_texts(QUERY)[0]
-    assert hit[1:] == pytest.approx((expected, 0, 4), abs=1e-5)
+    assert (hit.score, hit.start, hit.end) == pytest.approx((expected, 0, 4), abs=1e-5)
     assert open_index(tmp_path / "index").search_like(video)[0].score == pytest.approx(1, abs=1e-5)
 
 
@@ -108,7 +108,9 @@ sys.exit(main(["index", {str(photos)!r}, "--out", {str(out)!r}]) or "jax" in sys
     assert "0 embedded, 5 unchanged" in printed and printed.count("usage: vlmo") == 3
 
 
-def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint, monkeypatch):
+def test_a_run_stopped_inside_a_video_keeps_its_work(
+    tmp_path, album, checkpoint, monkeypatch, capsys
+):
     read, spans = writer.read_clip, []
 
     def stop_at_the_third_segment(file, frames, start, *others):
@@ -121,8 +123,8 @@ def test_a_run_stopped_inside_a_video_keeps_its_work(tmp_path, album, checkpoint
     monkeypatch.setattr(writer, "read_clip", stop_at_the_third_segment)
     with pytest.raises(KeyboardInterrupt):
         build_index(album.folder, tmp_path, checkpoint)
-    with pytest.warns(HalfBuiltWarning):
-        saved = scores(tmp_path)
+    saved = scores(tmp_path)
+    assert "half built" in capsys.readouterr().err
     assert [name for name, _ in saved].count("long.avi") == 2
     before = len(spans)
     assert build_index(album.folder, tmp_path).embedded == 8 - len(saved)
@@ -203,7 +205,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
     }.items():
         code, printed = vlmo(*arguments)
         assert code == 1 and message in printed, printed
-    with filelock.FileLock(out / build.LOCK), pytest.raises(UserError, match="is writing"):
+    with filelock.FileLock(out / destination.LOCK), pytest.raises(UserError, match="is writing"):
         build_index(photos, out)
     assert scores(out) == before
 
@@ -319,7 +321,6 @@ def test_a_query_bank_takes_its_penalty_from_each_score(photos, out, checkpoint,
     assert plain.items() < scores(out).items()
 
 
-@pytest.mark.filterwarnings("error::vlmo_jax.search.index.HalfBuiltWarning")
 def test_a_search_says_that_the_drive_went_during_indexing(photos, out, vlmo, monkeypatch):
     noise_picture(9).save(photos / "new.png")
     away, embed = photos.with_name("away"), writer.Writer.embed
@@ -329,10 +330,8 @@ def test_a_search_says_that_the_drive_went_during_indexing(photos, out, vlmo, mo
     away.rename(photos)
     for query in (QUERY, f"--like={photos / '0.png'}"):
         assert "half built: it has 5 of 6 files" in vlmo("search", out, query)[1]
-    with pytest.warns(HalfBuiltWarning):
-        open_index(out).search_like(photos / "0.png")
     build_index(photos, out)
-    assert len(scores(out)) == 6
+    assert len(scores(out)) == 6 and "half built" not in vlmo("search", out, QUERY)[1]
 
 
 def test_only_its_owner_reads_an_index_unless_it_is_shared(photos, out):

@@ -15,7 +15,8 @@ from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.search.indexing.folder import scan
 from vlmo_jax.search.querying.finder import Finder
 from vlmo_jax.search.store import nearest
-from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.database import DATABASE, Store
+from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.search.store.words import WordMatch
 from vlmo_jax.search.wording import printable, span

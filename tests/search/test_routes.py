@@ -10,7 +10,6 @@ import shutil
 import sys
 import threading
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode, urlsplit
@@ -66,8 +65,8 @@ def test_pages_of_hits_are_pythons_hits(address, album):
     for rerank in (0, 8):
         pages = [search(address, q=QUERY, top=3, offset=n, rerank=rerank) for n in (0, 3, 6)]
         hits = [hit for page in pages for hit in page["hits"]]
-        fields = [tuple(hit[key] for key in vlmo_jax.Hit._fields) for hit in hits]
-        assert fields == index.search(QUERY, 8, rerank)
+        found = [vlmo_jax.Hit(hit["file"], hit["score"], hit["start"], hit["end"]) for hit in hits]
+        assert found == index.search(QUERY, 8, rerank)
         assert [page["more"] for page in pages] == [True, True, False]
     about = json.loads(ask(address, "/api/index").body)
     assert (about["folder"], about["pictures"], about["videos"]) == (str(album.folder), 5, 1)
@@ -173,7 +172,9 @@ def test_an_index_is_followed_when_another_model_rebuilds_it(tmp_path, photos, o
         (photos / "0.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
         vlmo_jax.build_index(photos, out, export_random_model(tmp_path / "other", seed=1))
         hits, expected = search(address, q=QUERY)["hits"], vlmo_jax.open_index(out).search(QUERY)
-        assert [(hit["file"], hit["score"]) for hit in hits] == [hit[:2] for hit in expected]
+        assert [(hit["file"], hit["score"]) for hit in hits] == [
+            (x.file, x.score) for x in expected
+        ]
         for hit in hits:
             assert ask(address, f"/hits/{hit['id']}/file").body == Path(hit["file"]).read_bytes()
 
@@ -237,7 +238,7 @@ def test_a_chosen_token_has_to_be_long(album, vlmo, monkeypatch):
 def test_the_page_is_told_of_a_half_built_index(out):
     with serving(out) as address, closing(Store(out)) as store:
         (hit,) = search(address, q=QUERY, top=1)["hits"]
-        store.set_header(replace(store.header, unfinished=9))
+        store.change_header(unfinished=9)
         for query in ({"q": QUERY}, {"like": hit["id"]}):
             (notice,) = search(address, **query)["notices"]
             assert "it has 5 of 9 files" in notice

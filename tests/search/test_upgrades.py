@@ -29,7 +29,6 @@ from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.migration import checksum
 from vlmo_jax.search.store.database import DATABASE, Store
 
-pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 ANOTHER_VECTOR = "(SELECT vector FROM segments WHERE name = CAST('0.png' AS BLOB))"
 
 
@@ -98,7 +97,7 @@ def test_only_misread_files_are_embedded_again_and_none_is_lost(tmp_path, photos
     assert opened_before.search(QUERY) == open_index(out).search(QUERY)
 
 
-def test_a_stopped_upgrade_keeps_every_vector_and_goes_on(photos, misread, monkeypatch):
+def test_a_stopped_upgrade_keeps_every_vector_and_goes_on(photos, misread, monkeypatch, capsys):
     (out, right), add = misread, Store.add
 
     def add_and_stop(*arguments):
@@ -109,8 +108,7 @@ def test_a_stopped_upgrade_keeps_every_vector_and_goes_on(photos, misread, monke
         patch.setattr(Runner, "batch_size", 1)
         patch.setattr(Store, "add", add_and_stop)
         build_index(photos, out)
-    with pytest.warns(UserWarning, match="half built"):
-        assert scores(out).keys() == right.keys()
+    assert scores(out).keys() == right.keys() and "half built" in capsys.readouterr().err
     assert build_index(photos, out).embedded == 2
     assert scores(out) == pytest.approx(right, abs=1e-5)
 

@@ -15,11 +15,11 @@ from tests.helpers import ROOT, noise_picture, write_video
 from tests.search.conftest import LOGIT_SCALE
 from vlmo_jax import build_index, open_index
 from vlmo_jax.search.querying.searcher import WORD_LOGITS
-from vlmo_jax.search.store.database import DATABASE, Header, Store
+from vlmo_jax.search.store.database import DATABASE, Store
+from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.segments import Segment, Stamp
-from vlmo_jax.search.store.words import match_words, query_words, searchable
+from vlmo_jax.search.store.words import add_words, match_words, query_words
 
-pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
 SIGNS = ["Joe's CAFÉ and bar", "Straße 66 bar", "东京 车 站", "pharmacv", 'NEAR OR "x*', "location"]
 
 
@@ -28,7 +28,7 @@ def store(tmp_path_factory):
     store = Store.create(tmp_path_factory.mktemp("words"), Header("photos", "", "", 1, 1, 10))
     store.add([Segment(f"{n}.png", Stamp(0, 0), 1) for n in range(len(SIGNS))], np.ones((6, 1)))
     for id, text in enumerate(SIGNS, 1):
-        store.add_words(id, searchable(text))
+        add_words(store, id, text)
     return store
 
 
@@ -100,7 +100,7 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_an_update(tmp_path, photos, s
     signs[30] = "cafe"
     done = build_index(folder, index, export, ocr=True)
     assert (done.unchanged, done.embedded, done.ocr_read) == (len(known), 1, len(known) + 1)
-    assert version() == 3 and len(Store(index).with_phrase("cafe")) == len(known) + 1
+    assert version() == 3 and len(match_words(Store(index), "cafe", 5)) == len(known) + 1
     np.testing.assert_array_equal(next(Store(index).blocks())[1][:-1], vectors)
 
 
@@ -117,8 +117,8 @@ def test_real_ocr_finds_a_sign(tmp_path, photos, checkpoint):
     }
 
 
-def test_what_the_model_cannot_read_is_said(album, vlmo):
+def test_what_the_model_cannot_read_is_said(album, vlmo, capsys):
     assert "warning" not in vlmo("search", album.out, "a red dog")[1]
     assert "warning: The model cannot read" in vlmo("search", album.out, "一只狗")[1]
-    with pytest.warns(UserWarning, match="only the first 7 tokens"):
-        open_index(album.out).search("a red dog " * 3)
+    open_index(album.out).search("a red dog " * 3)
+    assert "warning: The model reads only the first 7 tokens" in capsys.readouterr().err

@@ -15,8 +15,6 @@ from vlmo_jax.exporting.to_transformers import write_transformers
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.search.store.database import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore::vlmo_jax.search.index.QueryWarning")
-
 
 def test_an_index_knows_its_model_and_gives_the_stored_scores(tmp_path):
     """Its files are the pictures of `signs`, with their stored scene text in place of OCR."""

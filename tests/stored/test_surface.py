@@ -50,7 +50,6 @@ def names():
     yield from (f"Hit.{field}" for field in vlmo_jax.Hit.__annotations__)
     for method in ("visual_tokens", "text_tokens", "fuse", "inverse_temperature"):
         yield from arguments(f"LoadedModel.module.{method}", getattr(Model, method))
-    yield from (f"Hit {place} {field}" for place, field in enumerate(vlmo_jax.Hit._fields))
     yield from (f"build_index().{field}" for field in Summary.__annotations__)
     yield from (f"LoadedModel.{x}" for x in vars(vlmo_jax.LoadedModel(None, None)) if x[0] != "_")
     for config in pkgutil.iter_modules(vlmo_jax.configs.__path__):

@@ -4,11 +4,11 @@ Prints a line for each picture or video: its name, a tab and a caption. Of a vid
 middle frame. CKPT is a model that was trained with loss.caption.
 """
 
-import sys
 from itertools import islice
 from pathlib import Path
 
 from vlmo_jax.commands.parsing import Flags
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.wording import printable
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
         names, rows = [], []
         for file, row in batch:
             if isinstance(row, str):
-                print(f"warning: {printable(row)}", file=sys.stderr)
+                log.warning(printable(row))
                 unread += 1
             else:
                 names.append(file)

@@ -6,8 +6,7 @@ words that were read in it and how many other files it stands for.
 """
 
 import json
-import sys
-import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,19 +34,14 @@ def main(arguments: list[str]) -> None:
         raise UserError("--rerank compares words with pictures. Leave it out with --like.")
     if options.like and not Path(options.like).expanduser().is_file():
         raise UserError(f"--like must name a picture or a video, and {options.like!r} is no file.")
-    from vlmo_jax.search.index import HalfBuiltWarning, QueryWarning, open_index
+    from vlmo_jax.search.index import open_index
 
     index = open_index(positional[0], options.checkpoint, options.exact, dtype=options.dtype)
     top = options.top if options["top"].present else 10
-    with warnings.catch_warnings(record=True) as caught:
-        for kind in (HalfBuiltWarning, QueryWarning):
-            warnings.simplefilter("always", kind)
-        if options.like:
-            hits = index.search_like(Path(options.like).expanduser(), top)
-        else:
-            hits = index.search(positional[1], top, options.rerank)
-    for warning in caught:
-        print(f"warning: {warning.message}", file=sys.stderr)
+    if options.like:
+        hits = index.search_like(Path(options.like).expanduser(), top)
+    else:
+        hits = index.search(positional[1], top, options.rerank)
     if options.json:
         print(json.dumps([_as_json(hit) for hit in hits], indent=2))
         return
@@ -56,8 +50,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _as_json(hit: "Hit") -> dict[str, Any]:
-    extras = {"words": hit.words, "copies": hit.copies}
-    return hit._asdict() | {key: value for key, value in extras.items() if value}
+    """`words` and `copies` are left out where there are none."""
+    return {key: value for key, value in asdict(hit).items() if value != ()}
 
 
 def _as_line(hit: "Hit") -> str:

@@ -16,7 +16,8 @@ from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.pipeline.record import encodable
 from vlmo_jax.search.migration import model_with_checksum
-from vlmo_jax.search.store.database import Header, Vectors
+from vlmo_jax.search.store.database import Vectors
+from vlmo_jax.search.store.formats import Header
 from vlmo_jax.storage.hub import pinned
 
 NONSENSE = (

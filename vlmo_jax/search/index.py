@@ -1,22 +1,12 @@
 """An open index, as users hold it."""
 
 import os
-import warnings
 from pathlib import Path
 
+from vlmo_jax.console import log
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.search.querying.hit import Hit
 from vlmo_jax.search.querying.searcher import Follower, Searcher, check_count
-
-__all__ = ["Hit", "Index", "open_index"]
-
-
-class QueryWarning(UserWarning):
-    """The model could not read all of a query."""
-
-
-class HalfBuiltWarning(UserWarning):
-    """`vlmo index` is still at work on the index, or was stopped."""
 
 
 def open_index(
@@ -52,7 +42,7 @@ class Index:
         if rerank:
             matches = searcher.rerank(matches, text)
         for notice in searcher.embedder.notices(text):
-            warnings.warn(notice, QueryWarning, stacklevel=2)
+            log.warning(notice)
         return [searcher.hit(match) for match in matches[:top]]
 
     def search_like(self, example: Picture, top: int = 10) -> list[Hit]:
@@ -73,5 +63,5 @@ class Index:
     def _searcher(self) -> Searcher:
         searcher = self._follower.current()
         for notice in searcher.notices():
-            warnings.warn(notice, HalfBuiltWarning, stacklevel=3)
+            log.warning(notice)
         return searcher

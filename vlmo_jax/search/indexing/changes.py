@@ -1,9 +1,9 @@
 """What has changed in a folder since it was indexed. Nothing is forgotten on a guess."""
 
 from collections.abc import Container
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from posixpath import basename
-from typing import NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.revisions import DECODER, reads_differently
@@ -16,7 +16,8 @@ ANOTHER_DRIVE = "It was another drive, which is not there now. Its files stay in
 NOT_MOVED = "It is not in the folder's new place. It stays in the index until the next run."
 
 
-class Changes(NamedTuple):
+@dataclass
+class Changes:
     """The work of one run of `vlmo index`, by file name."""
 
     pending: dict[str, Stamp]  # to embed

@@ -90,6 +90,22 @@ def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
     return listing
 
 
+def as_patterns(exclude: str | Sequence[str], folder: Path) -> list[str]:
+    """What a user gave as `exclude`, in the form that `scan` takes and an index remembers."""
+    patterns = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
+    return [_from_the_top(os.path.expanduser(each), folder) for each in patterns if each]
+
+
+def _from_the_top(pattern: str, folder: Path) -> str:
+    """A path that leads into the folder, as a shell completes it, becomes one from its top."""
+    path = Path(pattern)
+    place = Path(os.path.realpath(path.parent), path.name)
+    starts_outside = path.is_absolute() or not Path.cwd().is_relative_to(folder)
+    if starts_outside and folder in place.parents:
+        return f"/{place.relative_to(folder).as_posix()}"
+    return pattern
+
+
 def _matches(name: str, pattern: str) -> bool:
     """Whether the name's last parts, or all of it, match. Case does not count."""
     pattern = pattern.lower().removeprefix("**/").rstrip("/")

@@ -16,7 +16,7 @@ from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.indexing.folder import split
 from vlmo_jax.search.store.database import Store
 from vlmo_jax.search.store.segments import Segment, Stamp, read_segment
-from vlmo_jax.search.store.words import searchable
+from vlmo_jax.search.store.words import add_words, without_words
 
 if TYPE_CHECKING:
     from vlmo_jax.search.embedder import Embedder
@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 # detector takes gigabytes for a large photo, so only a few pictures are read at once.
 OCR_AT_ONCE = 4
 
+Model = Callable[[], "Embedder"]  # which may have to load it
+
 
 class Writer:
     """Adds to a store. It asks for the model only once a file has been read."""
 
-    def __init__(self, store: Store, model: Callable[[], "Embedder"]) -> None:
+    def __init__(self, store: Store, model: Model) -> None:
         self.failed: dict[str, str] = {}  # why a file could not be read, by name
         self._store, self._model, self._folder = store, model, Path(store.header.folder)
         self._broken_at: dict[str, float] = {}  # the start of a file's first unreadable segment
@@ -45,7 +47,6 @@ class Writer:
         from vlmo_jax.inference.encoder import Visual  # here, since it imports JAX
 
         encoder = self._model().encoder
-        # OCR needs all the pixels.
         least_side = encoder.run.least_side
 
         def read(segment: Segment) -> Visual:
@@ -60,7 +61,7 @@ class Writer:
 
     def read_words(self, present: dict[str, Stamp]) -> int:
         """Runs OCR on each picture and each segment's middle frame that it has not yet read."""
-        unread = self._store.without_words()
+        unread = without_words(self._store)
         unread = {id: each for id, each in unread.items() if present.get(each.name) == each.stamp}
         if not unread:
             return 0
@@ -69,7 +70,7 @@ class Writer:
             if isinstance(text, UserError):
                 self._note(unread[id].name, text)
             else:
-                self._store.add_words(id, text)
+                add_words(self._store, id, text)
                 done += 1
         return done
 
@@ -78,7 +79,7 @@ class Writer:
             picture = self._middle_frame(segment)
         except UserError as error:
             return error
-        return searchable(" ".join(word.text for word in ocr.recognise(picture)))
+        return " ".join(word.text for word in ocr.recognise(picture))
 
     def _segments(self, files: dict[str, Stamp], saved: dict[str, int]) -> Iterator[Segment]:
         def segments_of(name: str) -> list[Segment] | UserError:  # it opens a video for its length

@@ -1,22 +1,20 @@
 """One result of a search, as users hold it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from PIL import Image
 
 from vlmo_jax.search.store.segments import read_segment
 
 
-class _Fields(NamedTuple):
+@dataclass(frozen=True)
+class Hit:
+    """A picture, or a segment of a video."""
+
     file: str
     score: float
     start: float | None = None  # of a video's segment, in seconds
     end: float | None = None
-
-
-class Hit(_Fields):
-    """A picture, or a segment of a video. It unpacks as `file, score, start, end`."""
-
     words: tuple[str, ...] = ()  # those of the query that OCR read in it
     copies: tuple[str, ...] = ()  # the files that it stands for too: copies, a Live Photo's clip
 

@@ -69,10 +69,8 @@ class Searcher(NamedTuple):
 
     def hit(self, match: Match) -> Hit:
         segment, folder = match.segment, self.store.header.folder
-        hit = Hit(os.path.join(folder, segment.name), match.score, segment.start, segment.end)
-        hit.words = match.words
-        hit.copies = tuple(os.path.join(folder, name) for name in match.copies)
-        return hit
+        file, *copies = (os.path.join(folder, name) for name in [segment.name, *match.copies])
+        return Hit(file, match.score, segment.start, segment.end, match.words, tuple(copies))
 
     def path(self, segment: Segment) -> Path:
         return Path(self.store.header.folder, segment.name)
@@ -88,10 +86,8 @@ class Follower:
         find = Finder(store, exact)
         _ = find.nearest  # so that a damaged index is refused now
         embedder = Embedder.of(index, store.header, checkpoint, dtype)
-        self._searcher, self._fingerprint = (
-            Searcher(store, find, embedder),
-            store.header.fingerprint,
-        )
+        self._searcher = Searcher(store, find, embedder)
+        self._fingerprint = store.header.fingerprint
 
     def current(self) -> Searcher:
         with self._lock:

@@ -1,5 +1,6 @@
 """Finds the files that show one moment: copies, and a Live Photo's still and clip."""
 
+import os
 import posixpath
 from collections.abc import Sequence
 
@@ -61,5 +62,6 @@ def _is_live_clip(store: Store, name: str) -> bool:
 
 
 def _named(store: Store, stem: str, suffixes: tuple[str, ...]) -> dict[int, Segment]:
-    found = store.namesakes(stem)
+    first, beyond = os.fsencode(f"{stem}."), os.fsencode(f"{stem}/")  # "/" follows "." in ASCII
+    found = store.segments_where("name >= ? AND name < ?", first, beyond)
     return {id: each for id, each in found.items() if each.name[len(stem) :].lower() in suffixes}

@@ -4,44 +4,62 @@ The method is that of evaluation/query_bank.py. It is imported only when there i
 since it brings JAX.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from vlmo_jax.search.store.database import BLOCK, Header, Store
+from vlmo_jax.search.store.database import BLOCK, Store, as_blob
 
 Penalties = Float[np.ndarray, "ids"]  # by a segment's id
 
 
-def read_captions(dataset: str, data_dir: str) -> Sequence[str]:
+class Bank(NamedTuple):
+    """A query bank that is yet to be embedded. Without a dataset, it stands for none."""
+
+    dataset: str
+    captions: Sequence[str] = ()
+
+
+def read_bank(dataset: str, data_dir: str) -> Bank:
+    if not dataset:
+        return Bank("")
     from vlmo_jax.data import open_dataset
     from vlmo_jax.evaluation.query_bank import bank_captions
 
-    return bank_captions(open_dataset(dataset, data_dir)["train"])
+    return Bank(dataset, bank_captions(open_dataset(dataset, data_dir)["train"]))
 
 
-def is_outdated(header: Header) -> bool:
-    """Whether an earlier release embedded the bank, whose tokenizer may have read it otherwise."""
-    is_current = header.bank_fingerprint == header.fingerprint and not header.has_checksum
-    return bool(header.query_bank) and not is_current
+def set_bank(store: Store, dataset: str, vectors: Iterable[Float[np.ndarray, "width"]]) -> None:
+    """Replaces the query bank, and drops the penalties that came from the last one."""
+    with store.transaction() as database:
+        database.execute("DELETE FROM penalties")
+        database.execute("DELETE FROM bank")
+        database.executemany("INSERT INTO bank VALUES (?)", ([as_blob(each)] for each in vectors))
+        # This commits it all.
+        store.change_header(query_bank=dataset, bank_fingerprint=store.header.fingerprint)
 
 
 def add_penalties(store: Store) -> None:
     """Works out the penalty of each segment that has none yet."""
-    if not store.header.query_bank or not (ids := store.without_penalty()):
+    lacking = "SELECT id FROM segments WHERE id NOT IN (SELECT id FROM penalties)"
+    if not store.header.query_bank or not (ids := store.column(lacking)):
         return
     from vlmo_jax.evaluation.query_bank import hub_penalty
 
-    bank = store.bank()
+    bank = store.stack(store.column("SELECT vector FROM bank"))
     for first in range(0, len(ids), BLOCK):
         segments, vectors = store.segments(ids[first : first + BLOCK])
-        store.add_penalties(dict(zip(segments, hub_penalty(vectors, bank).tolist(), strict=True)))
+        rows = zip(segments, hub_penalty(vectors, bank).tolist(), strict=True)
+        with store.transaction() as database:
+            database.executemany("INSERT INTO penalties VALUES (?, ?)", rows)
 
 
 def read_penalties(store: Store) -> Penalties | None:
     """A segment that a run has not come to yet gets the mean, or it would top every search."""
-    if not store.header.query_bank or not (known := store.penalties()):
+    query = "SELECT id, penalty FROM penalties"
+    if not store.header.query_bank or not (known := dict(store.rows(query))):
         return None
     values = np.array(list(known.values()), np.float32)
     # One entry more than the known ids need: a search reads that last one for any later id.

@@ -1,5 +1,6 @@
-"""Matches a query's words with those that OCR read in the pictures."""
+"""The words that OCR read in the pictures, and how a query's words match them."""
 
+import json
 import math
 import re
 import string
@@ -8,6 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.segments import Segment
 
 MAX_WORDS = 64  # of a query
 NEAR_FROM, NEAR_UP_TO = 5, 30  # the letters of a word that may be read with one of them wrong
@@ -40,11 +42,20 @@ def query_words(text: str) -> list[str]:
     return list(words.values())[:MAX_WORDS]
 
 
-def searchable(text: str) -> str:
+def _searchable(text: str) -> str:
     """The form in which words are stored and looked up. SQLite then folds case and accents."""
     text = unicodedata.normalize("NFKC", text).casefold()
     text = "".join(c if c.isprintable() else " " for c in text)
     return UNSPACED.sub(r" \g<0> ", text)
+
+
+def without_words(store: Store) -> dict[int, Segment]:
+    """The segments that OCR has not read yet."""
+    return store.segments_where("id NOT IN (SELECT rowid FROM words)")
+
+
+def add_words(store: Store, id: int, text: str) -> None:
+    store.rows("INSERT INTO words (rowid, text) VALUES (?, ?)", id, _searchable(text))
 
 
 def match_words(store: Store, text: str, segments: int) -> dict[int, WordMatch]:
@@ -54,12 +65,12 @@ def match_words(store: Store, text: str, segments: int) -> dict[int, WordMatch]:
     """
     matches: dict[int, WordMatch] = defaultdict(WordMatch)
     for word in query_words(text):
-        phrase = searchable(word)
+        phrase = _searchable(word)
         if phrase in STOP_WORDS or len(phrase) == 1:
             continue
-        found = {id: (word, 1.0) for id in store.with_phrase(phrase)}
-        for near in store.stored_words(_one_letter_off(phrase)):
-            for id in store.with_phrase(near):
+        found = {id: (word, 1.0) for id in _with_phrase(store, phrase)}
+        for near in _stored(store, _one_letter_off(phrase)):
+            for id in _with_phrase(store, near):
                 found.setdefault(id, (near, NEAR_WEIGHT))
         if not found:
             continue
@@ -68,6 +79,18 @@ def match_words(store: Store, text: str, segments: int) -> dict[int, WordMatch]:
             words, weight = matches[id]
             matches[id] = WordMatch((*words, shown), weight + share * rarity)
     return dict(matches)
+
+
+def _with_phrase(store: Store, phrase: str) -> list[int]:
+    """The segments in which these words stand in a row, whatever their case and accents."""
+    quoted = '"' + phrase.replace('"', " ") + '"'  # so that nothing in it is an operator
+    return store.column("SELECT rowid FROM words WHERE words MATCH ?", quoted)
+
+
+def _stored(store: Store, words: set[str]) -> list[str]:
+    """Those of the lower-case words that some segment has."""
+    query = "SELECT term FROM json_each(?) CROSS JOIN vocabulary ON term = value"
+    return store.column(query, json.dumps(sorted(words)))
 
 
 def _one_letter_off(word: str) -> set[str]:

@@ -2,13 +2,17 @@
 
 import io
 import tempfile
+import threading
 import uuid
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 import av
 import numpy as np
+from cachetools import LRUCache, cached
+from jaxtyping import Float
 from matplotlib import colormaps
 from PIL import Image
 
@@ -16,10 +20,10 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.maps import patch_vectors
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.media.video import Video, read_clip, read_frames
+from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.querying.searcher import Searcher
 from vlmo_jax.search.querying.strength import heat
 from vlmo_jax.search.store.segments import Segment
-from vlmo_jax.search.web.recent import Recent
 
 SIDE, LARGE_SIDE, CLIP_SIDE = 480, 2048, 640  # pixels
 FRAME_RATE, MOST_FRAMES = 12, 720
@@ -30,37 +34,41 @@ ENCODERS = {
 }
 
 
+class RecentFiles(LRUCache):
+    """Removes a file when it drops its path."""
+
+    def popitem(self) -> tuple[tuple, Path]:
+        key, file = super().popitem()
+        file.unlink()
+        return key, file
+
+
 class Previews:
-    """Makes them, and keeps the last ones. A key holds the file's stamp, so none goes stale."""
+    """Makes them, and keeps the last ones. A segment holds its file's stamp, so none goes stale."""
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="vlmo-clips-")
-        self._pictures: Recent[tuple, bytes] = Recent(256)
-        self._clips: Recent[tuple, Path] = Recent(64, drop=Path.unlink)
-        self._patches: Recent[tuple, np.ndarray] = Recent(96)
-        self._words: Recent[tuple, np.ndarray] = Recent(96)
+        self._picture = lru_cache(256)(lambda *given: jpeg(_small_picture(*given)))
+        self._patches = lru_cache(96)(_patches)
+        self._word = lru_cache(96)(Embedder.text)
+        # With a condition, a second request for a clip waits for the first, and makes no file.
+        self._clip = cached(RecentFiles(64), condition=threading.Condition())(self._new_clip)
 
     def close(self) -> None:
         self._folder.cleanup()
 
     def picture(self, searcher: Searcher, segment: Segment, side: int) -> bytes:
         """A JPEG of the picture, or of the segment's middle frame."""
-        file = searcher.path(segment)
-        key = file, segment, side
-        return self._pictures.get_or_make(key, lambda: jpeg(_small_picture(file, segment, side)))
+        return self._picture(searcher.path(segment), segment, side)
 
     def attention_map(self, searcher: Searcher, segment: Segment, word: str) -> bytes:
         """How well each patch fits the word, from dark to bright, over what the model saw."""
         embedder, file = searcher.embedder, searcher.path(segment)
         run, picture = embedder.run, _small_picture(file, segment, SIDE)
-        pixels = run.frames([picture])
-        patches = self._patches.get_or_make(
-            (embedder.fingerprint, file, segment), lambda: patch_vectors(run, pixels)[0]
-        )
-        vector = self._words.get_or_make((embedder.fingerprint, word), lambda: embedder.text(word))
+        patches, vector = self._patches(embedder, file, segment), self._word(embedder, word)
         # A model that squashes has seen the whole picture, which then keeps its shape and detail.
         if run.config.vision_side.crop:
-            picture = Image.fromarray(pixels[0]).resize((SIDE, SIDE))
+            picture = Image.fromarray(run.frames([picture])[0]).resize((SIDE, SIDE))
         vision = run.config.vision_side
         grid = heat(embedder, patches, vector).reshape(vision.grid, -1)
         width, height = (side * vision.covered // vision.image_size or 1 for side in picture.size)
@@ -71,12 +79,13 @@ class Previews:
 
     def clip(self, searcher: Searcher, segment: Segment, container: str) -> Path:
         """The segment alone, small and silent, since browsers play few of the formats we read."""
+        return self._clip(searcher.path(segment), segment, container)
+
+    def _new_clip(self, file: Path, segment: Segment, container: str) -> Path:
         if segment.start is None or segment.end is None:
             raise UserError("This is a picture, so it has no clip.")
-        file = searcher.path(segment)
-        video = Video(file, segment.start, segment.end)
         target = Path(self._folder.name, f"{uuid.uuid4().hex}.{container}")
-        return self._clips.get_or_make((file, segment, container), lambda: _encode(video, target))
+        return _encode(Video(file, segment.start, segment.end), target)
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:
@@ -94,6 +103,13 @@ def _small_picture(file: Path, segment: Segment, side: int) -> Image.Image:
     if segment.start is None or segment.end is None:
         return shrunk(open_picture(file, side), side)
     return shrunk(read_clip(file, 1, segment.start, segment.end, side)[0], side)
+
+
+def _patches(
+    embedder: Embedder, file: Path, segment: Segment
+) -> Float[np.ndarray, "patches width"]:
+    pixels = embedder.run.frames([_small_picture(file, segment, SIDE)])
+    return patch_vectors(embedder.run, pixels)[0]
 
 
 def _encode(video: Video, target: Path) -> Path:

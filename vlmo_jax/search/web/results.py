@@ -6,6 +6,7 @@ never shows another file under an old id. It is looked up in the index, and neve
 
 import base64
 import os
+from dataclasses import asdict
 from typing import Any, Literal
 
 from vlmo_jax.errors import UserError
@@ -94,13 +95,12 @@ def page_of(searcher: Searcher, matches: list[Match], offset: int, top: int) -> 
 def _describe(searcher: Searcher, match: Match) -> Json:
     segment, hit = match.segment, searcher.hit(match)
     state = state_of(searcher, segment)
-    return hit._asdict() | {
+    return asdict(hit) | {
         "id": id_of(segment),
         "name": printable(segment.name),
         "time": span(segment.start, segment.end),
         "cosine": match.cosine,
         "weak": None,
-        "words": match.words,
         "copies": [printable(name) for name in match.copies],
         "clip": match.clip and id_of(match.clip),
         "state": state,

@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import json
 import os
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
+from cachetools import LRUCache
 from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.concurrency import run_in_threadpool
@@ -26,7 +28,6 @@ from vlmo_jax.search.store.segments import Segment
 from vlmo_jax.search.web import results
 from vlmo_jax.search.web.guard import Guard
 from vlmo_jax.search.web.previews import LARGE_SIDE, SIDE, Previews, jpeg, shrunk
-from vlmo_jax.search.web.recent import Recent
 from vlmo_jax.search.web.results import Json, NotFound
 
 STATIC = Path(__file__).with_name("static")
@@ -62,18 +63,21 @@ def make_app(follower: Follower, hosts: tuple[str, ...], token: str) -> FastAPI:
 def _search_routes(follower: Follower) -> APIRouter:
     router, one_upload = APIRouter(), asyncio.Semaphore()
     # An upload's vector and thumbnail, by the model's fingerprint and the upload's id.
-    examples: Recent[tuple[str, str], tuple[nearest.Query, bytes]] = Recent(EXAMPLES)
+    examples: LRUCache[tuple[str, str], tuple[nearest.Query, bytes]] = LRUCache(EXAMPLES)
+    lock = threading.Lock()
 
     def recall(searcher: Searcher, example: str) -> tuple[nearest.Query, bytes]:
-        if found := examples.get((searcher.embedder.fingerprint, example)):
-            return found
+        with lock:
+            if found := examples.get((searcher.embedder.fingerprint, example)):
+                return found
         raise NotFound("The server no longer has this picture. Choose it again.")
 
     def remember(upload: bytes) -> str:
         searcher, picture = follower.current(), open_picture(upload)
         example = hashlib.sha256(upload).hexdigest()[:16]
         kept = searcher.example_vector(picture), jpeg(shrunk(picture, SIDE))
-        examples.put((searcher.embedder.fingerprint, example), kept)
+        with lock:
+            examples[searcher.embedder.fingerprint, example] = kept
         return example
 
     @router.get("/index")

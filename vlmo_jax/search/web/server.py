@@ -40,6 +40,7 @@ def serve(follower: Follower, host: str, port: int) -> None:
             name = f"[{address}]" if ":" in address else address
             folder = printable(searcher.store.header.folder)
             page = f"http://{name}:{port}/?token={token}"
+            # Not logged: a silenced logger would hide the only copy of the token.
             print(f"Searching {folder} at {page} (Ctrl-C stops it)", flush=True)
             if in_colab:
                 from google.colab import output
