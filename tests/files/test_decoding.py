@@ -196,6 +196,18 @@ def test_a_profile_is_converted_to_srgb(format, space, tmp_path):
     assert 8 <= small.width < 64 and small.getpixel((4, 4)) == pytest.approx(RED, abs=4)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "white", "fill"),
+    [("f4", 1, -9999), ("i2", 255, -9999), ("i2", 32767, -32768), ("i4", 65535, -32767)],
+)
+def test_a_customary_fill_value_needs_no_tag(dtype, white, fill):
+    levels = np.arange(256).reshape(16, 16)
+    values = (levels * (white / 255)).astype(dtype)
+    values[0, 0] = fill
+    tifffile.imwrite(file := io.BytesIO(), values)
+    assert np.asarray(open_picture(file.getvalue()))[..., 0] == pytest.approx(levels, abs=1)
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 @pytest.mark.parametrize(
     ("size", "least_factor"), [((320, 240), 4), ((322, 242), 2), ((321, 241), 1), ((320, 241), 1)]

@@ -4,9 +4,13 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
-SENSOR_WHITES = (255, 1023, 4095, 16383, 65535)  # a 16-bit file often holds 8, 10, 12 or 14 bits
-OTHER_WHITES = (1, 255, 65535)  # wider and signed types have no agreed white
+WHITES: dict[str, tuple[int, ...]] = {
+    "uint16": (255, 1023, 4095, 16383, 65535),  # such a file often holds 8, 10, 12 or 14 bits
+    "int16": (1, 255, 32767),
+}
+OTHER_WHITES = (1, 255, 65535)  # wider types have no agreed white
 LARGEST_MEASUREMENT = 1e30  # beyond it lie the numbers that programs write for "no data"
+FILL_VALUES = (-9999, -32767, -32768)  # mean "no data" by custom, where nothing lies below
 
 Samples = Shaped[np.ndarray, "height width channels"]
 Bytes = UInt8[np.ndarray, "height width channels"]
@@ -22,6 +26,8 @@ def in_eight_bits(values: Samples, no_data: float | None = None, has_white: bool
     with np.errstate(over="ignore"):  # float32 takes what it cannot hold for infinite
         scaled = values.astype(np.float32)
         has_data = abs(scaled) < LARGEST_MEASUREMENT
+        if no_data is None and (least := scaled.min(where=has_data, initial=0)) in FILL_VALUES:
+            no_data = least
         if no_data is not None:
             has_data &= scaled != np.float32(no_data)
     scaled[~has_data] = 0
@@ -30,7 +36,7 @@ def in_eight_bits(values: Samples, no_data: float | None = None, has_white: bool
     if has_white and (is_sixteen_bits or values.dtype.kind == "f"):
         black, white = 0, 65535.0 if is_sixteen_bits else 1.0
     else:
-        whites = SENSOR_WHITES if is_sixteen_bits else OTHER_WHITES
+        whites = WHITES.get(values.dtype.name, OTHER_WHITES)
         white = next((each for each in whites if each / 4 < most <= each), most)
     scaled -= black
     scaled *= 255 / (white - black or 1)
