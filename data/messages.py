@@ -1,8 +1,10 @@
 """What preparation prints: progress, and users' text made short and printable."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from tqdm.auto import tqdm
@@ -11,7 +13,7 @@ from vlmo_jax.console import log
 from vlmo_jax.pipeline.record import encodable_name
 
 LONGEST_MESSAGE, LONGEST_VALUE, MOST_NAMES = 1000, 80, 20
-BAR_AFTER, LOGGED_EVERY = 1.0, 15.0  # seconds
+LINE_EVERY = 15.0  # seconds, for progress in a log
 
 T = TypeVar("T")
 
@@ -36,14 +38,18 @@ def listed(names: Sequence[object]) -> str:
 
 
 def progress(items: Iterable[T], title: str, unit: str, total: int | None = None) -> Iterable[T]:
-    """Quick work shows no bar, and a log file gets few updates."""
-    return tqdm(
-        items,
-        title,
-        total,
-        leave=False,
-        unit=f" {unit}",
-        delay=BAR_AFTER,
-        mininterval=0.1 if sys.stderr.isatty() else LOGGED_EVERY,
-        disable=not log.isEnabledFor(logging.INFO),
-    )
+    """A bar on a terminal, and elsewhere a line every few seconds."""
+    silenced = not log.isEnabledFor(logging.INFO)
+    bar = partial(tqdm, items, title, total, leave=False, unit=f" {unit}", disable=silenced)
+    if sys.stderr.isatty():
+        return bar()
+    return bar(file=_LogLines(), position=0, delay=LINE_EVERY, mininterval=LINE_EVERY)
+
+
+class _LogLines(io.TextIOBase):
+    """A file that logs each state of a bar as a line of its own."""
+
+    def write(self, text: str) -> int:
+        if line := text.strip():
+            log.info(line)
+        return len(text)
