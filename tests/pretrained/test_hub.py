@@ -122,6 +122,15 @@ def test_an_id_follows_the_hub_and_a_pinned_one_stays(hub):
     assert (config_of("google/model"), config_of(stored)) == ("second", "first")
 
 
+def test_a_cached_commit_asks_the_hub_only_for_what_the_cache_lacks(hub):
+    hub.commits[FIRST]["later.json"] = b"later"
+    stored = pinned("google/model")
+    hub.requests.clear()
+    assert config_of(stored) == "first" and local_or_hub(stored, "absent.json").exists()
+    assert not hub.requests
+    assert (local_or_hub(stored, "later.json") / "later.json").read_text() == "later"
+
+
 def test_a_revision_is_read_and_pinned(hub):
     assert config_of("google/model@v2") == "second"
     assert pinned("google/model@v2") == f"google/model@{SECOND}"

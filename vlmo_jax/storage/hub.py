@@ -31,7 +31,7 @@ def pinned(name: str) -> str:
     hub_id = _hub_id(name)
     if not hub_id or COMMIT.fullmatch(hub_id["revision"] or ""):
         return name
-    commit = local_or_hub(name, "config.json").name  # the cache names a snapshot by its commit
+    commit = local_or_hub(name, "*config.json").name  # the cache names a snapshot by its commit
     return f"{hub_id['repository']}@{commit}"
 
 
@@ -88,7 +88,11 @@ class _Repository:
         self.name, self.revision = name, revision
 
     def fetch(self, patterns: list[str]) -> Path:
-        cached, listing = self._cached(patterns), self._listing
+        cached = self._cached(patterns)
+        # A commit never changes. Where the cache lists its files, `cached` has all that match.
+        if cached and (cached.parent.with_name("trees") / f"{self.revision}.json").exists():
+            return cached
+        listing = self._listing
         if isinstance(listing, Exception):
             if not cached:
                 raise listing
