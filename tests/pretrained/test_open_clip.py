@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tokenizers
 from flax.traverse_util import unflatten_dict
 from safetensors.numpy import load_file, save_file
 
@@ -12,7 +13,7 @@ from tests.helpers import REFERENCE, run
 from vlmo_jax import UserError
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.model import Model
-from vlmo_jax.pretrained import tokenizer_options
+from vlmo_jax.pretrained import cleaning, tokenizer_options
 
 PLAIN = REFERENCE / "open_clip" / "plain"
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
@@ -54,6 +55,21 @@ def test_a_file_from_training_needs_its_config_beside_it(tmp_path):
     np.testing.assert_equal(found.weights, expected.weights)
 
 
+@pytest.mark.reference
+@pytest.mark.parametrize("kind", ["lower", "canonicalize"])
+def test_texts_are_cleaned_as_open_clip_cleans_them(kind):
+    expected = json.loads((REFERENCE / "open_clip/cleaning.json").read_text())[kind]
+    clean = getattr(cleaning, kind)()
+    assert {text: clean.normalize_str(text) for text in expected} == expected
+
+
+def test_a_plain_models_tokenizer_cleans(tmp_path):
+    folder = shutil.copytree(PLAIN, tmp_path / "model")
+    words = tokenizers.models.WordLevel({"<pad>": 0, "<unk>": 1, "dog's & cat": 2}, "<unk>")
+    tokenizers.Tokenizer(words).save(str(folder / "tokenizer.json"))
+    assert read_checkpoint(folder).tokenizer("Dog\u2019s  &amp; cat").tokens[0] == 2
+
+
 def test_clips_tokenizer_is_fetched_for_clips_vocabulary(tmp_path, monkeypatch):
     shutil.copy(PLAIN / CONFIG, tmp_path)
     words = {"token_embedding.weight": np.zeros((49408, 8), np.float32)}
@@ -91,6 +107,7 @@ def test_other_architectures_are_refused_before_the_weights(section, change, mes
         lambda name: f"_orig_mod.{name}",
         lambda name: f"module._orig_mod.{name}",
         lambda name: f"clip.{name}",
+        lambda name: f"model.clip.{name}",
         lambda name: name.replace("visual.", "visual._orig_mod."),
     ],
 )

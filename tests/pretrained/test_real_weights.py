@@ -1,13 +1,14 @@
-"""Real models from the hub, from raw pictures and texts to vectors, against transformers."""
+"""Real models from the hub, from raw pictures and texts to vectors, against their libraries."""
 
 import os
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 import vlmo_jax
-from tests.helpers import noise_picture
+from tests.helpers import REFERENCE, noise_picture
 from tests.pretrained.test_transformers import torch, transformers
 from vlmo_jax.storage.hub import local_or_hub
 
@@ -65,6 +66,16 @@ def test_siglip(name):
     bound = model.module.bind({"params": model.params})
     logits = pictures @ texts.T * bound.inverse_temperature() + bound.logit_bias()
     np.testing.assert_allclose(logits, theirs.logits_per_image.numpy(), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ViT-B-16-SigLIP", "ViT-B-16-SigLIP2"])
+def test_siglip_in_open_clips_form(name):
+    """Against what open_clip computed, since it is not installed."""
+    model = vlmo_jax.load(downloaded(f"timm/{name}"), dtype="float32")
+    theirs = np.load(REFERENCE / "open_clip" / f"{name}.npz")
+    pictures = [Image.fromarray(theirs[key]) for key in ("tall", "small")]
+    assert_same(model.embed_images(pictures), torch.tensor(theirs["image_vectors"]))
+    assert_same(model.embed_texts(theirs["texts"].tolist()), torch.tensor(theirs["text_vectors"]))
 
 
 def test_dinov2_with_registers():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, explained
 from vlmo_jax.pretrained.torch_files import read_torch
 from vlmo_jax.storage.pickles import read_pickle
 
@@ -41,15 +41,13 @@ TRANSFORMERS_WEIGHTS = (
 def read_tensors(path: Path) -> Tensors:
     """Under the names that the model has outside any wrapper. They may be read-only views."""
     readers = {".safetensors": _map_safetensors, ".pdparams": _read_paddle}
-    try:
+    with explained(
+        lambda error: (
+            f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later "
+            f"({error}). If it is one, its download may be incomplete."
+        )
+    ):
         tensors = readers.get(path.suffix.lower(), read_torch)(path)
-    except UserError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
-        raise UserError(
-            f"Cannot read {path} as safetensors, .pdparams or PyTorch 1.6 or later ({error}). "
-            "If it is one, its download may be incomplete."
-        ) from error
     return {WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
 
 

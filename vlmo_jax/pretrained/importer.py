@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights, weight_shapes
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, explained
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.pretrained.table import Entry, Shape, Table, absent_key_biases, find
@@ -51,10 +51,8 @@ class Importer:
             del self.left[key]
 
     def finish(self, config: ModelConfig, tokenizer: Tokenizer | None = None) -> Bundle:
-        try:
+        with explained(lambda error: f"The config of {self.origin} is damaged: {error}"):
             shapes = weight_shapes(config)
-        except Exception as error:  # a size that makes no model fails anywhere in the trace
-            raise UserError(f"The config of {self.origin} is damaged: {error}") from error
         self._move(shapes)
         if self.left:
             raise UserError(

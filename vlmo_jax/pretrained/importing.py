@@ -83,7 +83,7 @@ def _unwrapped(tensors: Tensors) -> Tensors:
     prefixes = {name.partition(".")[0] for name in tensors}
     if len(prefixes) != 1 or not all("." in name for name in tensors):
         return tensors
-    return {name.partition(".")[2]: tensor for name, tensor in tensors.items()}
+    return _unwrapped({name.partition(".")[2]: tensor for name, tensor in tensors.items()})
 
 
 def _import_open_clip(file: Importer, folder: Path) -> Bundle:

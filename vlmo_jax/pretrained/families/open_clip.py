@@ -10,6 +10,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.stack import LANGUAGE, VISION
 from vlmo_jax.pipeline.tokenizer import Tokenizer
+from vlmo_jax.pretrained import cleaning
 from vlmo_jax.pretrained.families import clip
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.settings import read_json
@@ -88,7 +89,8 @@ class Config(NamedTuple):
 
 
 def clip_tokenizer(config: Config, text: TextConfig) -> Tokenizer | None:
-    return tokenizer_beside(config.folder, text, TOKENIZERS)
+    tokenizer = tokenizer_beside(config.folder, text, TOKENIZERS)
+    return tokenizer and tokenizer.starting_with(cleaning.lower())
 
 
 class Family(NamedTuple):
@@ -117,8 +119,8 @@ def read_config(folder: Path, families: Iterable[Family]) -> tuple[Config, Famil
     if others := _unsupported(config, {**OPTIONS, **family.options}):
         raise UserError(
             f"{path} describes an open_clip model with {', '.join(others[:3])}. vlmo-jax reads "
-            "its plain ViT models, such as ViT-B-32 and ViT-H-14, and SigLIP in transformers' "
-            "form, such as google/siglip2-base-patch16-224."
+            "its plain ViT models, such as ViT-B-32 and ViT-H-14, and its SigLIPs of a fixed "
+            "resolution, such as timm/ViT-B-16-SigLIP."
         )
     return config, family
 
@@ -172,12 +174,13 @@ def text_tower(file: Importer, config: Config) -> TextConfig:
         file.table["text_projection"] = "text_projection"
     else:
         file.table["text_projection/kernel"] = Transposed("text_projection")
+    projected = config.text.get("proj_type") != "none"
     stack = _stack(file, config, config.text, config.text.get("heads", 8), "")
     return TextConfig(
         replace(stack, causal=True),
         vocab_size=file.shape("token_embedding.weight")[0],
         length=file.shape("positional_embedding")[0],
-        projection=file.shape("text_projection.bias" if has_bias else "text_projection")[-1],
+        projection=config.model.get("embed_dim", 0) if projected else 0,
         projection_bias=has_bias,
         **clip.TEXT_FIELDS,
     )

@@ -1,6 +1,15 @@
 """The families that import and export look up."""
 
-from vlmo_jax.pretrained.families import beit, bert, clip, dinov2, open_clip, siglip, vit
+from vlmo_jax.pretrained.families import (
+    beit,
+    bert,
+    clip,
+    dinov2,
+    open_clip,
+    siglip,
+    timm_siglip,
+    vit,
+)
 
 # An export goes to the first that takes it, so a special case stands above the general one.
 TRANSFORMERS = (
@@ -12,4 +21,7 @@ TRANSFORMERS = (
     *vit.FAMILIES,
 )
 # They differ by the `timm_model_name` of their vision tower.
-OPEN_CLIP = (open_clip.PLAIN,)
+OPEN_CLIP = (
+    open_clip.PLAIN,
+    timm_siglip.FAMILY,
+)
