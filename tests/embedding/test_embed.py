@@ -49,6 +49,10 @@ def embed(vlmo, trained, tmp_path, monkeypatch):
     return run
 
 
+def stopped(*_):
+    raise KeyboardInterrupt
+
+
 def close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
@@ -147,9 +151,6 @@ def test_a_run_without_its_drive_keeps_the_saved_parts(embed, photos, tmp_path, 
     table = tmp_path / "t.csv"
     table.write_text("file,caption\n" + "".join(f"photos/{n}.png,a\n" for n in range(8)))
 
-    def stopped(*_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
         patch.setattr(writing, "_join", stopped)
         assert "Interrupted" in embed(table)[1]
@@ -200,6 +201,39 @@ def test_vectors_on_an_absent_drive_are_not_overwritten(source, embed, photos, t
     assert len(columns["id"]) == rows - 1 and "An earlier run had done" in text
 
 
+@pytest.mark.parametrize("flags", [[], ["--format=sidecar"]])
+@pytest.mark.parametrize("place", ["a mount point", "a link"])
+def test_a_drive_that_went_before_the_run_loses_no_vectors(place, flags, embed, photos, tmp_path):
+    drive = noise_folder(photos / "nas" if place == "a mount point" else tmp_path / "drive", 2)
+    if place == "a link":
+        (photos / "nas").symlink_to(drive)
+    for picture in [*photos.glob("*.png"), *drive.glob("*.png")]:
+        picture.with_suffix(".txt").write_text("a")
+    assert len(embed(photos, *flags)[0]["id"]) == 10
+    drive.rename(tmp_path / "away")
+    if place == "a mount point":
+        drive.mkdir()
+    assert "nas/0.png, which cannot be reached" in embed(photos, "--overwrite", *flags)[1]
+    assert len(pq.read_table(tmp_path / "vectors.parquet")) == 10
+    drive.rmdir() if place == "a mount point" else (photos / "nas").unlink()
+    assert len(embed(photos, "--overwrite", *flags)[0]["id"]) == 8
+
+
+def test_a_resume_without_one_of_two_drives_keeps_its_parts(embed, photos, tmp_path, monkeypatch):
+    drive, table = noise_folder(tmp_path / "drive", 4), tmp_path / "t.csv"
+    files = [f"{folder}/{n}.png" for folder in ("drive", "photos") for n in range(4)]
+    table.write_text("\n".join(["file", *files]))
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "_join", stopped)
+        embed(table)
+    drive.rename(tmp_path / "away")
+    columns, text = embed(table)
+    assert columns is None and "drive/0.png, which cannot be reached" in text
+    (tmp_path / "away").rename(drive)
+    columns, text = embed(table)
+    assert columns["id"] == files and "had done 8 items" in text
+
+
 def test_a_second_run_with_the_same_out_is_refused(embed, photos, monkeypatch):
     write, second = writing.write_part, []
 
@@ -217,9 +251,6 @@ def test_a_resumed_run_tries_skipped_files_again(embed, photos, tmp_path, monkey
         status = file.stat()
         file.write_bytes(content.ljust(status.st_size))
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-    def stopped(*_):
-        raise KeyboardInterrupt
 
     good = (photos / "1.png").read_bytes()
     for name in ("1.png", "6.png"):

@@ -73,7 +73,6 @@ def embed(source: str, options: Any) -> None:
 
 def _items(source: str, options: Any) -> "Items":
     from vlmo_jax import data
-    from vlmo_jax.distributed.hosts import is_leader
     from vlmo_jax.embedding import items
 
     path, split = Path(source).expanduser(), data.split_name(options.split)
@@ -84,7 +83,7 @@ def _items(source: str, options: Any) -> "Items":
         return items.of_dataset(data.open_datasets([source], options.data_dir)[0], split)
     if not options.format and (path.is_dir() or items.is_media(path)):
         _refuse(options, ["split", "media", *TABLE_FLAGS], "a folder without --format")
-        return items.of_folder(path, log.warning if is_leader() else lambda _: None)
+        return items.of_folder(path)
 
     format = options.format or "table"
     if format != "table":

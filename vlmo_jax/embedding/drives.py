@@ -1,9 +1,13 @@
 """Tells a drive that has gone from a few bad files, which a run only skips."""
 
 import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from posixpath import dirname
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vlmo_jax.embedding.items import Item
@@ -42,15 +46,31 @@ def check_still_there(witnesses: Iterable[Path]) -> None:
             )
 
 
-def check_nothing_is_lost(out: Path, absent: set[str]) -> None:
-    """Refuses to replace a file that has the vectors of items or folders that are `absent`."""
-    if not absent or not out.exists():
-        return
-    for batch in pq.ParquetFile(out).iter_batches(columns=["id"]):
-        for id in batch["id"].to_pylist():
-            if id in absent or absent.intersection(map(str, PurePosixPath(id).parents)):
+def check_nothing_is_lost(earlier: Iterable[Path], absent: set[str], root: Path | None) -> None:
+    """Refuses to give up `earlier` Parquet files that have the vector of something out of reach.
+
+    That is an item that is `absent`, or one that no listing shows, since its folder under `root`
+    is now an empty mount point, a broken link, or closed to us.
+    """
+
+    @cache
+    def is_cut_off(folder: str) -> bool:
+        if not root or folder == dirname(folder):
+            return False
+        is_hollow = os.path.lexists(root / folder) and not is_there(root / folder)
+        return is_hollow or is_cut_off(dirname(folder))
+
+    for file in earlier:
+        for id in _ids_in(file):
+            if id in absent or is_cut_off(dirname(id)):
                 raise UserError(
-                    f"{out} has the vector of {id}, which cannot be reached now, so it was not "
-                    f"replaced. {KEPT} Plug in the drive, or remove {out.name} to do without "
+                    f"{file} has the vector of {id}, which cannot be reached now, so nothing was "
+                    f"replaced. {KEPT} Plug in the drive, or remove {file.name} to do without "
                     "such files, and run the same command."
                 )
+
+
+def _ids_in(file: Path) -> Iterator[str]:
+    with suppress(OSError, pa.ArrowException):  # what is missing or damaged has nothing to lose
+        for batch in pq.ParquetFile(file).iter_batches(columns=["id"]):
+            yield from batch["id"].to_pylist()

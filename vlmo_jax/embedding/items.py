@@ -8,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vlmo_jax.console import log
 from vlmo_jax.data import READERS, Example, Source
 from vlmo_jax.data.folders.images import media_fields
 from vlmo_jax.data.writing.load import load
+from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import STORED_FRAMES, VIDEO_SUFFIXES, Video
@@ -39,6 +41,7 @@ class Items(NamedTuple):
     has_visuals: bool = True
     has_splits: bool = True
     total: int | None = None
+    root: Path | None = None  # the folder that ids start from, where a listing found the items
     check_unchanged: Callable[[], None] = lambda: None  # raises if another source took its place
 
 
@@ -68,7 +71,7 @@ def is_media(file: Path) -> bool:
     return file.suffix.lower() in (*SUFFIXES, *VIDEO_SUFFIXES)
 
 
-def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
+def of_folder(path: Path) -> Items:
     """The pictures and videos under a folder, named from it, or one such file."""
     root = path if path.is_dir() else path.parent
     # It is listed at once, so that a drive that goes later cannot pass for an empty folder.
@@ -77,8 +80,8 @@ def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
     for file in walk(path, lenient=True) if path.is_dir() else [path]:
         is_item = is_media(file) or not os.path.isfile(file)
         (names if is_item else others).append(file.relative_to(root).as_posix())
-    if others:
-        warn(
+    if others and is_leader():
+        log.warning(
             f"Files left out, as they are no pictures or videos that we read: {len(others):,}, the "
             f"first being {others[0]}. For captions beside pictures, give --format."
         )
@@ -93,7 +96,7 @@ def of_folder(path: Path, warn: Callable[[str], None]) -> Items:
             fields = {"problem": "It is gone, a broken link, or not a plain file."}
         return _from_example(Example(name, "", **fields), file)
 
-    return Items(map(item, names), has_texts=False, has_splits=False, total=len(names))
+    return Items(map(item, names), has_texts=False, has_splits=False, total=len(names), root=root)
 
 
 def of_reader(format: str, source: Source, only: str = "") -> Items:
@@ -109,7 +112,8 @@ def of_reader(format: str, source: Source, only: str = "") -> Items:
         if only and splits and only not in splits:
             raise UserError(f"{source.path} has no {only} split, but: {', '.join(sorted(splits))}.")
 
-    return Items(stream(), has_texts=True, has_visuals=format != "text")
+    root = source.path if source.path.is_dir() else None
+    return Items(stream(), has_texts=True, has_visuals=format != "text", root=root)
 
 
 def _from_example(example: Example, home: Path) -> Item:

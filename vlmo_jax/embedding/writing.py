@@ -116,7 +116,7 @@ def write_vectors(maker: TableMaker, items: Items, out: Path, checkpoint: str) -
             parts = sorted(folder / name for names, _ in shares for name in names)
             description = {"format": FORMAT_VERSION, "checkpoint": checkpoint}
             schema = maker.schema.with_metadata({METADATA: json.dumps(description)})
-            summary = _join(parts, schema, out)
+            summary = _join(parts, schema, out, items.root)
             summary.resumed = sum(resumed for _, resumed in shares)
     return summary
 
@@ -166,13 +166,15 @@ def _digest(model: str, chunk: Sequence[Item]) -> str:
     return hashlib.blake2b(described.encode(), digest_size=16).hexdigest()
 
 
-def _join(parts: Sequence[Path], schema: pa.Schema, out: Path) -> Summary:
+def _join(parts: Sequence[Path], schema: pa.Schema, out: Path, root: Path | None) -> Summary:
     summary, absent = _summarise(parts)
     if not summary.rows:  # the source's drive may be unplugged, so earlier runs' parts are kept
-        _remove_parts(parts)
+        _remove(parts)
         return summary
     _check_free(out, overwrite=True)  # again, since hours may have passed
-    check_nothing_is_lost(out, absent)
+    saved = [file for file in parts_folder(out).iterdir() if PART.fullmatch(file.name)]
+    unused = sorted(set(saved) - set(parts))  # of earlier runs
+    check_nothing_is_lost([out, *unused], absent, root)
     with replacing(out) as whole:
         with pq.ParquetWriter(whole, schema, write_page_checksum=True) as writer:
             for table in filter(len, map(read_rows, parts)):
@@ -181,7 +183,7 @@ def _join(parts: Sequence[Path], schema: pa.Schema, out: Path) -> Summary:
             _list_skipped(parts, skipped_file(out))
         else:
             skipped_file(out).unlink(missing_ok=True)
-    _remove_parts(list(parts_folder(out).iterdir()))
+    _remove(saved)
     return summary
 
 
@@ -207,7 +209,6 @@ def _list_skipped(parts: Sequence[Path], file: Path) -> None:
                 report.write(json.dumps({"id": each.id, "problem": each.problem}) + "\n")
 
 
-def _remove_parts(files: Sequence[Path]) -> None:
-    for file in files:
-        if PART.fullmatch(file.name):
-            file.unlink()
+def _remove(parts: Iterable[Path]) -> None:
+    for part in parts:
+        part.unlink()
