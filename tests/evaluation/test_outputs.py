@@ -82,6 +82,14 @@ def test_a_link_and_a_pipe_are_written_through(tmp_path):
         assert reader.read() == "text" and pipe.is_fifo()
 
 
+def test_a_log_behind_a_descriptor_is_added_to(tmp_path):
+    with (log := tmp_path / "job.log").open("a") as stream:
+        output = check(f"/dev/fd/{stream.fileno()}", outputs.SCORES)
+        print("a heading", file=stream, flush=True)
+        outputs.write_text(output, "scores")
+    assert log.read_text() == "a heading\nscores"
+
+
 def test_a_failed_drawing_leaves_the_earlier_one(tmp_path, monkeypatch):
     def fail(figure, file, **_):
         Path(file).write_bytes(b"a part")

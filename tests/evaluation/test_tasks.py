@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -15,6 +15,8 @@ from vlmo_jax.data import Example, build
 from vlmo_jax.evaluation import query_bank
 from vlmo_jax.evaluation.exam import Exam
 from vlmo_jax.evaluation.query_bank import bank_captions, hub_penalty
+from vlmo_jax.evaluation.tasks import TASKS
+from vlmo_jax.evaluation.tasks.base import Result, Task, flag
 from vlmo_jax.evaluation.tasks.retrieval import Retrieval
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.pipeline.datasets import Dataset, Split
@@ -148,6 +150,26 @@ def test_mistakes_in_classification(flag, content, words, vlmo, trained, labelle
     flag = flag.replace("FILE", f"{tmp_path}/file")
     code, text = vlmo("eval", *flags, "--task=classification", flag)
     assert code == 1 and words in text, text
+
+
+@dataclass
+class Longest(Task):
+    name, head, score_keys = "longest", "itc", ("longest",)
+    words: bool = flag(False, "count words, and not letters.")
+
+    def score(self, exam):
+        texts = [text for record in exam.all_texts() for text in record.captions]
+        longest = max(len(text.split() if self.words else text) for text in texts)
+        return Result({"longest": longest}, longest, texts)
+
+
+def test_a_new_task_needs_only_its_entry(score, data_dir, vlmo, monkeypatch):
+    monkeypatch.setitem(TASKS, "longest", Longest)
+    captions = [record.captions[0] for record in Dataset("toy", data_dir)["test"]]
+    assert score("toy", data_dir, "--task=longest")[0]["longest"] == max(map(len, captions))
+    scores, _ = score("toy", data_dir, "--task=longest", "--words")  # replaces its own file
+    assert scores == {"longest": max(len(each.split()) for each in captions), "step": 6}
+    assert "--words does not apply" in vlmo("eval", "--checkpoint=a", "--dataset=b", "--words")[1]
 
 
 def test_training_scores_classes_by_classification(labelled, data_dir):

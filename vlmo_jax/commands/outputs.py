@@ -5,6 +5,8 @@ A command replaces what it wrote earlier, which it knows by the content, and not
 
 import json
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +42,9 @@ def check_outputs(options: Any, **kinds: Kind) -> dict[str, Path]:
 
 def write_text(path: Path, text: str) -> None:
     if _is_stream(path):
-        path.write_text(text, encoding="utf-8")
+        sys.stdout.flush()
+        with path.open("a", encoding="utf-8") as stream:
+            stream.write(text)
     else:
         write_whole(path, text)
 
@@ -61,12 +65,11 @@ def _checked(flag: str, name: str, kind: Kind) -> Path:
             return path
         path = Path(os.path.realpath(path))  # so that a link stays one
         tempfile.TemporaryFile(dir=path.parent).close()
-        size = path.stat().st_size if path.exists() else 0
     except OSError as error:
         raise UserError(f"--{flag} cannot write {name}: {error}") from error
     if path.exists() and not os.access(path, os.W_OK):
         raise UserError(f"--{flag} cannot write {name}, which is read-only.")
-    if size and not (size <= MOST_BYTES and _is_ours(path, kind)):
+    if path.exists() and not _may_replace(path, kind):
         raise UserError(
             f"--{flag} would overwrite {name}, which does not hold {kind.noun} that vlmo wrote. "
             "Name another file, or delete that one."
@@ -75,13 +78,15 @@ def _checked(flag: str, name: str, kind: Kind) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, which is written to and never replaced."""
-    return path.is_char_device() or path.is_fifo()
+    """It is added to, and never replaced. /dev/stdout is one even if it leads to a job's log."""
+    is_descriptor = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)", str(path))
+    return bool(is_descriptor) or path.is_char_device() or path.is_fifo()
 
 
-def _is_ours(path: Path, kind: Kind) -> bool:
+def _may_replace(path: Path, kind: Kind) -> bool:
     try:
-        return kind.is_ours(path)
+        size = path.stat().st_size
+        return path.is_file() and size <= MOST_BYTES and (not size or kind.is_ours(path))
     except (ValueError, OSError, RecursionError):
         return False
 
