@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -13,7 +14,7 @@ from vlmo_jax.console import log
 from vlmo_jax.pipeline.record import encodable_name
 
 LONGEST_MESSAGE, LONGEST_VALUE, MOST_NAMES = 1000, 80, 20
-LINE_EVERY = 15.0  # seconds, for progress in a log
+FIRST_LINE_AFTER, LINE_EVERY = 2.0, 15.0  # seconds, for progress in a log
 
 T = TypeVar("T")
 
@@ -43,13 +44,16 @@ def progress(items: Iterable[T], title: str, unit: str, total: int | None = None
     bar = partial(tqdm, items, title, total, leave=False, unit=f" {unit}", disable=silenced)
     if sys.stderr.isatty():
         return bar()
-    return bar(file=_LogLines(), position=0, delay=LINE_EVERY, mininterval=LINE_EVERY)
+    return bar(file=_LogLines(), position=0, delay=FIRST_LINE_AFTER)
 
 
 class _LogLines(io.TextIOBase):
-    """A file that logs each state of a bar as a line of its own."""
+    """A file that logs a bar's state now and then, as a line of its own."""
+
+    due = 0.0
 
     def write(self, text: str) -> int:
-        if line := text.strip():
-            log.info(line)
+        if text.strip() and time.monotonic() >= self.due:
+            log.info(text.strip())
+            self.due = time.monotonic() + LINE_EVERY
         return len(text)

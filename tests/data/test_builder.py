@@ -113,11 +113,11 @@ def test_a_record_is_stored_as_tfds_would_store_it():
 
 
 def test_a_log_shows_progress_unless_it_is_silenced(tmp_path, capsys, caplog, monkeypatch):
-    monkeypatch.setattr(messages, "LINE_EVERY", 0)
+    monkeypatch.setattr(messages, "FIRST_LINE_AFTER", 0)
     build(lambda: map(example, range(3)), "a", str(tmp_path))
     printed = capsys.readouterr().out
     assert "\r" not in printed
-    assert "Checking a: 1 examples" in printed and "Preparing a:  33%" in printed
+    assert [line[:11] for line in printed.splitlines()] == ["Checking a:", "Preparing a"]
     with caplog.at_level("ERROR", "vlmo_jax"):
         build(lambda: map(example, range(3)), "b", str(tmp_path))
     assert capsys.readouterr() == ("", "")
