@@ -123,11 +123,12 @@ def test_a_resumed_run_keeps_its_type(released, workdir, data_dir, tmp_path, mon
     assert found == ["float32", "float32", "bfloat16", "bfloat16"]
 
 
-def test_a_run_that_began_with_flips_by_default_resumes_with_them(workdir, data_dir):
+def test_a_run_that_began_with_flips_by_default_resumes_with_them(workdir, data_dir, capsys):
     as_released(workdir, **{"augmentation.flip": True, "remat": False, "accumulation": 1})
     config = toy_config(data_dir)
     config.augmentation.flip = False
     assert all(Run(config, workdir).config.augmentation.flip for _ in range(2))
+    assert "began with augmentation.flip on" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

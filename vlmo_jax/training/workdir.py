@@ -11,6 +11,7 @@ import jax
 
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
 from vlmo_jax.checkpoints.layout import BEST, EXPERIMENT, LATEST
+from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.identity import identity
 from vlmo_jax.experiment.settings import Settings
@@ -109,7 +110,8 @@ def read(workdir: Path) -> dict[str, Any]:
 
 def continued(settings: Settings, saved: dict[str, Any]) -> Settings:
     """A run that began when flips were the default goes on with them."""
-    if saved.get(OLD_FLIPS):
+    if saved.get(OLD_FLIPS) and not settings.augmentation.flip:
+        log.info("This run began with augmentation.flip on, which was the default, and keeps it.")
         settings = replace(settings, augmentation=replace(settings.augmentation, flip=True))
     return settings
 
