@@ -39,8 +39,8 @@ class Ranks:
         def recall(k: int) -> float:
             return round(self.recall(k), 6)  # so that a half is found to be a half
 
-        lower = places[bisect_left(places, 50, key=recall)]
-        upper = places[bisect_right(places, 50, key=recall)]
+        lower = places[bisect_left(places, 50.0, key=recall)]
+        upper = places[bisect_right(places, 50.0, key=recall)]
         return (lower + upper) / 2
 
 
