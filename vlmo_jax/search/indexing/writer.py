@@ -15,7 +15,7 @@ from vlmo_jax.media.video import read_clip
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.indexing.folder import split
 from vlmo_jax.search.store.database import Store
-from vlmo_jax.search.store.segments import Segment, Stamp, read_segment
+from vlmo_jax.search.store.segments import Segment, Stamp, middle_frame
 from vlmo_jax.search.store.words import add_words, without_words
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Writer:
             bar.set_postfix_str("", refresh=False)
 
     def _middle_frame(self, segment: Segment) -> Image.Image:
-        return read_segment(self._folder / segment.name, segment.start, segment.end, 1)[0]
+        return middle_frame(self._folder / segment.name, segment.start, segment.end)
 
     def _first_readable(self, segments: Iterator[Segment]) -> Segment | None:
         for segment in segments:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from vlmo_jax.search.store.segments import read_segment
+from vlmo_jax.search.store.segments import middle_frame
 
 
 @dataclass(frozen=True)
@@ -20,4 +20,4 @@ class Hit:
 
     def picture(self) -> Image.Image:
         """The picture, upright, or the middle frame of the video's segment."""
-        return read_segment(self.file, self.start, self.end, 1)[0]
+        return middle_frame(self.file, self.start, self.end)

@@ -34,10 +34,10 @@ class Segment(NamedTuple):
     end: float | None = None
 
 
-def read_segment(
-    file: str | os.PathLike, start: float | None, end: float | None, frames: int
-) -> list[Image.Image]:
-    """A picture by itself, or so many frames of a video's span."""
+def middle_frame(
+    file: str | os.PathLike, start: float | None, end: float | None, least_side: int = 0
+) -> Image.Image:
+    """A picture by itself, or the middle of a video's span."""
     if start is None or end is None:
-        return [open_picture(file)]
-    return read_clip(file, frames, start, end)
+        return open_picture(file, least_side)
+    return read_clip(file, 1, start, end, least_side)[0]

@@ -18,12 +18,11 @@ from PIL import Image
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.maps import patch_vectors
-from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.media.video import Video, read_clip, read_frames
+from vlmo_jax.media.video import Video, read_frames
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.querying.searcher import Searcher
 from vlmo_jax.search.querying.strength import heat
-from vlmo_jax.search.store.segments import Segment
+from vlmo_jax.search.store.segments import Segment, middle_frame
 
 SIDE, LARGE_SIDE, CLIP_SIDE = 480, 2048, 640  # pixels
 FRAME_RATE, MOST_FRAMES = 12, 720
@@ -100,9 +99,7 @@ def jpeg(image: Image.Image) -> bytes:
 
 
 def _small_picture(file: Path, segment: Segment, side: int) -> Image.Image:
-    if segment.start is None or segment.end is None:
-        return shrunk(open_picture(file, side), side)
-    return shrunk(read_clip(file, 1, segment.start, segment.end, side)[0], side)
+    return shrunk(middle_frame(file, segment.start, segment.end, side), side)
 
 
 def _patches(
