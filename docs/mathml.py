@@ -4,4 +4,4 @@ from latex2mathml.converter import convert
 
 
 def fence(source, *_, **__):
-    return f'<p style="overflow-x: auto">{convert(source.strip(), display="block")}</p>'
+    return f'<p style="overflow: auto hidden">{convert(source.strip(), display="block")}</p>'

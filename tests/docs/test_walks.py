@@ -116,7 +116,7 @@ def test_a_run_on_a_pod(tmp_path, follow):
     """On one device. tests/pods resumes on other devices, and tests/cuda plans."""
     prepare, _, stopped, resumed, *using, _ = pages.commands(ROOT / "docs/tutorials/pod.md")
     small = [*SHORT, *NARROW, "--config.model.layers=1"]
-    follow([prepare, stopped], prepare=["--overwrite"], train=small)
+    follow([prepare, stopped], train=small)
     assert "steps 3 to 4" in follow([resumed, *using], train=[*small, "--config.steps=4"])
     assert vlmo_jax.load("runs/rehearsal-model").embed_texts("a red circle").shape == (1, 16)
 
