@@ -4,11 +4,11 @@ import jax
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.models.cached_layers import CachedLayers
+from vlmo_jax.models.model import CachedLayers
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 
 SIGLIP = "google/siglip-base-patch16-224"
-FROZEN = CachedLayers(image=12, text=11)  # as in the `laptop` presets
+FROZEN = CachedLayers(vision=12, text=11)  # as in the `laptop` presets
 
 
 def with_cache(runner: Runner, layers: CachedLayers = FROZEN) -> Runner:

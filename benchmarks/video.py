@@ -34,7 +34,7 @@ from vlmo_jax.evaluation.similarity import FRAME_TEMPERATURE, pooled_similarity
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.clips import sample_indices
-from vlmo_jax.models.cached_layers import CachedLayers
+from vlmo_jax.models.model import CachedLayers, Model
 from vlmo_jax.pipeline.datasets import Dataset, Split
 
 RECIPE = oa_trans.get_config("laptop")
@@ -81,7 +81,7 @@ class Bench:
 
     def embed(self, checkpoint: str, frames: int, file: Path) -> None:
         runner = cached_runner(checkpoint)
-        texts = runner("encode_text", map(runner.text, self.captions), len(self.captions))
+        texts = runner(Model.encode_text, map(runner.text, self.captions), len(self.captions))
         clips = {name: clip_vectors(runner, self.dataset[name], frames) for name in SPLITS}
         np.savez(file, allow_pickle=False, texts=texts, **clips)
 
@@ -117,7 +117,7 @@ def clip_vectors(runner: Runner, split: Split, frames: int) -> FrameVectors:
     ]
     if not runner.config.vision_side.stack.time_layers:
         clips = [[frame] for clip in clips for frame in clip]
-    vectors = runner("visual_vector", map(runner.visual, clips), len(clips))
+    vectors = runner(Model.encode_visual, map(runner.visual, clips), len(clips))
     return vectors.reshape(len(split), -1, vectors.shape[-1])
 
 

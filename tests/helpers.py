@@ -16,13 +16,19 @@ from PIL import Image
 
 import vlmo_jax
 from vlmo_jax.checkpoints.bundle import weight_shapes
+from vlmo_jax.checkpoints.listed_parts import with_listed_parts
 from vlmo_jax.data import RENDERED, build
 from vlmo_jax.experiment.checks import check
 from vlmo_jax.experiment.config import read_settings
 from vlmo_jax.experiment.data import samples_for
 from vlmo_jax.experiment.start import starting_point
-from vlmo_jax.models.sizes import Size, vlmo
+from vlmo_jax.models import sizes
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.sizes import Size
+from vlmo_jax.objectives.heads import heads_of
+from vlmo_jax.objectives.itm import ImageTextMatching
 from vlmo_jax.objectives.loss import LossConfig
+from vlmo_jax.objectives.pairs import NegativeOptions
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -46,6 +52,19 @@ def start_of(config, splits=()):
 
 def samples_of(split, terms):
     return samples_for(split, LossConfig(tuple((term, 1.0) for term in terms)).objectives)
+
+
+def with_parts(config, *names):
+    """The model with just the parts that these objectives train."""
+    return with_listed_parts(replace(config, head_weights=()), names)
+
+
+def vlmo(size, *shape, heads=("itc", "vl_itc", "itm", "mlm"), **options):
+    return with_parts(sizes.vlmo(size, *shape, **options), *heads)
+
+
+def model_of(config, *compute, **options):
+    return Model(config, *compute, heads=heads_of(config), **options)
 
 
 def micro_model(**options):
@@ -82,6 +101,20 @@ def random_batch(config, rows, seed=0):
 
 def run(model, params, method, *inputs):
     return jax.jit(lambda p, *x: model.apply({"params": p}, *x, method=method))(params, *inputs)
+
+
+def with_scene_text(model, frames, ocr):
+    return model.scene_text_reader(frames, ocr)
+
+
+def given_negatives(negatives, **options):
+    """ITM with these in place of its own draw."""
+
+    class Given(ImageTextMatching):
+        def draw(self, *_):
+            return negatives
+
+    return Given(NegativeOptions(**options))
 
 
 def encoded(image, format="PNG", **options):

@@ -21,11 +21,13 @@ from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.hardware import choose_compute
-from vlmo_jax.models.layers import with_rounded_kernels
-from vlmo_jax.models.model import Model, initial_params
+from vlmo_jax.models.model import Model, initial_params, with_rounded_kernels
 from vlmo_jax.models.sizes import Size, vlmo
+from vlmo_jax.objectives.heads import adapted, first_weights, heads_of, with_head_weights
+from vlmo_jax.objectives.itm import ImageTextMatching
 from vlmo_jax.objectives.loss import LossConfig
-from vlmo_jax.objectives.vlmo import ImageTextMatching, NegativeOptions
+from vlmo_jax.objectives.pairs import NegativeOptions
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.training.step import make_init, make_step
 
 from . import (
@@ -47,7 +49,10 @@ PRETRAINING = LossConfig((("itc", 1.0), ("itm", 1.0), ("mlm", 0.25)))
 
 def vlmo_config(shape: Shape, drop_path: float = 0.1) -> ModelConfig:
     size = Size(shape.width, shape.layers, shape.heads, shape.vl_layers)
-    return vlmo(size, shape.pixels, drop_path=drop_path)
+    config = adapted(vlmo(size, shape.pixels, drop_path=drop_path), PRETRAINING.objectives)
+    row = Batch(pairs(replace(shape, batch=1), VOCABULARY, TEXT_LENGTH))
+    start = partial(first_weights, config, PRETRAINING.objectives, [row], shape.batch)
+    return with_head_weights(config, jax.eval_shape(start, jax.random.key(0)))
 
 
 class Job(NamedTuple):
@@ -65,7 +70,8 @@ def vlmo_step(
     config = vlmo_config(shape)
     config = replace(config, vision=replace(config.vision_side, patch_dropout=patch_dropout))
     loss = replace(PRETRAINING, given=(ImageTextMatching(NegativeOptions(per_row=negatives)),))
-    return _training(Model(config, compute), loss, mesh, pairs(shape, VOCABULARY, TEXT_LENGTH))
+    model = Model(config, compute, heads_of(config))
+    return _training(model, loss, mesh, pairs(shape, VOCABULARY, TEXT_LENGTH))
 
 
 def siglip_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
@@ -76,11 +82,11 @@ def siglip_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
 def siglip_embed(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     model = Model(ModelConfig(siglip_config(shape).vision, None), compute)
     embed = jax.jit(
-        partial(model.apply, method="visual_vector"), compiler_options=_options(mesh, compute)
+        partial(model.apply, method="encode_visual"), compiler_options=_options(mesh, compute)
     )
 
     def inputs() -> tuple:
-        return {"params": with_rounded_kernels(_params(model), compute)}, pictures(shape)
+        return {"params": with_rounded_kernels(_params(model), model)}, pictures(shape)
 
     return Job(embed, inputs, trains=False)
 
@@ -94,7 +100,7 @@ def video_step(shape: Shape, compute: Compute, mesh: Mesh) -> Job:
     def step(state: Any, clips: jax.Array) -> Any:
         def loss(params: dict[str, jax.Array]) -> jax.Array:
             variables = {"params": unflatten_dict(params, sep="/")}
-            vectors: Any = model.apply(variables, clips, method="visual_vector")
+            vectors: Any = model.apply(variables, clips, method="encode_visual")
             return vectors[:, 0].mean()
 
         params, moments = state
@@ -167,7 +173,7 @@ def siglip_config(shape: Shape) -> ModelConfig:
     text = TextConfig(stack, SIGLIP_VOCABULARY, SIGLIP_LENGTH, segment=False, pooling="last")
     text = replace(text, embedding_norm_eps=0.0, mask_padding=False)
     text = replace(text, projection=shape.width, projection_bias=True)
-    return ModelConfig(vision, text, ("itc",))
+    return ModelConfig(vision, text, dual_encoder=True)
 
 
 def _params(model: Model) -> Any:
@@ -180,7 +186,10 @@ def _options(mesh: Mesh, compute: Compute) -> dict[str, Any]:
 
 def _training(model: Model, loss: LossConfig, mesh: Mesh, batch: Any) -> Job:
     def inputs() -> tuple:
-        return make_init(model, OPTIMIZER, make_mesh(jax.devices()[:1]))(0, {}), batch, np.int32(0)
+        rng, shapes = np.random.default_rng(0), model.config.head_weights
+        heads = {path: 0.02 * rng.standard_normal(shape, np.float32) for path, shape in shapes}
+        state = make_init(model, OPTIMIZER, make_mesh(jax.devices()[:1]))(0, heads)
+        return state, batch, np.int32(0)
 
     return Job(make_step(model, loss, OPTIMIZER, mesh), inputs, placed=True)
 

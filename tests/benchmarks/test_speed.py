@@ -9,8 +9,7 @@ import pytest
 from flax.traverse_util import unflatten_dict
 
 from benchmarks.sides import TEXT_LENGTH, VOCABULARY, Shape, pairs
-from tests.helpers import ROOT, random_weights
-from vlmo_jax.models.model import Model
+from tests.helpers import ROOT, model_of, random_weights
 from vlmo_jax.objectives.loss import total_loss
 
 torch = pytest.importorskip("torch")
@@ -60,7 +59,7 @@ def test_the_pytorch_peer_computes_our_loss_and_gradient():
 
     def loss(weights):
         params = unflatten_dict(weights, sep="/")
-        return total_loss(params, Model(config), ours.PRETRAINING, batch, jax.random.key(0))[0]
+        return total_loss(params, model_of(config), ours.PRETRAINING, batch, jax.random.key(0))[0]
 
     value, gradient = jax.jit(jax.value_and_grad(loss))(weights)
     assert value == pytest.approx(expected.item(), abs=1e-4)

@@ -7,11 +7,11 @@ import pytest
 
 from tests.docs import pages
 from tests.docs.test_pages import parse, runnable
-from tests.helpers import ROOT, checked
+from tests.helpers import ROOT, checked, vlmo
 from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.experiment.freezing import optimizer_config
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
-from vlmo_jax.models.sizes import SIZES, vlmo
+from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.planning import abstract_inputs
 from vlmo_jax.planning.abstract_inputs import planned_model
 
@@ -19,7 +19,7 @@ BASE = StackConfig(768, 12, 12, 3072, activation="gelu_tanh")
 SIGLIP = ModelConfig(
     VisionConfig(BASE, 224, 16, class_token=False, pooling="attention"),
     TextConfig(BASE, 32_000, 64, mask_padding=False, pooling="last", projection=768),
-    heads=("itc",),
+    dual_encoder=True,
 )
 BEIT = VisionConfig(replace(BASE, layer_scale=0.1), 224, 16, False, relative_bias=True)
 DINOV2 = VisionConfig(StackConfig(384, 12, 6, 1536, layer_scale=1.0), 518, 14)
@@ -45,7 +45,7 @@ def model_of(command, page):
     start = settings.init_from.removesuffix(":best")
     source = model_of(*trainer_of(start, page)) if start.startswith("runs/") else None
     model = planned_model(settings, source)
-    optimizer_config(settings, 100 * settings.batch_size, weight_shapes(model))  # its patterns
+    optimizer_config(settings, 100 * settings.batch_size, model)  # its patterns
     return model
 
 

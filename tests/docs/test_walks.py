@@ -65,7 +65,7 @@ def export_random_siglip(folder):
     config = ModelConfig(
         VisionConfig(stack, 16, 8, class_token=False, pooling="attention"),
         replace(text, mask_padding=False, pooling="last", projection=16, projection_bias=True),
-        heads=("itc",),
+        dual_encoder=True,
     )
     write_export(Bundle(config, random_weights(config), tokenizer), folder)
     return str(folder)

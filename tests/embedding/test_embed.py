@@ -16,6 +16,7 @@ from tests.helpers import (
     noise_folder,
     noise_picture,
     random_weights,
+    with_parts,
     write_video,
 )
 from tests.pods.jobs import Job
@@ -110,7 +111,7 @@ def test_a_dataset_and_one_of_texts(embed, model, data_dir):
 def test_a_vision_model_leaves_out_the_captions(embed, photos, tmp_path):
     whole = micro_model()
     stack = replace(whole.vision.stack, experts=False, vl_layers=0)
-    config = replace(whole, vision=replace(whole.vision, stack=stack), text=None, heads=())
+    config = replace(with_parts(whole), vision=replace(whole.vision, stack=stack), text=None)
     write_export(Bundle(config, random_weights(config)), tmp_path / "vision")
     (photos / "t.csv").write_text("file,caption\n0.png,a\n0.png,b\n1.png,c\n")
     columns, text = embed(photos / "t.csv", checkpoint=tmp_path / "vision")

@@ -10,7 +10,7 @@ import pytest
 
 import vlmo_jax
 import vlmo_jax.commands
-from tests.helpers import noise_picture
+from tests.helpers import micro_model, noise_picture
 from vlmo_jax.data import Example, build
 from vlmo_jax.evaluation import query_bank
 from vlmo_jax.evaluation.exam import Exam
@@ -173,9 +173,11 @@ def test_a_new_task_needs_only_its_entry(score, data_dir, vlmo, monkeypatch):
 
 
 def test_training_scores_classes_by_classification(labelled, data_dir):
-    assert default_task(Dataset("things", labelled[0])["test"], ["itc"]).name == "classification"
-    assert default_task(Dataset("toy", data_dir)["val"], ["itc", "itm"]).name == "retrieval"
-    assert default_task(Dataset("toy", data_dir)["val"], ["mim"]) is None
+    assert (
+        default_task(Dataset("things", labelled[0])["test"], micro_model()).name == "classification"
+    )
+    assert default_task(Dataset("toy", data_dir)["val"], micro_model()).name == "retrieval"
+    assert default_task(Dataset("toy", data_dir)["val"], micro_model(heads=["mlm"])) is None
 
 
 def test_duplicates_are_counted_and_unreadable_captions_get_a_warning(score, tmp_path):

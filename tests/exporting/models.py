@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.helpers import micro_model, noise_picture, random_weights
+from tests.helpers import MICRO, noise_picture, random_weights, vlmo
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.models.config import (
     ModelConfig,
@@ -45,23 +45,26 @@ SIGLIP_TEXT = replace(BERT, stack=replace(SIGLIP_STACK, width=12), mask_padding=
 
 def pair(vision, text, **options):
     vision, text = (replace(side, projection=10, **options) for side in (vision, text))
-    return ModelConfig(vision, text, ("itc",))
+    return ModelConfig(vision, text, dual_encoder=True)
 
 
 SIGLIP = ModelConfig(
-    SIGLIP_VISION, replace(SIGLIP_TEXT, projection=16, projection_bias=True), ("itc", "sigmoid")
+    SIGLIP_VISION,
+    replace(SIGLIP_TEXT, projection=16, projection_bias=True),
+    dual_encoder=True,
+    logit_bias=True,
 )
-MOME = micro_model()
-MOME = replace(MOME, text=replace(MOME.text, vocab_size=50, length=12))
+MOME = vlmo(MICRO, 16, 50, 12)
 VIDEO = pair(replace(VIT, stack=replace(STACK, time_layers=2, frames=3)), BERT)
 VISTA = replace(
     pair(VIT, BERT),
-    heads=("ftc", "itc"),
+    fusion_vector=True,
     scene_text=SceneTextConfig(replace(BERT, length=6), layers=1, gated=True, ranking="switch"),
 )
 LATE_FUSION = replace(
     SIGLIP,
-    heads=("ftc", "itc"),
+    logit_bias=False,
+    fusion_vector=True,
     scene_text=SceneTextConfig(SIGLIP.text, layers=0, ranking="switch", prompt="on the", gain=0.4),
 )
 

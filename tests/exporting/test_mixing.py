@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.exporting.models import BERT, MOME, SIGLIP, STACK, VIDEO, VIT, pair, random_bundle
+from tests.helpers import with_parts
 from vlmo_jax import UserError
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.exporting.mixing import mix
@@ -25,7 +26,7 @@ def fine_tuned(start, config, seed=0):
 
 @pytest.mark.parametrize("format", ["vlmo", "transformers"])
 def test_the_command_mixes_and_names_what_the_start_lacks(format, vlmo, tmp_path):
-    start = random_bundle(replace(SIGLIP, heads=("itc",)), 1, None)
+    start = random_bundle(with_parts(SIGLIP, "itc"), 1, None)
     tuned = fine_tuned(start, SIGLIP)
     write_export(tuned, tmp_path / "tuned")
     write_export(start, tmp_path / "start")
@@ -104,7 +105,7 @@ def test_a_lone_towers_projection_is_not_mixed_into_a_new_one():
 
 
 def test_answer_classes_of_another_list_are_not_mixed():
-    config = replace(MOME, heads=("vqa",), answers=("yes", "no"))
+    config = with_parts(replace(MOME, answers=("yes", "no")), "vqa")
     start = random_bundle(replace(config, answers=("no", "yes")), 1)
     assert set(mix(random_bundle(config), start, 0.5)[1]) == {
         "vqa_head/out/kernel",

@@ -25,6 +25,7 @@ from tests.exporting.models import (
     random_bundle,
     run_card,
 )
+from tests.helpers import with_parts
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.commands import main
 from vlmo_jax.exporting import to_onnx
@@ -113,7 +114,7 @@ def test_a_missing_converter_is_explained(vlmo, monkeypatch, tmp_path):
 
 def test_a_model_without_a_dual_encoder_is_refused(tmp_path):
     with pytest.raises(vlmo_jax.UserError, match="this model has none"):
-        to_onnx.write_onnx(random_bundle(replace(models.MOME, heads=("itm",))), tmp_path)
+        to_onnx.write_onnx(random_bundle(with_parts(models.MOME, "itm")), tmp_path)
 
 
 def test_a_graph_that_gives_other_vectors_is_refused(tmp_path):

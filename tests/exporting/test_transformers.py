@@ -30,7 +30,7 @@ from tests.exporting.models import (
     random_bundle,
     run_card,
 )
-from tests.helpers import files_of_at_most
+from tests.helpers import files_of_at_most, with_parts
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.exporting.to_transformers import write_transformers
 from vlmo_jax.inference.sources import read_checkpoint
@@ -46,12 +46,12 @@ MODELS = {  # with the class that each becomes
     "mean of bert": (ModelConfig(None, replace(BERT, pooling="mean")), "BertModel"),
 }
 MORE_MODELS = {
-    "siglip with a softmax": (replace(SIGLIP, heads=("itc",)), "SiglipModel"),
+    "siglip with a softmax": (with_parts(SIGLIP, "itc"), "SiglipModel"),
     "siglip's vision": (ModelConfig(SIGLIP_VISION, None), "SiglipVisionModel"),
     "clip's vision": (ModelConfig(CLIP_VISION, None), "CLIPVisionModel"),
     "plain dinov2": (ModelConfig(DINOV2, None), "Dinov2Model"),
     "vit": (ModelConfig(VIT, None), "ViTModel"),
-    "beit": (ModelConfig(BEIT, None, ("mim",), codebook_size=5), "BeitModel"),
+    "beit": (with_parts(ModelConfig(BEIT, None, codebook_size=5), "mim"), "BeitModel"),
     "mean of beit": (ModelConfig(MEAN_BEIT, None), "BeitModel"),
     "bert": (ModelConfig(None, BERT), "BertModel"),
     **{
@@ -159,7 +159,7 @@ def test_a_refusal_leaves_nothing(export, tmp_path):
 
 
 def test_weights_without_a_place_are_named(export):
-    config = replace(SIGLIP, extra_weights=(("mine/kernel", (2, 3)),))
+    config = replace(SIGLIP, head_weights=(("mine/kernel", (2, 3)),))
     code, printed = export(random_bundle(config))
     assert code == 0 and "dropped    1 tensors  mine" in printed
 

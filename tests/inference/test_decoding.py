@@ -9,13 +9,13 @@ import pytest
 from flax.traverse_util import unflatten_dict
 from scipy.special import log_softmax
 
-from tests.helpers import random_batch, random_params, random_weights, run
+from tests.helpers import model_of, random_batch, random_params, random_weights, run
 from tests.objectives.test_captioning import MASK, captioning_model
 from vlmo_jax.inference.beam_search import beam_search
 from vlmo_jax.inference.captioner import Captioner
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.captioning import word_logits
+from vlmo_jax.objectives.heads import heads_of
 from vlmo_jax.pipeline.tokenizer import Markers
 
 START, END = 0, 1
@@ -77,7 +77,7 @@ def uncached(config, params, frames, texts):
     """The logits of every token of `texts[row, n]`, from whole passes over the row's picture."""
     rows, count, length = texts.shape
     inputs = np.repeat(frames, count, 0), texts.reshape(-1, length), np.full(rows * count, MASK)
-    logits = run(Model(config), params, word_logits, *inputs)
+    logits = run(model_of(config), params, word_logits, *inputs)
     return np.asarray(logits).reshape(rows, count, length - 1, -1)
 
 
@@ -93,7 +93,7 @@ def test_cached_logits_equal_uncached_however_beams_branch(relative_bias, dtype,
     config = captioning_model(relative_bias, hinted_masks=not relative_bias)
     rng, beams = np.random.default_rng(0), 3
     params, frames = random_params(config), random_batch(config, 2)["frames"]
-    model = Captioner(config, Compute(dtype), markers=MARKERS, beams=beams)
+    model = Captioner(config, Compute(dtype), heads_of(config), markers=MARKERS, beams=beams)
     predict = jax.jit(lambda *inputs: model.apply({"params": params}, *inputs, method="predict"))
 
     memory, texts = run(model, params, "read_picture", frames), np.zeros((2, beams, 5), np.int32)
@@ -132,6 +132,11 @@ def test_a_models_captions_are_those_of_an_uncached_search(beams):
             return filled(plain_beam_search(after, vocab, length, 1), length)
         return filled(brute_force(after, vocab, length), length)
 
-    captions = run(Captioner(config, markers=MARKERS, beams=beams), params, "caption", frames)
+    captions = run(
+        Captioner(config, heads=heads_of(config), markers=MARKERS, beams=beams),
+        params,
+        "caption",
+        frames,
+    )
     assert captions.tolist() == [best(row) for row in range(rows)]
     assert len(np.unique(captions, axis=0)) > 1

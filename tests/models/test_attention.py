@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from tests.helpers import MICRO, random_batch, random_params, run
+from tests.helpers import MICRO, model_of, random_batch, random_params, run, vlmo
 from vlmo_jax.console import log
 from vlmo_jax.models.attention import attend
 from vlmo_jax.models.hardware import choose_compute, cudnn_works
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import vlmo
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -41,7 +39,7 @@ def odd_model(frames=1):
 
 
 def passes(model, frames, tokens, lengths):
-    return model.fuse(frames, tokens, lengths), model.encode_visual(frames, vl=True)
+    return model.fuse(frames, tokens, lengths), model.vision_tower(frames, second_pair=True)
 
 
 @pytest.mark.parametrize(("frames", "attentions"), [(1, 5), (3, 11)])
@@ -56,8 +54,8 @@ def test_what_cudnn_is_given_suits_it_and_changes_no_number(monkeypatch, frames,
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     config, params, inputs = odd_model(frames)
     with nn.intercept_methods(lambda call, args, kwargs, _: call(*args, **kwargs)):  # so no cache
-        padded = run(Model(config, Compute(cudnn=True)), params, passes, *inputs)
-    plain = run(Model(config), params, passes, *inputs)
+        padded = run(model_of(config, Compute(cudnn=True)), params, passes, *inputs)
+    plain = run(model_of(config), params, passes, *inputs)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), padded, plain)
     assert calls == [("cudnn", (0, 0, 0), 1, False)] * attentions
 
@@ -79,7 +77,7 @@ def test_cudnn_in_bfloat16_matches_float32_in_values_and_gradients(frames):
 
     def measure(compute):
         def energy(params):
-            outputs = Model(config, compute).apply({"params": params}, *inputs, method=passes)
+            outputs = model_of(config, compute).apply({"params": params}, *inputs, method=passes)
             return sum(jax.numpy.sin(leaf).sum() for leaf in jax.tree.leaves(outputs))
 
         return jax.tree.leaves(jax.jit(jax.value_and_grad(energy))(params))

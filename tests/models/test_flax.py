@@ -7,10 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import MICRO, random_batch, random_params
+from tests.helpers import MICRO, model_of, random_batch, random_params, vlmo
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import vlmo
 
 CONFIG = vlmo(replace(MICRO, layers=3), 16, 30, 7)
 TARGET = ("stack", "layer_1", "attention", "value")
@@ -23,11 +21,11 @@ def doubling(call, args, kwargs, context):
 
 @pytest.mark.parametrize("remat", [False, True])
 def test_an_interceptor_reaches_one_layer_on_cold_and_warm_caches_and_leaves_no_trace(remat):
-    model, params = Model(CONFIG, Compute(remat=remat)), random_params(CONFIG)
+    model, params = model_of(CONFIG, Compute(remat=remat)), random_params(CONFIG)
     frames = random_batch(CONFIG, 3 + remat)["frames"]  # a shape that nothing has traced
 
     def encode(params):
-        return model.apply({"params": params}, frames, method="encode_visual")["itc"]
+        return model.apply({"params": params}, frames, method="encode_visual")
 
     def intercepted(params):
         with nn.intercept_methods(doubling):
@@ -45,7 +43,7 @@ def test_an_interceptor_reaches_one_layer_on_cold_and_warm_caches_and_leaves_no_
 
 
 def test_under_remat_layers_are_one_loop_unless_their_outputs_are_captured():
-    model, frames = Model(CONFIG, Compute(remat=True)), random_batch(CONFIG, 2)["frames"]
+    model, frames = model_of(CONFIG, Compute(remat=True)), random_batch(CONFIG, 2)["frames"]
 
     def encode(params, **options):
         return model.apply({"params": params}, frames, method="encode_visual", **options)

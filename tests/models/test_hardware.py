@@ -11,12 +11,12 @@ import pytest
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tests.helpers import ROOT, micro_model, random_batch, random_params
+from tests.helpers import ROOT, micro_model, model_of, random_batch, random_params
 from vlmo_jax.models import hardware
 from vlmo_jax.models.attention import attend
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.hardware import choose_compute
-from vlmo_jax.models.model import Model
+from vlmo_jax.objectives.itm import match_logits
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,9 @@ def products(compute):
     inputs = batch["frames"], batch["tokens"], batch["lengths"]
 
     def loss(params):
-        return Model(config, compute).apply({"params": params}, *inputs, method="itm").sum()
+        return (
+            model_of(config, compute).apply({"params": params}, *inputs, method=match_logits).sum()
+        )
 
     program = jax.jit(jax.grad(loss)).lower(random_params(config)).as_text()
     return re.findall(r"stablehlo\.dot_general.*", program)

@@ -6,12 +6,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.helpers import MICRO, micro_model, random_batch, random_params, run
+from tests.helpers import (
+    MICRO,
+    micro_model,
+    model_of,
+    random_batch,
+    random_params,
+    run,
+    vlmo,
+    with_parts,
+)
 from vlmo_jax.checkpoints.bundle import weight_shapes
-from vlmo_jax.models.dual_encoder import PATCH_DROPOUT
 from vlmo_jax.models.layers import Compute, dropout_scale, unit
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import SIZES, vlmo
+from vlmo_jax.models.sizes import SIZES
+from vlmo_jax.models.vision_tower import PATCH_DROPOUT
+from vlmo_jax.objectives.itm import match_logits
 
 CONFIG = micro_model(drop_path=0.5)
 PARAMS, BATCH = random_params(CONFIG), random_batch(CONFIG, 4)
@@ -33,17 +42,19 @@ def test_padding_changes_nothing():
     frames, tokens, lengths = PAIR
     other = np.where(np.arange(tokens.shape[1]) < lengths[:, None], tokens, 11)
     assert (other != tokens).any()
-    for method in ("itm", lambda model, _, *text: model.encode_text(*text)["itc"]):
-        outputs = [run(Model(CONFIG), PARAMS, method, frames, t, lengths) for t in (tokens, other)]
+    for method in (match_logits, lambda model, _, *text: model.encode_text(*text)):
+        outputs = [
+            run(model_of(CONFIG), PARAMS, method, frames, t, lengths) for t in (tokens, other)
+        ]
         np.testing.assert_array_equal(*outputs)
 
 
 def test_a_rows_noise_depends_only_on_its_key():
     keys = jax.random.split(jax.random.key(0), 4)
-    whole = run(Model(CONFIG), PARAMS, "itm", *PAIR, keys)
-    part = run(Model(CONFIG), PARAMS, "itm", *(array[2:] for array in PAIR), keys[2:])
+    whole = run(model_of(CONFIG), PARAMS, match_logits, *PAIR, keys)
+    part = run(model_of(CONFIG), PARAMS, match_logits, *(array[2:] for array in PAIR), keys[2:])
     np.testing.assert_allclose(whole[2:], part, atol=1e-6)
-    assert np.abs(whole - run(Model(CONFIG), PARAMS, "itm", *PAIR)).max() > 1e-3
+    assert np.abs(whole - run(model_of(CONFIG), PARAMS, match_logits, *PAIR)).max() > 1e-3
 
 
 def test_stochastic_depth_drops_at_its_rate_and_keeps_the_mean():
@@ -55,20 +66,20 @@ def test_stochastic_depth_drops_at_its_rate_and_keeps_the_mean():
 
 def test_without_experts_there_is_one_feed_forward():
     stack = replace(CONFIG.vision.stack, experts=False, vl_layers=0)
-    config = replace(CONFIG, vision=replace(CONFIG.vision, stack=stack), heads=("itc", "itm"))
+    config = with_parts(replace(CONFIG, vision=replace(CONFIG.vision, stack=stack)), "itc", "itm")
     assert {path.split("/")[2] for path in weight_shapes(config) if "/up/" in path} == {"vision"}
 
 
 def test_a_clip_is_the_mean_of_its_frames():
-    singles = run(Model(CONFIG), PARAMS, "encode_visual", BATCH["frames"])["itc"]
-    clip = run(Model(CONFIG), PARAMS, "encode_visual", BATCH["frames"].swapaxes(0, 1))["itc"]
+    singles = run(model_of(CONFIG), PARAMS, "encode_visual", BATCH["frames"])
+    clip = run(model_of(CONFIG), PARAMS, "encode_visual", BATCH["frames"].swapaxes(0, 1))
     mean = singles.mean(axis=0)
     np.testing.assert_allclose(clip[0], mean / np.linalg.norm(mean), atol=1e-6)
 
 
 def test_bfloat16_stays_near_float32_and_gives_float32():
-    exact = run(Model(CONFIG), PARAMS, "fuse", *PAIR)
-    rough = run(Model(CONFIG, Compute("bfloat16")), PARAMS, "fuse", *PAIR)
+    exact = run(model_of(CONFIG), PARAMS, "fuse", *PAIR)
+    rough = run(model_of(CONFIG, Compute("bfloat16")), PARAMS, "fuse", *PAIR)
     assert rough.dtype == np.float32
     assert 0 < np.abs(rough - exact).max() < 0.05
 
@@ -82,13 +93,12 @@ def test_patch_dropout_is_the_model_on_the_kept_patches_alone(relative_bias):
 
     @jax.jit
     def both(key):
-        dropping = Model(config).bind(variables, rngs={PATCH_DROPOUT: key})
-        kept, whole = dropping.kept, Model(config).bind(variables)
-        hidden = jnp.full((2, 2, 17, 17), -1e30).at[..., kept].set(0)
-        bias = hidden + whole.relative_bias(True, 0) if relative_bias else hidden
-        tokens = whole.stack(whole.patches(frames), (("vision", 17),), bias)
-        expected = unit(whole.vision_projection(tokens[:, 0]))
-        return kept, dropping.encode_visual(frames)["itc"], expected
+        dropping = model_of(config).bind(variables, rngs={PATCH_DROPOUT: key})
+        kept, whole = dropping.vision_tower.kept, model_of(config).bind(variables)
+        hidden = jnp.full((1, 17, 17), -1e30).at[..., kept].set(0)
+        tokens = whole.stack(whole.vision_tower.embed(frames), mask=hidden)
+        expected = unit(whole.vision_tower.vision_projection(tokens[:, 0]))
+        return kept, dropping.encode_visual(frames), expected
 
     kept, ours, expected = both(jax.random.key(0))
     np.testing.assert_allclose(ours, expected, atol=1e-5)

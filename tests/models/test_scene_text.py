@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from tests.helpers import micro_model, random_batch, random_params, run
+from tests.helpers import micro_model, model_of, random_batch, random_params, run, with_scene_text
 from vlmo_jax.models.config import SceneTextConfig, StackConfig, TextConfig
-from vlmo_jax.models.model import Model, initial_params
+from vlmo_jax.models.model import initial_params
 from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 
@@ -44,10 +44,10 @@ def test_a_shut_gate_leaves_the_image_vector_alone_and_an_open_one_is_the_paper(
     def encode(gate):
         gates = {"gates": gate + np.zeros((2, 2), np.float32)}
         changed = {"params": params | {"aggregation": params["aggregation"] | gates}}
-        return Model(config).apply(changed, FRAMES, scene_text(), method="encode_visual")["itc"]
+        return model_of(config).apply(changed, FRAMES, *scene_text(), method="encode_visual")
 
-    plain = run(Model(PATHS[path]), params, "encode_visual", FRAMES)["itc"]
-    ungated = run(Model(reading(path)), params, "encode_visual", FRAMES, scene_text())["itc"]
+    plain = run(model_of(PATHS[path]), params, "encode_visual", FRAMES)
+    ungated = run(model_of(reading(path)), params, "encode_visual", FRAMES, *scene_text())
     np.testing.assert_allclose(encode(0.0), plain, atol=1e-6)
     np.testing.assert_allclose(encode(1.0), ungated, atol=1e-6)
     assert abs(encode(0.01) - plain).max() > 1e-5  # so a gradient can open it
@@ -57,13 +57,13 @@ def test_a_shut_gate_leaves_the_image_vector_alone_and_an_open_one_is_the_paper(
 def test_what_each_vector_can_see(layers):
     config, ocr = reading(layers=layers), scene_text()
     params = random_params(config)
-    encode = jax.jit(lambda ocr: run(Model(config), params, "encode_visual", FRAMES, ocr))
+    encode = jax.jit(lambda ocr: run(model_of(config), params, with_scene_text, FRAMES, ocr))
     first, other = encode(ocr), encode(scene_text(seed=1))
-    assert np.allclose(first["itc"], other["itc"], atol=1e-6) == (layers == 1)
-    assert not np.allclose(first["ftc"], encode(ocr._replace(boxes=1 - ocr.boxes))["ftc"])
+    assert np.allclose(first.vector, other.vector, atol=1e-6) == (layers == 1)
+    assert not np.allclose(first.fusion, encode(ocr._replace(boxes=1 - ocr.boxes)).fusion)
     padding = np.arange(7) >= ocr.lengths[:, None]
     repadded = encode(ocr._replace(tokens=np.where(padding, 0, ocr.tokens)))
-    np.testing.assert_allclose(first["ftc"], repadded["ftc"], atol=1e-6)
+    np.testing.assert_allclose(first.fusion, repadded.fusion, atol=1e-6)
 
 
 def test_the_box_projection_starts_by_kaimings_uniform_rule():
@@ -87,11 +87,11 @@ def oracle(pictures, texts, temperature):
 
 
 def test_both_losses_against_numpy_with_ocr_in_all_some_one_or_none():
-    model, pairs = Model(reading()), random_batch(MOME, ROWS)
+    model, pairs = model_of(reading()), random_batch(MOME, ROWS)
     params, weights = random_params(model.config), LossConfig((("itc", 0.9), ("ftc", 0.1)))
     loss = jax.jit(jax.value_and_grad(total_loss, has_aux=True), static_argnums=(1, 2))
-    encode = jax.jit(lambda ocr: run(model, params, "encode_visual", pairs["frames"], ocr))
-    texts = run(model, params, "encode_text", pairs["tokens"], pairs["lengths"])["itc"]
+    encode = jax.jit(lambda ocr: run(model, params, with_scene_text, pairs["frames"], ocr))
+    texts = run(model, params, "encode_text", pairs["tokens"], pairs["lengths"])
     for temperature, found in [
         (0.07, [1, 1, 1, 1, 1]),
         (0.07, [1, 0, 1, 1, 0]),
@@ -103,8 +103,8 @@ def test_both_losses_against_numpy_with_ocr_in_all_some_one_or_none():
         batch = pairs | {f"ocr_{name}": value for name, value in ocr._asdict().items()}
         (total, terms), gradients = loss(params | scale, model, weights, batch, jax.random.key(0))
         vectors, temperature = encode(ocr), max(temperature, 0.01)
-        itc = oracle(vectors["itc"], texts, temperature)
-        ftc = oracle(vectors["ftc"][ocr.found], texts[ocr.found], temperature)
+        itc = oracle(vectors.vector, texts, temperature)
+        ftc = oracle(vectors.fusion[ocr.found], texts[ocr.found], temperature)
         expected = [itc, ftc, 0.9 * itc + 0.1 * ftc]
         np.testing.assert_allclose([terms["itc"], terms["ftc"], total], expected, rtol=1e-4)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))

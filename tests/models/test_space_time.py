@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tests.helpers import random_params, random_weights, run
+from tests.helpers import model_of, random_params, random_weights, run
 from tests.models.test_scene_text import PATHS, ROWS, reading, scene_text
-from vlmo_jax.models.model import Model, initial_params
+from vlmo_jax.models.model import initial_params
 
 CLIPS = np.random.default_rng(0).integers(256, size=(ROWS, 3, 16, 16, 3), dtype=np.uint8)
 
@@ -18,7 +18,7 @@ def with_time(config, layers=2):
 
 
 def encode(config, params, clips, *ocr):
-    return run(Model(config), params, "encode_visual", clips, *ocr)["itc"]
+    return run(model_of(config), params, "encode_visual", clips, *(ocr[0] if ocr else ()))
 
 
 def silent_start(config):
@@ -75,10 +75,12 @@ def test_every_part_of_time_learns_from_the_second_step():
 def test_the_anchor_pools_its_kept_patches(path):
     config = PATHS[path]
     params, keep = random_params(config), np.eye(4, dtype=bool)[[0, 1, 2, 3, 0]]
-    pooled = jax.jit(
-        lambda: Model(config).apply(
-            {"params": params}, CLIPS[:, :1], keep_patches=keep, method="encode_visual"
-        )
-    )()["itc"]
-    alone = run(Model(config), params, lambda model, x: model.patch_vectors(x, 2), CLIPS[:, :1])
+    model = model_of(config), params
+    pooled = run(*model, lambda model, x: model.vision_tower(x, among=keep).vector, CLIPS[:, :1])
+    alone = run(
+        model_of(config),
+        params,
+        lambda model, x: model.vision_tower.patch_vectors(x, 2),
+        CLIPS[:, :1],
+    )
     np.testing.assert_allclose(pooled, alone[:, 0][keep], atol=1e-5)

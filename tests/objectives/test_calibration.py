@@ -44,7 +44,7 @@ def test_match_is_calibrated_after_fine_tuning_and_no_other_weight_feels_it(data
     records, stack = list(Dataset("toy", data_dir)["train"]), StackConfig(8, 1, 2, 16)
     pictures, captions = [r.frames[0] for r in records], [r.captions[0] for r in records]
     sides = VisionConfig(stack, 16, 8, projection=8), TextConfig(stack, 60, 20, projection=8)
-    model = ModelConfig(*sides, ("itc", "sigmoid"))
+    model = ModelConfig(*sides, dual_encoder=True, logit_bias=True)
     weights = random_weights(model) | {"itc_bias": np.array(-12, np.float32)}
     write_export(Bundle(model, weights, learn_tokenizer(captions, 60, 20)), tmp_path / "start")
 

@@ -11,11 +11,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from tests.helpers import MICRO, random_batch, random_params, run
+from tests.helpers import MICRO, model_of, random_batch, random_params, run, vlmo
 from vlmo_jax import UserError
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.objectives.captioning import CaptionTargets, word_logits
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
@@ -62,7 +60,7 @@ def unilm_logits(model, frames, prefix):
 @pytest.mark.parametrize(("relative_bias", "hinted"), [(False, True), (True, False)])
 def test_the_loss_is_that_of_masking_each_word_in_turn(relative_bias, hinted):
     config = captioning_model(relative_bias, text_length=4, hinted_masks=hinted)
-    model, params, batch = Model(config), random_params(config), captioning_batch(config, 4)
+    model, params, batch = model_of(config), random_params(config), captioning_batch(config, 4)
     batch["lengths"] = np.array([4, 2, 3, 4])
 
     def in_turn(model, frames, tokens):
@@ -90,22 +88,22 @@ def test_cudnn_is_given_one_bias_for_all_rows_and_changes_no_number(monkeypatch)
     params, batch = random_params(config), captioning_batch(config, 2)
     inputs = word_logits, batch["frames"], batch["tokens"], batch["mask_id"]
     with nn.intercept_methods(lambda call, args, kwargs, _: call(*args, **kwargs)):  # so no cache
-        padded = run(Model(config, Compute(cudnn=True)), params, *inputs)
-    np.testing.assert_allclose(padded, run(Model(config), params, *inputs), atol=1e-5)
+        padded = run(model_of(config, Compute(cudnn=True)), params, *inputs)
+    np.testing.assert_allclose(padded, run(model_of(config), params, *inputs), atol=1e-5)
     assert calls == [("cudnn", 0, 0, 1)] * 2
 
 
 @pytest.mark.slow
 def test_remat_and_accumulation_change_no_gradient():
-    config = vlmo(replace(MICRO, layers=4), 16, 30, 5, ("caption", "mlm"), drop_path=0.2)
+    config = vlmo(replace(MICRO, layers=4), 16, 30, 5, heads=("caption", "mlm"), drop_path=0.2)
     config = replace(config, vision=replace(config.vision, patch_dropout=0.5))
     params, batch = random_params(config), captioning_batch(config, 4)
 
     def gradient(model, loss):
         return jax.jit(jax.grad(lambda p: total_loss(p, model, loss, batch, jax.random.key(0))[0]))
 
-    plain = gradient(Model(config), LOSS)(params)
-    saving = gradient(Model(config, Compute(remat=True)), replace(LOSS, accumulation=2))(params)
+    plain = gradient(model_of(config), LOSS)(params)
+    saving = gradient(model_of(config, Compute(remat=True)), replace(LOSS, accumulation=2))(params)
     assert np.abs(plain["relative_bias"]["text"]).max() > 0
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), plain, saving)
 

@@ -8,14 +8,22 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
 
-from tests.helpers import micro_model, random_batch, random_params, run
+from tests.helpers import (
+    given_negatives,
+    micro_model,
+    model_of,
+    random_batch,
+    random_params,
+    run,
+    with_parts,
+)
 from vlmo_jax import UserError
-from vlmo_jax.models.model import Model
 from vlmo_jax.models.stack import Stack
 from vlmo_jax.objectives.contrastive import contrastive_loss
+from vlmo_jax.objectives.itm import ImageTextMatching, match_logits
 from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.objectives.mim import predicted_codes
 from vlmo_jax.objectives.pairs import NegativeOptions
-from vlmo_jax.objectives.vlmo import ImageTextMatching
 from vlmo_jax.pipeline.batch import Batch
 
 CONFIG = micro_model(heads=("itc", "itm", "mlm"))
@@ -39,7 +47,7 @@ def test_contrast_with_duplicates_against_numpy(seed):
 
 def drawn(batch, vectors, **options):
     keys = jax.random.split(jax.random.key(0), len(vectors))
-    model = Model(CONFIG).bind({"params": PARAMS | {"itc_log_scale": np.float32(6)}})
+    model = model_of(CONFIG).bind({"params": PARAMS | {"itc_log_scale": np.float32(6)}})
     matching = ImageTextMatching(NegativeOptions(**options))
     return matching.draw(model, {"image": vectors, "text": vectors}, Batch(batch), keys)
 
@@ -68,12 +76,12 @@ def test_one_negative_a_row_is_a_wrong_picture_or_a_wrong_text():
     np.testing.assert_array_equal(one.image, np.where(wrong_image, two.image, rows))
     np.testing.assert_array_equal(one.text, np.where(wrong_image, rows, two.text))
 
-    config = LossConfig(WEIGHTS[:2], (ImageTextMatching(NegativeOptions(per_row=1)),))
+    config = LossConfig(WEIGHTS[:2], (given_negatives(one, per_row=1),))
     loss = jax.jit(total_loss, static_argnums=(1, 2))
-    terms = loss(PARAMS, Model(CONFIG), config, batch, jax.random.key(0), one)[1]
+    terms = loss(PARAMS, model_of(CONFIG), config, batch, jax.random.key(0))[1]
     images, texts = np.concatenate([rows, one.image]), np.concatenate([rows, one.text])
     pairs = batch["frames"][images], batch["tokens"][texts], batch["lengths"][texts]
-    scores = log_softmax(run(Model(CONFIG), PARAMS, "itm", *pairs), axis=1)
+    scores = log_softmax(run(model_of(CONFIG), PARAMS, match_logits, *pairs), axis=1)
     assert terms["itm"] == pytest.approx(-np.mean([scores[:16, 1], scores[16:, 0]]), abs=1e-5)
 
 
@@ -83,10 +91,10 @@ def test_patch_dropout_shortens_every_pass_of_a_training_step():
 
     def note_length(call, args, kwargs, context):
         if isinstance(context.module, Stack) and context.method_name == "__call__":
-            lengths.add(args[0].shape[1])
+            lengths.add(args[0].count)
         return call(*args, **kwargs)
 
-    loss = partial(total_loss, PARAMS, Model(config), LossConfig(WEIGHTS))
+    loss = partial(total_loss, PARAMS, model_of(config), LossConfig(WEIGHTS))
     with nn.intercept_methods(note_length):
         jax.eval_shape(loss, random_batch(CONFIG, 4), jax.random.key(0))
     image, text = 1 + 2, 7  # the class token, and two of four patches
@@ -98,7 +106,7 @@ def test_a_missing_input_is_an_error_and_not_a_dropped_term():
     del batch["masked_tokens"]
 
     def terms(batch):
-        loss = partial(total_loss, PARAMS, Model(CONFIG), LossConfig(WEIGHTS))
+        loss = partial(total_loss, PARAMS, model_of(CONFIG), LossConfig(WEIGHTS))
         return jax.eval_shape(loss, batch, jax.random.key(0))[1]
 
     with pytest.raises(UserError, match="The batch has no 'masked_tokens'"):
@@ -111,20 +119,22 @@ def test_a_batch_with_nothing_to_contrast_or_predict():
     batch |= {"picture_id": np.zeros(4, int), "masked_labels": np.full((4, 2), -1)}
 
     def loss(params, batch):
-        return total_loss(params, Model(CONFIG), LossConfig(WEIGHTS), batch, jax.random.key(0))
+        return total_loss(params, model_of(CONFIG), LossConfig(WEIGHTS), batch, jax.random.key(0))
 
     gradients, terms = jax.jit(jax.grad(loss, has_aux=True))(PARAMS, batch)
     assert terms["itc"] == 0 and terms["mlm"] == 0
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    own = run(Model(CONFIG), PARAMS, "itm", batch["frames"], batch["tokens"], batch["lengths"])
+    own = run(
+        model_of(CONFIG), PARAMS, match_logits, batch["frames"], batch["tokens"], batch["lengths"]
+    )
     assert terms["itm"] == pytest.approx(-log_softmax(own, axis=1)[:, 1].mean(), abs=1e-5)
 
 
 def test_masked_image_modelling_against_numpy():
-    config = replace(micro_model(heads=("mim",)), text=None, codebook_size=9)
+    config = with_parts(replace(micro_model(), text=None, codebook_size=9), "mim")
     params, frames = random_params(config), random_batch(CONFIG, 3)["frames"]
     masked = np.array([[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]], bool)
-    logits, _ = run(Model(config), params, "mim", frames, masked)
+    logits, _ = run(model_of(config), params, predicted_codes, frames, masked)
     losses, blanked = [], frames.copy()
     for row, patch in zip(*masked.nonzero(), strict=True):
         where = np.s_[
@@ -135,8 +145,10 @@ def test_masked_image_modelling_against_numpy():
         losses.append(-log_softmax(logits[row, patch])[code])
     batch, loss = {"frames": frames, "masked_patches": masked}, LossConfig((("mim", 1.0),))
     value = jax.jit(total_loss, static_argnums=(1, 2))(
-        params, Model(config), loss, batch, jax.random.key(0)
+        params, model_of(config), loss, batch, jax.random.key(0)
     )
     assert value[0] == pytest.approx(np.mean(losses), abs=1e-5)
     # What is masked cannot be seen.
-    np.testing.assert_array_equal(run(Model(config), params, "mim", blanked, masked)[0], logits)
+    np.testing.assert_array_equal(
+        run(model_of(config), params, predicted_codes, blanked, masked)[0], logits
+    )

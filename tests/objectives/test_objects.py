@@ -6,19 +6,18 @@ import pytest
 from flax.traverse_util import flatten_dict
 from scipy.special import logsumexp
 
-from tests.helpers import random_batch, random_params
+from tests.helpers import model_of, random_batch, random_params
 from tests.models.test_scene_text import BERT, PATHS
 from tests.models.test_space_time import CLIPS, ROWS, with_time
-from vlmo_jax.models.cached_layers import CachedLayers
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.model import CachedLayers
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.oa_trans import MaskContrast, TagContrast
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.objects import ObjectOptions
 from vlmo_jax.training.frozen_cache import FrozenCache
 
-MODEL = Model(
-    with_time(replace(PATHS["vit"], heads=("itc",), text=replace(BERT, projection_relu=True)))
+MODEL = model_of(
+    with_time(replace(PATHS["vit"], dual_encoder=True, text=replace(BERT, projection_relu=True)))
 )
 PARAMS = random_params(MODEL.config) | {"itc_log_scale": np.float32(-np.log(0.05))}
 OTHER = random_batch(MODEL.config, ROWS, seed=1)
@@ -95,9 +94,9 @@ def test_the_papers_loss_with_objects_in_all_some_one_or_none(streams, symmetric
 )
 def test_anchors_and_tags_come_from_the_cache(time_layers, layers, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    config = replace(PATHS["vit"], heads=("itc",), text=BERT)
+    config = replace(PATHS["vit"], dual_encoder=True, text=BERT)
     config = with_time(config, time_layers) if time_layers else config
-    model, params = Model(config, cached_layers=layers), random_params(config)
+    model, params = model_of(config, cached_layers=layers), random_params(config)
     losses = LossConfig((("itc", 2.0), ("tag", 0.5), ("mask", 0.5)))
     terms = jax.jit(lambda batch: total_loss(params, model, losses, batch, jax.random.key(0))[1])
 

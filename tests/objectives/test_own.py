@@ -10,12 +10,19 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import checked, micro_model, random_batch, random_params, run, toy_config
+from tests.helpers import (
+    checked,
+    micro_model,
+    model_of,
+    random_batch,
+    random_params,
+    run,
+    toy_config,
+)
 from vlmo_jax import Captions, Feature, Objective, Pictures, UserError
 from vlmo_jax.checkpoints.runs import saved_step
 from vlmo_jax.experiment.identity import identity
 from vlmo_jax.experiment.start import starting_point
-from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -27,7 +34,7 @@ def objective(**members):
 
 
 def term(mine):
-    fixed = random_params(CONFIG), Model(CONFIG), LossConfig((("mine", 1.0),), (mine,))
+    fixed = random_params(CONFIG), model_of(CONFIG), LossConfig((("mine", 1.0),), (mine,))
     return total_loss(*fixed, random_batch(CONFIG, 4), jax.random.key(0))[0]
 
 
@@ -66,10 +73,10 @@ def test_a_weighted_mean_leaves_out_rows_of_no_weight():
 
 def test_text_tokens_read_padding_where_the_model_does():
     config = replace(CONFIG, text=replace(CONFIG.text, mask_padding=False))
-    batch, fixed = random_batch(config, 4), (Model(config), random_params(config))
+    batch, fixed = random_batch(config, 4), (model_of(config), random_params(config))
     first = run(*fixed, "text_tokens", batch["tokens"], batch["lengths"])[:, 0]
     vectors = first @ fixed[1]["text_projection"]["kernel"]
-    expected = run(*fixed, "encode_text", batch["tokens"], batch["lengths"])["itc"]
+    expected = run(*fixed, "encode_text", batch["tokens"], batch["lengths"])
     np.testing.assert_allclose(vectors / np.linalg.norm(vectors, axis=1)[:, None], expected, 1e-4)
 
 

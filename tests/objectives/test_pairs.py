@@ -1,18 +1,15 @@
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 from scipy.special import log_expit, logsumexp
 
-from tests.helpers import micro_model, random_batch, random_params, run
-from vlmo_jax.models.model import Model
+from tests.helpers import micro_model, model_of, random_batch, random_params, run
+from vlmo_jax.objectives.itc import ImageTextContrast
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.sigmoid import SigmoidContrast
-from vlmo_jax.objectives.vlmo import ImageTextContrast
 
-MODEL = Model(replace(micro_model(heads=("itc",)), heads=("itc", "sigmoid")))
+MODEL = model_of(micro_model(heads=("itc", "sigmoid")))
 PARAMS = random_params(MODEL.config) | {"itc_log_scale": np.log(5.0), "itc_bias": np.float32(-2)}
 OTHER = random_batch(MODEL.config, 4, seed=1)
 BATCH = random_batch(MODEL.config, 4) | {
@@ -33,9 +30,9 @@ def test_softmax_and_sigmoid_losses_against_numpy(column):
         PARAMS, MODEL, config, BATCH, jax.random.key(0)
     )[1]
 
-    images = np.asarray(run(MODEL, PARAMS, "encode_visual", BATCH["frames"])["itc"])
+    images = np.asarray(run(MODEL, PARAMS, "encode_visual", BATCH["frames"]))
     both = [np.concatenate([BATCH[name], OTHER[name]]) for name in ("tokens", "lengths")]
-    logits = 5 * images @ np.asarray(run(MODEL, PARAMS, "encode_text", *both)["itc"]).T
+    logits = 5 * images @ np.asarray(run(MODEL, PARAMS, "encode_text", *both)).T
     others = [[2, 3], [2, 3], [0, 1, 3], [0, 1, 2]]
     hard = [[4, 5, 7], [4, 5, 7], [4, 5, 7], [4, 7]] if column else [[]] * 4
     softmax, sigmoid = 0, 0

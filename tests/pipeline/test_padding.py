@@ -3,14 +3,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from tests.helpers import MICRO, random_batch, random_params
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import vlmo
+from tests.helpers import MICRO, model_of, random_batch, random_params, vlmo
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.padding import needed_length, trimmed
 
-CONFIG = vlmo(replace(MICRO, layers=1), 16, 30, 40, ("itc", "itm", "mlm"), drop_path=0.2)
+CONFIG = vlmo(replace(MICRO, layers=1), 16, 30, 40, heads=("itc", "itm", "mlm"), drop_path=0.2)
 
 
 def test_no_text_is_cut():
@@ -24,7 +22,7 @@ def test_trimming_changes_no_term_even_with_dropout():
     batch = random_batch(CONFIG, 4) | {"lengths": np.array([3, 16, 9, 5])}
     short = trimmed(Batch(batch), CONFIG.text)
     assert short["tokens"].shape == short["masked_tokens"].shape == (4, 16)
-    fixed = Model(CONFIG), LossConfig(tuple((head, 1.0) for head in CONFIG.heads))
+    fixed = model_of(CONFIG), LossConfig(tuple((head, 1.0) for head in CONFIG.heads))
     loss, params = jax.jit(total_loss, static_argnums=(1, 2)), random_params(CONFIG)
     whole, cut = (loss(params, *fixed, each, jax.random.key(0))[1] for each in (batch, short))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), whole, cut)

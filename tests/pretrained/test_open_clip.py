@@ -20,9 +20,9 @@ CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 
 
 def outputs(model, images, tokens, lengths):
-    pictures = model.encode_visual(images[:, None])["itc"]
-    texts = model.encode_text(tokens, lengths)["itc"]
-    bias = model.logit_bias() if "sigmoid" in model.config.heads else 0
+    pictures = model.encode_visual(images[:, None])
+    texts = model.encode_text(tokens, lengths)
+    bias = model.logit_bias() if model.config.logit_bias else 0
     logits = pictures @ texts.T * model.inverse_temperature() + bias
     return {"image_vectors": pictures, "text_vectors": texts, "logits": logits}
 

@@ -94,7 +94,8 @@ def test_size_resolution_and_task_are_inferred(size, task, tmp_path, monkeypatch
     config = importing.import_file(tmp_path / "released.pt", str(answers)).config
     stack = config.vision.stack
     assert (stack.width, stack.layers, stack.heads) == SHAPES[size][:3]
-    assert (config.vision.image_size, set(config.heads)) == (pixels, heads)
+    assert (config.vision.image_size, set(config.heads)) == (pixels, heads - {"itc", "vl_itc"})
+    assert (config.dual_encoder, config.second_pair) == ("itc" in heads, "vl_itc" in heads)
     assert config.text.length == (196 if "stage2" in task else 40)
     if "vqa" in heads:
         with pytest.raises(UserError, match=r"3129 answer classes.*--answers"):
@@ -167,7 +168,7 @@ def test_another_text_length_reads_short_texts_as_before(length):
             "encode_text",
             np.pad(tokens, ((0, 0), (0, each.config.text.length - 5))),
             lengths,
-        )["itc"]
+        )
         for each in (old, new)
     ]
     np.testing.assert_allclose(*vectors, atol=1e-6)

@@ -66,7 +66,12 @@ def test_registers_are_never_dropped_and_never_taken_for_patches(sources):
 
     model = Model(bundle.config).bind({"params": unflatten_dict(bundle.weights, sep="/")})
     frames = np.zeros((1, 1, 24, 24, 3), np.uint8)
-    assert jax.eval_shape(lambda: model.patch_vectors(frames, 2)).shape == (1, 1, 9, 24)
+    assert jax.eval_shape(lambda: model.vision_tower.patch_vectors(frames, 2)).shape == (
+        1,
+        1,
+        9,
+        24,
+    )
 
 
 @pytest.mark.slow

@@ -45,8 +45,7 @@ def randomised(kind, folder, **settings):
 
 
 def ours(bundle, method, *inputs):
-    output = run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)
-    return output["itc"] if isinstance(output, dict) else output
+    return run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)
 
 
 def pictures(bundle):

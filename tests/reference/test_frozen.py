@@ -37,9 +37,7 @@ def unit(vectors):
 
 
 def encode(bundle, method, *inputs):
-    return run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)[
-        "itc"
-    ]
+    return run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)
 
 
 def loss(params, bundle, frames):

@@ -13,7 +13,7 @@ from flax.traverse_util import unflatten_dict
 from PIL import Image
 
 import vlmo_jax
-from tests.helpers import REFERENCE, run
+from tests.helpers import REFERENCE, run, with_scene_text
 from vlmo_jax.commands import main
 from vlmo_jax.evaluation.ranking import rank
 from vlmo_jax.evaluation.recall import recalls
@@ -82,19 +82,18 @@ def test_raw_files_become_the_releases_inputs(release):
 
 
 def test_embeddings_with_and_without_ocr(release):
-    def encode(*scene_text):
-        return run(Model(release.config), release.params, "encode_visual", FRAMES, *scene_text)
-
-    for prefix, vectors in {"": encode(ocr()), "no_ocr_": encode(ocr("empty_ocr"))}.items():
-        close(vectors["itc"], REF[f"{prefix}image_embedding"])
-        close(vectors["ftc"], REF[f"{prefix}fusion_embedding"])
-    close(encode()["itc"], REF["vision_only_embedding"])
+    model = Model(release.config), release.params
+    for prefix, words in {"": ocr(), "no_ocr_": ocr("empty_ocr")}.items():
+        vectors = run(*model, with_scene_text, FRAMES, words)
+        close(vectors.vector, REF[f"{prefix}image_embedding"])
+        close(vectors.fusion, REF[f"{prefix}fusion_embedding"])
+    close(run(*model, "encode_visual", FRAMES), REF["vision_only_embedding"])
 
 
 def test_intermediate_values(release):
     def trace(params):
         model, inputs = Model(release.config), ({"params": params}, FRAMES, ocr())
-        return model.apply(*inputs, method="encode_visual", capture_intermediates=True)[1]
+        return model.apply(*inputs, method=with_scene_text, capture_intermediates=True)[1]
 
     seen = jax.jit(trace)(release.params)["intermediates"]
     real, side = REF["ocr_mask"].astype(bool), seen["aggregation"]
@@ -107,14 +106,14 @@ def test_intermediate_values(release):
     for n in range(SIZES["vision"]["fusion_depth"] - 1):  # the last computes only what is read
         close(vision[n], REF[f"fusion_vision_out_{n}"], 5e-5)
         close(side["side"]["__call__"][n][real], REF[f"fusion_ocr_out_{n}"][real], 5e-5)
-    close(vision[-1][:, 0], REF["image_feature"], 5e-5)
+    close(seen["stack"]["norm"]["__call__"][0][:, 0], REF["image_feature"], 5e-5)
 
 
 @pytest.mark.parametrize("ranking", ["image", "fusion", "average", "switch"])
 def test_scores_of_each_ranking(release, ranking):
     runner, _ = open_runner(release.file, ranking=ranking)
     rows = [runner.visual(record.frames, record.scene_text) for record in release.records]
-    visuals = runner("visual_vector", rows, len(rows))
+    visuals = runner(Model.encode_visual, rows, len(rows))
     model = vlmo_jax.load(release.file, ranking=ranking)
     texts = model.embed_texts([sample["caption"] for sample in SIZES["samples"]])
     close(texts, REF["text_embedding"])

@@ -11,13 +11,17 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors.numpy import load_file
 
-from tests.helpers import REFERENCE, run
+from tests.helpers import REFERENCE, given_negatives, model_of, run
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models import relative_bias
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.stack import Block
+from vlmo_jax.models.block import Block
 from vlmo_jax.objectives.contrastive import draw_negatives
-from vlmo_jax.objectives.loss import LossConfig, Negatives, itm_logits, total_loss, with_negatives
+from vlmo_jax.objectives.itm import Negatives
+from vlmo_jax.objectives.loss import LossConfig, total_loss
+from vlmo_jax.objectives.mlm import masked_word_logits
+from vlmo_jax.objectives.nlvr2 import truth_logits
+from vlmo_jax.objectives.vqa import answer_logits
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pretrained.families import vlmo
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.resize import with_image_size
@@ -55,15 +59,18 @@ class Fixture:
 
     def run(self, method, *inputs, bundle=None):
         bundle = bundle or self.bundle
-        return run(Model(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs)
+        return run(
+            model_of(bundle.config), unflatten_dict(bundle.weights, sep="/"), method, *inputs
+        )
 
     def loss(self, weights, batch, bundle=None, gradient=False):
         bundle = bundle or self.bundle
-        config = LossConfig(tuple(weights.items()), mask_duplicates=False)
+        matching = given_negatives(self.negatives)
+        config = LossConfig(tuple(weights.items()), (matching,), mask_duplicates=False)
 
         def loss(params):
-            model, key = Model(bundle.config), jax.random.key(0)
-            return total_loss(params, model, config, batch, key, self.negatives)
+            model, key = model_of(bundle.config), jax.random.key(0)
+            return total_loss(params, model, config, batch, key)
 
         function = jax.value_and_grad(loss, has_aux=True) if gradient else loss
         return jax.jit(function)(unflatten_dict(bundle.weights, sep="/"))
@@ -137,7 +144,7 @@ def test_single_passes(ref):
 
 def test_fused_pass_layer_by_layer(ref):
     def fuse(params):
-        return Model(ref.bundle.config).apply(
+        return model_of(ref.bundle.config).apply(
             {"params": params},
             ref.frames,
             *ref.text,
@@ -155,13 +162,13 @@ def test_fused_pass_layer_by_layer(ref):
 
 
 def test_both_contrastive_heads(ref):
-    visual = ref.run(lambda model, frames: model.encode_visual(frames, vl=True), ref.frames)
-    text = ref.run(lambda model, *text: model.encode_text(*text, vl=True), *ref.text)
-    for head, name in [("itc", "itc"), ("vl_itc", "itc_vl")]:
-        close(visual[head], ref[f"{name}_image"])
-        close(text[head], ref[f"{name}_text"])
+    visual = ref.run(lambda model, frames: model.vision_tower(frames, second_pair=True), ref.frames)
+    text = ref.run(lambda model, *text: model.text_tower(*text, second_pair=True), *ref.text)
+    for pair, (head, name) in enumerate([("itc", "itc"), ("vl_itc", "itc_vl")]):
+        close(visual[pair], ref[f"{name}_image"])
+        close(text[pair], ref[f"{name}_text"])
         scale = np.exp(ref.bundle.weights[f"{head}_log_scale"])
-        close(scale * visual[head] @ text[head].T, ref[f"{name}_logits"])
+        close(scale * visual[pair] @ text[pair].T, ref[f"{name}_logits"])
 
 
 def test_negatives_are_drawn_with_the_releases_weights(ref):
@@ -175,16 +182,19 @@ def test_negatives_are_drawn_with_the_releases_weights(ref):
 
 
 def pooled(model, frames, *text):
-    return model.pooled(model.patches(frames), *text, None)
+    return model.fusion.pooled(model.fusion.picture(frames), *text)
 
 
 def test_itm_and_mlm_logits(ref):
-    batch = ref.batch
-    logits = ref.run(itm_logits, with_negatives(batch, ref.negatives), ref.keys)
+    batch, matching = Batch(ref.batch), given_negatives(ref.negatives)
+    mined = matching.mine(None, {}, batch, ref.keys)
+    logits = ref.run(
+        lambda model, *inputs: matching.logits(model, *inputs), batch | mined, ref.keys
+    )
     close(logits.swapaxes(0, 1).reshape(-1, 2), ref["itm_logits"])
     masked = batch["masked_tokens"], batch["lengths"], batch["masked_positions"]
-    close(ref.run("mlm", ref.frames, *masked), ref["mlm_logits"])
-    close(ref.run("mlm", None, *masked), ref["text_mlm_logits"])
+    close(ref.run(masked_word_logits, ref.frames, *masked), ref["mlm_logits"])
+    close(ref.run(masked_word_logits, None, *masked), ref["text_mlm_logits"])
 
 
 def test_pretraining_losses_and_every_gradient(ref):
@@ -213,19 +223,19 @@ def test_stage_2_loss(ref):
 def test_retrieval_loss(ref):
     others = ("itc_vl", "logit_vl", "itm_score", "mlm_score")
     bundle = ref.convert({k: v for k, v in ref.tensors.items() if not k.startswith(others)})
-    assert bundle.config.heads == ("itc",)
+    assert bundle.config.dual_encoder and not bundle.config.second_pair and not bundle.config.heads
     close(ref.loss({"itc": 1.0}, ref.batch, bundle)[0], ref["loss_retrieval"])
 
 
 def test_vqa(ref):
-    close(ref.run("vqa", ref.frames, *ref.text, bundle=ref.finetuned), ref["vqa_logits"])
+    close(ref.run(answer_logits, ref.frames, *ref.text, bundle=ref.finetuned), ref["vqa_logits"])
     batch = ref.batch | {"answer_scores": ref["vqa_targets"]}
     close(ref.loss({"vqa": 1.0}, batch, ref.finetuned)[0], ref["loss_vqa"])
 
 
 def test_nlvr2(ref):
     frames = np.stack([ref["images"], ref["nlvr2_second_images"]], axis=1)
-    close(ref.run("nlvr2", frames, *ref.text, bundle=ref.finetuned), ref["nlvr2_logits"])
+    close(ref.run(truth_logits, frames, *ref.text, bundle=ref.finetuned), ref["nlvr2_logits"])
     batch = ref.batch | {"frames": frames, "label": ref["nlvr2_labels"]}
     close(ref.loss({"nlvr2": 1.0}, batch, ref.finetuned)[0], ref["loss_nlvr2"])
 
@@ -240,7 +250,7 @@ def test_new_resolution(ref):
         close(bundle.weights["patch_embedding/positions"], ref["resized_pos_embed"][0])
     frames = ref["resized_images"][:, None]
     close(ref.run("visual_tokens", frames, bundle=bundle), ref["resized_image_hidden"])
-    close(ref.run("encode_visual", frames, bundle=bundle)["itc"], ref["resized_itc_image"])
+    close(ref.run("encode_visual", frames, bundle=bundle), ref["resized_itc_image"])
     fused = ref.run("fuse", frames, *ref.text, bundle=bundle)
     close(fused[:, bundle.config.vision.tokens :], ref["resized_fused_text"])
     close(ref.run(pooled, frames, *ref.text, bundle=bundle), ref["resized_fused_pooled"])

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.helpers import MICRO, noise_folder, noise_picture, random_weights, write_video
+from tests.helpers import MICRO, noise_folder, noise_picture, random_weights, vlmo, write_video
 from vlmo_jax.checkpoints import bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.media.ocr import Word
-from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.migration import checksum
@@ -33,7 +32,7 @@ AWKWARD_NAMES = [
 
 def export_random_model(folder, seed=0, heads=("itc", "itm")):
     tokenizer = learn_tokenizer(["a red dog", "a blue cat", '<i>"$(x)'] * 2, 80, 7)
-    config = vlmo(MICRO, 16, tokenizer.vocab_size, 7, heads)
+    config = vlmo(MICRO, 16, tokenizer.vocab_size, 7, heads=heads)
     weights = random_weights(config, seed) | {"itc_log_scale": np.array(np.log(LOGIT_SCALE), "f4")}
     write_export(bundle.Bundle(config, weights, tokenizer), folder)
     return folder

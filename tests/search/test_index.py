@@ -18,6 +18,7 @@ import vlmo_jax
 from tests.helpers import ROOT, frame_numbers, noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
+from vlmo_jax.objectives.itm import match_logits
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search.indexing import destination, writer
@@ -73,7 +74,7 @@ def test_reranking_adds_the_itm_logit(photos, out, checkpoint):
     index, run = open_index(out), vlmo_jax.load(checkpoint)._run
     plain = index.search(QUERY, top=4)
     rows = [(run.frames([hit.file]), *run.text(QUERY)) for hit in plain]
-    totals = [hit.score for hit in plain] + run("itm", rows, 4)[:, 1]
+    totals = [hit.score for hit in plain] + run(match_logits, rows, 4)[:, 1]
     hits, order = index.search(QUERY, top=2, rerank=4), np.argsort(-totals)[:2]
     assert [hit.file for hit in hits] == [plain[n].file for n in order]
     np.testing.assert_allclose([hit.score for hit in hits], totals[order], atol=1e-5)

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
+from tests import helpers
 from tests.helpers import (
     checked,
     logged,
-    micro_model,
     noise_picture,
     random_weights,
     shrink,
@@ -31,8 +31,7 @@ from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
 def random_export(folder, heads):
     tokenizer = learn_tokenizer(["a red dog"], 30, 7)
-    config = micro_model(heads=heads)
-    config = replace(config, text=replace(config.text, vocab_size=tokenizer.vocab_size))
+    config = helpers.vlmo(helpers.MICRO, 16, tokenizer.vocab_size, 7, heads=heads)
     weights = random_weights(config)
     for path, weight in weights.items():  # so that the picture decides what it writes
         weight *= 0 if path.endswith(("/bias", "_type")) or "word_embedding" in path else 3

@@ -9,14 +9,12 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import MICRO, ROOT, random_batch, random_weights
+from tests.helpers import MICRO, ROOT, model_of, random_batch, random_weights, vlmo
 from vlmo_jax.distributed import sharding
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.optimizer import OptimizerConfig
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import vlmo
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.training.step import make_init, make_step
 
@@ -25,8 +23,8 @@ HEADS = ("itc", "itm", "mlm")
 
 
 def one_step(mesh, accumulation=1, remat=False):
-    config = vlmo(replace(MICRO, vl_layers=0, layers=3), 16, 30, 7, HEADS, drop_path=0.3)
-    model, optimizer = Model(config, Compute(remat=remat)), OptimizerConfig(1, 9)
+    config = vlmo(replace(MICRO, vl_layers=0, layers=3), 16, 30, 7, heads=HEADS, drop_path=0.3)
+    model, optimizer = model_of(config, Compute(remat=remat)), OptimizerConfig(1, 9)
     batch = random_batch(config, ROWS) | {"picture_id": np.arange(ROWS) % 11}
     loss = LossConfig(tuple(zip(HEADS, (1.0, 1.0, 0.25), strict=True)), accumulation=accumulation)
     inputs = make_init(model, optimizer, mesh)(0, random_weights(config))

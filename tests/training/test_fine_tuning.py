@@ -21,9 +21,8 @@ from vlmo_jax.experiment.config import read_settings
 from vlmo_jax.experiment.freezing import optimizer_config
 from vlmo_jax.experiment.optimizer import trainable
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.models.cached_layers import CachedLayers
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.model import CachedLayers, Model
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.datasets import Dataset
@@ -35,7 +34,8 @@ STACK = StackConfig(width=8, layers=2, heads=2, mlp_width=16)
 TOWERS = ModelConfig(
     VisionConfig(STACK, 16, 8, projection=8),
     TextConfig(STACK, 60, 20, projection=8),
-    ("itc", "sigmoid"),
+    dual_encoder=True,
+    logit_bias=True,
 )
 # The scales, such as the layer norms', lie around 1. Around 0, all texts would get nearly the
 # same vector, and gradients would be mostly rounding error.
@@ -126,7 +126,10 @@ def test_the_cache_changes_no_loss_or_score_and_is_read_in_later_epochs(config, 
 
 
 def test_an_entry_depends_on_the_weights_under_it_and_on_no_others(config, tmp_path):
-    module, frames = Model(TOWERS, cached_layers=CachedLayers(image=1)), np.zeros((1, 1, 16, 16, 3))
+    module, frames = (
+        Model(TOWERS, cached_layers=CachedLayers(vision=1)),
+        np.zeros((1, 1, 16, 16, 3)),
+    )
 
     def entries_after_changing(path):
         FrozenCache(module, WEIGHTS | {path: WEIGHTS[path] + 1e-6}).images(frames.astype(np.uint8))
@@ -143,7 +146,10 @@ def test_validation_gets_the_same_vectors_from_the_cache(config, layers):
     plain = Runner(module, params, None)
     cached = CachedRunner(FrozenCache(module, WEIGHTS), module, params, None)
     batch = random_batch(TOWERS, 4)
-    for method, names in ("visual_vector", ["frames"]), ("encode_text", ["tokens", "lengths"]):
+    for method, names in (
+        (Model.encode_visual, ["frames"]),
+        (Model.encode_text, ["tokens", "lengths"]),
+    ):
         rows = list(zip(*(batch[name] for name in names), strict=True))
         expected = plain(method, rows, 4)
         assert np.ptp(expected, axis=0).max() > 1e-3
@@ -167,7 +173,7 @@ def deeper(config):
 def test_cached_layers_stop_under_all_that_mixes_inputs(config, model, frames, layers):
     config.cache_frozen, config.optimizer.freeze_layers = True, 4
     weights, settings = random_weights(model), read_settings(config)
-    optimizer = optimizer_config(settings, 8, weights)
+    optimizer = optimizer_config(settings, 8, model)
     module = Model(model, cached_layers=cached_layers(settings, model, optimizer))
     assert module.cached_layers == layers
 

@@ -7,7 +7,7 @@ import pytest
 
 import vlmo_jax
 from tests.exporting.models import LATE_FUSION, PICTURES, SIGLIP, WORDS, random_bundle
-from tests.helpers import logged, start_of
+from tests.helpers import logged, start_of, with_parts
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.configs import vista
 from vlmo_jax.data import RENDERED
@@ -68,7 +68,7 @@ def test_an_index_tells_models_apart_by_gain_and_prompt(tmp_path):
 
 @pytest.mark.slow
 def test_the_fit_runs_before_a_new_heads_weights_exist(data_dir, tmp_path):
-    write_export(random_bundle(replace(SIGLIP, heads=("itc",))), tmp_path / "clip")
+    write_export(random_bundle(with_parts(SIGLIP, "itc")), tmp_path / "clip")
     config = preset(tmp_path / "clip", data_dir, **{"loss.sigmoid": 1.0, "optimizer.freeze": ()})
     assert vlmo_jax.train(config, tmp_path / "run").step == 2
 

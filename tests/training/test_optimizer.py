@@ -7,15 +7,22 @@ import optax
 import pytest
 from flax.traverse_util import unflatten_dict
 
-from tests.helpers import micro_model, random_batch, random_weights
+from tests.helpers import micro_model, model_of, random_batch, random_weights, vlmo
 from vlmo_jax.distributed.cost import matrix_flops
 from vlmo_jax.distributed.sharding import make_mesh
+from vlmo_jax.experiment.freezing import optimizer_config
 from vlmo_jax.experiment.lora import LoraOptions, as_layers_read_them, differentiated
-from vlmo_jax.experiment.optimizer import OPTIMIZERS, OptimizerConfig, make_optimizer, make_schedule
+from vlmo_jax.experiment.optimizer import (
+    OPTIMIZERS,
+    OptimizerConfig,
+    OptimizerOptions,
+    make_optimizer,
+    make_schedule,
+)
+from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.layers import Dense
-from vlmo_jax.models.model import Model
-from vlmo_jax.models.sizes import SIZES, vlmo
+from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.objectives.loss import LossConfig
 from vlmo_jax.training.step import make_init, make_step, state_layout
 
@@ -64,7 +71,7 @@ def test_lora_equals_training_the_factors_themselves():
     path, rng = "stack/layer_0/vision/up/kernel", np.random.default_rng(0)
     start, inputs, targets = (rng.normal(size=shape) for shape in [(6, 5), (9, 6), (9, 5)])
     options = {"factory": lambda schedule: optax.adam(0.05), "lora": LoraOptions(rank=2, alpha=6)}
-    ours, plain = make_optimizer(OptimizerConfig(1, 9, **options)), optax.adam(0.05)
+    ours, plain = make_optimizer(OptimizerConfig(1, 9, adapted={path}, **options)), optax.adam(0.05)
 
     def loss(kernel, bias):
         return jnp.square(inputs @ kernel + bias - targets).mean()
@@ -97,11 +104,11 @@ def test_lora_equals_training_the_factors_themselves():
 
 
 def test_a_lora_step_has_two_of_the_three_products_of_full_training():
-    config, mesh = vlmo(SIZES["base"], 224, 30, 40, ("itc",)), make_mesh(jax.devices()[:1])
+    config, mesh = vlmo(SIZES["base"], 224, 30, 40, heads=("itc",)), make_mesh(jax.devices()[:1])
 
     def work(rank):
-        optimizer = OptimizerConfig(1, 9, LoraOptions(rank))
-        step = make_step(Model(config), LossConfig((("itc", 1.0),)), optimizer, mesh)
+        optimizer = optimizer_config(Settings(steps=9, lora=LoraOptions(rank)), 1, config)
+        step = make_step(model_of(config), LossConfig((("itc", 1.0),)), optimizer, mesh)
         state = state_layout(config, optimizer, mesh)
         return matrix_flops(step.trace(state, random_batch(config, 8), 0))
 
@@ -112,10 +119,13 @@ def test_lora_above_frozen_layers_gives_the_same_gradients_with_remat_and_accumu
     config, mesh = micro_model(heads=("itc", "itm")), make_mesh(jax.devices()[:1])
     stack = replace(config.vision.stack, layers=5)
     config = replace(config, vision=replace(config.vision, stack=stack))
-    optimizer = OptimizerConfig(1, 9, LoraOptions(2), freeze=("^stack/layer_0/",))
+    lowest = OptimizerOptions(freeze=("^stack/layer_0/",))
+    optimizer = optimizer_config(
+        Settings(steps=9, lora=LoraOptions(2), optimizer=lowest), 1, config
+    )
 
     def moments(remat, accumulation):
-        model = Model(config, Compute(remat=remat))
+        model = model_of(config, Compute(remat=remat))
         loss = LossConfig((("itc", 1.0), ("itm", 1.0)), accumulation=accumulation)
         state = make_init(model, optimizer, mesh)(0, random_weights(config))
         state, _ = make_step(model, loss, optimizer, mesh)(state, random_batch(config, 4), 0)

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,8 +17,8 @@ from tests.helpers import (
     toy_config,
 )
 from vlmo_jax.checkpoints.runs import read_run
+from vlmo_jax.objectives.mim import CODEBOOK, MaskedImageModelling
 from vlmo_jax.pipeline.datasets import Dataset
-from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.run import Run
 
 
@@ -138,7 +139,7 @@ def test_the_codebook_finds_the_patches_that_pictures_are_made_of():
     rng = np.random.default_rng(0)
     shades = np.kron(rng.choice([0, 255], (40, 1, 2, 2, 1)), np.ones((8, 8, 3)))
     frames = np.abs(shades - rng.integers(9, size=shades.shape)).astype(np.uint8)
-    codebook = fit_codebook(
-        [vlmo_jax.Batch({"frames": frames, "masked_patches": 0})], micro_model().vision, 2, 0
-    )
+    batches = [vlmo_jax.Batch({"frames": frames, "masked_patches": 0})]
+    config = replace(micro_model(), codebook_size=2)
+    codebook = MaskedImageModelling().fit(config, batches, rng)[CODEBOOK]
     np.testing.assert_allclose(np.sort(codebook, axis=0).T, [[-0.969, 0.969]] * 192, atol=0.02)

@@ -7,6 +7,7 @@ import vlmo_jax
 from tests.helpers import logged, shrink
 from vlmo_jax.configs import unified
 from vlmo_jax.data import RENDERED, build
+from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.datasets import Dataset
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,7 @@ def test_one_run_trains_every_stream_into_one_checkpoint(tmp_path, data_dir):
     assert abs(read - unread).max() > 1e-4
     frames = Dataset("toy_clips", data_dir)["val"][0].frames
     rows = [model._run.visual(each, []) for each in (frames, frames[::-1])]
-    forwards, backwards = model._run("visual_vector", rows, 2)
+    forwards, backwards = model._run(Model.encode_visual, rows, 2)
     assert abs(forwards - backwards).max() > 1e-5
     matches = model.match([record.frames[0], frames[0]], [record.captions[0]] * 2)
     assert np.all((matches > 0) & (matches < 1)) and matches[0] != matches[1]

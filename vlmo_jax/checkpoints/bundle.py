@@ -11,13 +11,14 @@ import cattrs
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from vlmo_jax.checkpoints.listed_parts import with_listed_parts
 from vlmo_jax.errors import UserError, explained
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import param_shapes
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.storage.checksums import text_checksum
 
-FORMAT_VERSION = 2  # 1 lacks some of the model's fields, which then have their defaults
+FORMAT_VERSION = 3  # an earlier one lacks some fields, which then have their defaults
 VERSION_KEY = "vlmo_jax_format"
 CONFIG, TOKENIZER = "config.json", "tokenizer.json"
 
@@ -71,9 +72,13 @@ def read_description(folder: Path, trace: bool = True) -> tuple[ModelConfig, Tok
     """Tracing the model takes seconds. A caller that checks a checksum or the weights skips it."""
     with _explained_damage(folder):
         fields = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
-        if fields.pop(VERSION_KEY) > FORMAT_VERSION:
+        if (version := fields.pop(VERSION_KEY)) > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
+        if version < 3:
+            fields["head_weights"] = fields.pop("extra_weights", [])
         config = _model_config(fields)
+        if version < 3:
+            config = with_listed_parts(config, config.heads)
         if trace:
             param_shapes(config)  # fails on values that make no model
         if not config.text:

@@ -132,7 +132,7 @@ def model_card(bundle: Bundle) -> str:
     }
     if bundle.step is not None:
         facts["Checkpoint"] = describe_step(bundle.step)
-    dual = "itc" in config.heads
+    dual = config.dual_encoder
     calls = {
         'model.embed_images(["photo.jpg"])': dual or not config.text,
         'model.embed_videos(["clip.mp4"])': frames,

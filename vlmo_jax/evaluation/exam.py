@@ -11,8 +11,8 @@ from vlmo_jax.evaluation.reader import SplitReader
 from vlmo_jax.evaluation.similarity import Indices
 from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
-from vlmo_jax.objectives.base import features_of
-from vlmo_jax.objectives.loss import BUILT_IN
+from vlmo_jax.objectives.base import ContrastiveObjective, features_of
+from vlmo_jax.objectives.loss import built_in
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import lacking
 
@@ -20,8 +20,8 @@ Note = Callable[..., None]  # takes words for the heading, and keys for the file
 
 
 def lacks(split: Split, head: str) -> str:
-    """What the split would need to score that head, or "". It is what trains the head."""
-    return lacking(features_of(each for each in BUILT_IN if each.name == head), split)
+    """What the split would need to score that head or, with none, the vectors: what trains it."""
+    return lacking(features_of([built_in(head) if head else ContrastiveObjective()]), split)
 
 
 def shuffled_records(count: int) -> Indices:

@@ -14,6 +14,7 @@ from vlmo_jax.evaluation.ranking import rank
 from vlmo_jax.evaluation.recall import Ranks
 from vlmo_jax.evaluation.reranking import rerank
 from vlmo_jax.evaluation.similarity import Indices, Side, count_twins, first_alike, sides
+from vlmo_jax.objectives.itm import match_logits
 
 # What matches a caption: its own picture; any picture with a caption spelt alike; or, as in the
 # loss, any picture with a caption of the same tokens, and any copy of such a picture.
@@ -93,7 +94,7 @@ class Gallery:
             visual, text = distinct[row]
             return exam.pixels(visual), *exam.run.text(self.captions[text])
 
-        logits = exam.run("itm", pair, len(distinct))[:, 1]
+        logits = exam.run(match_logits, pair, len(distinct))[:, 1]
         if not np.isfinite(logits).all():
             raise UserError("The ITM head gives scores that are not finite. Leave out --rerank.")
         return logits[row_of]

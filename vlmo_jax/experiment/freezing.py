@@ -1,37 +1,38 @@
-"""Matches the optimizer's patterns with one model's parameters, and says what they freeze."""
+"""Works out which of one model's parameters a run freezes or adapts, and says so."""
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import fields
-from itertools import chain
 
+from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.errors import UserError
-from vlmo_jax.experiment import lora
-from vlmo_jax.experiment.optimizer import DECAYED, OptimizerConfig, OptimizerOptions, trainable
+from vlmo_jax.experiment.optimizer import DECAYED, OptimizerConfig, OptimizerOptions
 from vlmo_jax.experiment.settings import Settings
+from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.fusion import SECOND_IMAGE_TYPE
+from vlmo_jax.models.model import tower_paths
+from vlmo_jax.models.scene_text import in_encoder
+from vlmo_jax.models.tower import Prefixes
+from vlmo_jax.objectives.mim import CODEBOOK
 from vlmo_jax.pretrained.report import module_names
 
 SHOWN_MODULES = 8
-TOWERS = {
-    "vision": "^(patch_embedding|relative_bias|stack|vision_pool|aggregation|fusion_projection)/",
-    "text": "^(word_embedding|text_stack|text_pool)/",
-}
 
 
-def optimizer_config(settings: Settings, epoch: int, paths: Collection[str]) -> OptimizerConfig:
-    """`epoch` is the number of samples, and `paths` name the model's parameters."""
-    options = settings.optimizer
+def optimizer_config(settings: Settings, epoch: int, model: ModelConfig) -> OptimizerConfig:
+    """`epoch` is the number of samples."""
+    options, paths = settings.optimizer, weight_shapes(model)
     values = {field.name: getattr(options, field.name) for field in fields(OptimizerOptions)}
     values["rate_multipliers"] = _checked_multipliers(options, paths)
-    values["freeze"] = tuple(chain(*_frozen_patterns(settings, paths).values()))
-    steps = settings.steps or math.ceil(settings.epochs * epoch / settings.batch_size)
-    optimizer = OptimizerConfig(
-        settings.learning_rate, steps, settings.lora, settings.seed, **values
-    )
-    if not trainable(dict.fromkeys(paths), optimizer):
+    frozen = frozenset({CODEBOOK}).union(*_frozen(settings, model).values())
+    if frozen.issuperset(paths):
         raise UserError("Every parameter is frozen. Narrow optimizer.freeze.")
-    return optimizer
+    steps = settings.steps or math.ceil(settings.epochs * epoch / settings.batch_size)
+    adapted = frozenset(_adapted(model) if settings.lora.rank else ())
+    return OptimizerConfig(
+        settings.learning_rate, steps, settings.lora, settings.seed, frozen, adapted, **values
+    )
 
 
 def _checked_multipliers(
@@ -43,7 +44,7 @@ def _checked_multipliers(
             (pattern, float(factor)) for pattern, factor in options.rate_multipliers
         )
         patterns = [*options.freeze, *(pattern for pattern, _ in multipliers)]
-        idle = [pattern for pattern in patterns if not _matching([pattern], paths)]
+        idle = [pattern for pattern in patterns if not _matching(pattern, paths)]
     except (TypeError, ValueError, re.error) as error:
         raise UserError(
             "optimizer.freeze takes patterns, as in ('attention',), and rate_multipliers takes "
@@ -54,62 +55,84 @@ def _checked_multipliers(
     return multipliers
 
 
-def _frozen_patterns(settings: Settings, paths: Collection[str]) -> dict[str, Sequence[str]]:
-    """By the key that asks for them."""
-    options = settings.optimizer
-    groups: dict[str, Sequence[str]] = {f"optimizer.freeze {x!r}": [x] for x in options.freeze}
+def _frozen(settings: Settings, model: ModelConfig) -> dict[str, list[str]]:
+    """The frozen paths, by the key that asks for them."""
+    options, paths = settings.optimizer, weight_shapes(model)
+    groups = {f"optimizer.freeze {each!r}": _matching(each, paths) for each in options.freeze}
     if count := options.freeze_layers:
-        groups[f"optimizer.freeze_layers={count}"] = _lower_layers(count, paths)
+        groups[f"optimizer.freeze_layers={count}"] = _under(_lower_layers(model, count), paths)
     if options.lock:
-        groups[f"optimizer.lock={options.lock}"] = _tower(settings, paths)
-    if settings.lora.rank:
-        groups[f"lora.rank={settings.lora.rank}"] = lora.FROZEN
+        groups[f"optimizer.lock={options.lock}"] = _under(_locked_tower(settings, model), paths)
+    if settings.lora.rank:  # projections, heads and the temperature train in full
+        groups[f"lora.rank={settings.lora.rank}"] = _beside_adapted(model)
     return groups
 
 
-def _tower(settings: Settings, paths: Collection[str]) -> Sequence[str]:
+def _lower_layers(model: ModelConfig, count: int) -> Prefixes:
+    """Those layers and all that lies under them, or gradients would still pass through."""
+    towers = tower_paths(model)
+    prefixes = [prefix for tower in towers.values() for prefix in tower.lower(count)]
+    # A scene-text encoder has trained weights only where there was a text tower to copy.
+    if model.scene_text and not model.is_mome:
+        prefixes += map(in_encoder, towers["text"].lower(count))
+    return *prefixes, SECOND_IMAGE_TYPE
+
+
+def _locked_tower(settings: Settings, model: ModelConfig) -> Prefixes:
     """With its projection, so that its vectors stay. A new pair of towers has new projections."""
-    if not any(path.startswith("text_stack/") for path in paths):
+    if model.is_mome or not model.text:
         raise UserError(
             "optimizer.lock needs two towers, and a VLMo's pictures and texts share one stack. "
             "Use optimizer.freeze, as the vlmo_stage2 config does."
         )
-    side = settings.optimizer.lock
-    return [TOWERS[side]] if settings.init_text_from else [TOWERS[side], f"^{side}_projection/"]
+    tower = tower_paths(model)[settings.optimizer.lock]
+    whole = *tower.trunk, *tower.additions
+    return whole if settings.init_text_from else (*whole, tower.projection)
 
 
-def _lower_layers(count: int, paths: Collection[str]) -> tuple[str, ...]:
-    """Those layers and all that lies under them, or gradients would still pass through."""
-    layers = "|".join(map(str, range(count)))
-    lower = f"((text_)?stack/layer_({layers})|(patch|word)_embedding|relative_bias)/"
-    # A scene-text encoder has trained weights only where there was a text tower to copy.
-    copied = any(path.startswith("text_stack/") for path in paths)
-    return f"^(aggregation/)?{lower}" if copied else f"^{lower}", "_type$"
+def _adapted(model: ModelConfig) -> list[str]:
+    """The matrices of the towers' layers. What a run adds to a tower trains in full."""
+    paths = [path for path in weight_shapes(model) if not is_addition(path, model)]
+    return [path for tower in tower_paths(model).values() for path in tower.kernels(paths)]
 
 
-def _matching(patterns: Collection[str], paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if any(re.search(pattern, path) for pattern in patterns)]
+def _beside_adapted(model: ModelConfig) -> list[str]:
+    trunks = tuple(prefix for tower in tower_paths(model).values() for prefix in tower.trunk)
+    paths, adapted = _under(trunks, weight_shapes(model)), set(_adapted(model))
+    return [path for path in paths if path not in adapted and not is_addition(path, model)]
+
+
+def is_addition(path: str, model: ModelConfig) -> bool:
+    return any(path.startswith(tower.additions) for tower in tower_paths(model).values())
+
+
+def _under(prefixes: Prefixes, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if path.startswith(prefixes)]
+
+
+def _matching(pattern: str, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if re.search(pattern, path)]
 
 
 def check_frozen(fresh: Iterable[str], optimizer: OptimizerConfig) -> None:
-    matrices = dict.fromkeys(filter(DECAYED.search, fresh))
-    if optimizer.lora.rank and (new := sorted(filter(lora.ADAPTED.search, matrices))):
+    matrices = set(filter(DECAYED.search, fresh))
+    if new := sorted(matrices & optimizer.adapted):
         raise UserError(
             f"LoRA adapts trained weights, and {new[0]} would start at random. Set init_from to a "
             "checkpoint that has it, or lora.rank=0."
         )
-    if stuck := sorted(matrices.keys() - trainable(matrices, optimizer).keys()):
+    if stuck := sorted(matrices & optimizer.frozen):
         raise UserError(
             f"{stuck[0]} would be frozen at its random start. Set init_from to a checkpoint that "
             "has it, or freeze less."
         )
 
 
-def what_is_frozen(settings: Settings, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """A sentence for each pattern, since one may match less than its author meant."""
+def what_is_frozen(settings: Settings, model: ModelConfig) -> list[str]:
+    """A sentence for each key, since a pattern may match less than its author meant."""
+    shapes = weight_shapes(model)
     total, lines = sum(map(math.prod, shapes.values())), []
-    for key, patterns in _frozen_patterns(settings, shapes).items():
-        paths = _matching(patterns, shapes)
+    for key, paths in _frozen(settings, model).items():
         count = sum(math.prod(shapes[path]) for path in paths)
         names = module_names(paths, depth=3)
         if len(names) > SHOWN_MODULES:

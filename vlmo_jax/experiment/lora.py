@@ -7,7 +7,7 @@ merged at every step, and checkpoints, evaluation and exports need to know nothi
 A step takes no gradient of W. It hands each layer its factors: see models/low_rank.py.
 """
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,14 +20,6 @@ from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.models.low_rank import FACTORS
 from vlmo_jax.options import option
-
-ADAPTED = re.compile(r"^(text_)?stack/layer_\d+/(?!time_).*/kernel$")
-# The rest of the towers. Projections, heads, the temperature, time and scene text train in full.
-FROZEN = (
-    r"^(text_)?stack/(?!times$|layer_\d+/time_|layer_\d+/.*/kernel$)",
-    r"^(patch_embedding|word_embedding|relative_bias|vision_pool|text_pool)/",
-    r"^(vision|language)_type$",
-)
 
 
 @dataclass(frozen=True)
@@ -45,11 +37,13 @@ class LoraState(NamedTuple):
     inner: optax.OptState
 
 
-def factor_shapes(shapes: dict[str, tuple[int, ...]], rank: int) -> dict[str, tuple[int, ...]]:
+def factor_shapes(
+    shapes: dict[str, tuple[int, ...]], adapted: Collection[str], rank: int
+) -> dict[str, tuple[int, ...]]:
     """What is really trained: two factors for each adapted matrix, and the others themselves."""
     trained: dict[str, tuple[int, ...]] = {}
     for path, shape in shapes.items():
-        if rank and ADAPTED.search(path):
+        if path in adapted:
             inputs, outputs = shape
             trained |= {f"{path}/a": (inputs, rank), f"{path}/b": (rank, outputs)}
         else:
@@ -59,7 +53,9 @@ def factor_shapes(shapes: dict[str, tuple[int, ...]], rank: int) -> dict[str, tu
 
 def differentiated(learned: FlatParams, state: optax.OptState) -> FlatParams:
     """What a step takes the gradient of: with LoRA, the factors in place of their matrices."""
-    return _not_adapted(learned) | state.factors if isinstance(state, LoraState) else learned
+    if not isinstance(state, LoraState):
+        return learned
+    return _not_adapted(learned, state.factors) | state.factors
 
 
 def as_layers_read_them(variables: FlatParams) -> FlatParams:
@@ -72,27 +68,27 @@ def as_layers_read_them(variables: FlatParams) -> FlatParams:
 
 
 def with_lora(
-    inner: optax.GradientTransformation, options: LoraOptions, seed: int
+    inner: optax.GradientTransformation, adapted: Collection[str], options: LoraOptions, seed: int
 ) -> optax.GradientTransformation:
     scale = (options.alpha or options.rank) / options.rank
 
     def init(params: Any) -> LoraState:
         key, factors = seed_key(seed, Stream.LORA_FACTORS), {}
-        for number, path in enumerate(sorted(filter(ADAPTED.search, params))):
+        for number, path in enumerate(sorted(params.keys() & adapted)):
             inputs, outputs = params[path].shape
             noise = jax.random.normal(jax.random.fold_in(key, number), (inputs, options.rank))
             factors[f"{path}/a"] = noise * inputs**-0.5
             factors[f"{path}/b"] = jnp.zeros((options.rank, outputs))
-        return LoraState(factors, inner.init(_not_adapted(params) | factors))
+        return LoraState(factors, inner.init(_not_adapted(params, factors) | factors))
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[FlatParams, LoraState]:
         """`gradients` are of what is `differentiated`, and the updates are of `params`."""
-        adapted, factors = filter(ADAPTED.search, params), state.factors
+        factors = state.factors
         scaled = gradients | {name: scale * gradients[name] for name in factors}
         steps, inner_state = inner.update(scaled, state.inner, differentiated(params, state))
         moved = {name: factor + steps[name] for name, factor in factors.items()}
-        updates = {path: steps[path] for path in _not_adapted(params)}
-        for path in adapted:  # A'B' - AB, in a form that cancels nothing
+        updates = {path: steps[path] for path in _not_adapted(params, factors)}
+        for path in sorted(params.keys() & adapted):  # A'B' - AB, in a form that cancels nothing
             a, b = f"{path}/a", f"{path}/b"
             updates[path] = scale * (_dot(steps[a], moved[b]) + _dot(factors[a], steps[b]))
         return updates, LoraState(moved, inner_state)
@@ -100,8 +96,8 @@ def with_lora(
     return optax.GradientTransformation(init, update)
 
 
-def _not_adapted(params: FlatParams) -> FlatParams:
-    return {path: value for path, value in params.items() if not ADAPTED.search(path)}
+def _not_adapted(params: FlatParams, factors: FlatParams) -> FlatParams:
+    return {path: value for path, value in params.items() if f"{path}/a" not in factors}
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -5,11 +5,12 @@ from dataclasses import fields, replace
 from typing import Any
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.experiment.optimizer import OptimizerConfig, trainable
+from vlmo_jax.experiment.optimizer import OptimizerConfig
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.objectives.base import Objective
-from vlmo_jax.objectives.calibration import BIAS, BiasError
+from vlmo_jax.objectives.calibration import BiasError
 from vlmo_jax.objectives.loss import BUILT_IN, LossConfig
 from vlmo_jax.pipeline.feature import Feature
 
@@ -39,8 +40,8 @@ def with_calibration(
 ) -> LossConfig:
     """Also measures the error of a sigmoid head's bias, if that may move and no loss trains it."""
     trained = any("sigmoid" in each.standard_heads for each in loss.objectives)
-    may_move = optimizer.learning_rate and trainable({BIAS: None}, optimizer)
-    if "sigmoid" not in model.heads or trained or not may_move:
+    may_move = optimizer.learning_rate and LOGIT_BIAS not in optimizer.frozen
+    if not model.logit_bias or trained or not may_move:
         return loss
     weights = *loss.weights, (BiasError.name, 0.0)
     return replace(loss, weights=weights, given=(*loss.given, BiasError()))

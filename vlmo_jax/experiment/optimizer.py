@@ -18,7 +18,6 @@ Factory = Callable[[optax.Schedule], optax.GradientTransformation]
 Rate = float | Float[Array, ""]
 T = TypeVar("T")
 
-CODEBOOK = "mim_head/codebook"  # fitted once, never trained
 DECAYED = re.compile(r"(kernel|kernel/[ab]|words)$")  # /a and /b are LoRA's factors
 SGD_MOMENTUM = 0.9
 
@@ -72,21 +71,18 @@ class OptimizerOptions:
 
 @dataclass(frozen=True)
 class OptimizerConfig(OptimizerOptions):
-    """The options for one run of a known length. `freeze` holds every frozen pattern."""
+    """The options for one run of a known length."""
 
     learning_rate: float
     steps: int
     lora: LoraOptions = field(default_factory=LoraOptions)
     seed: int = 0  # of LoRA's factors
+    frozen: frozenset[str] = frozenset()  # the paths that it leaves as they are
+    adapted: frozenset[str] = frozenset()  # the matrices that LoRA adapts
 
 
 def trainable(params: dict[str, T], config: OptimizerConfig) -> dict[str, T]:
-    frozen = (CODEBOOK, *config.freeze)
-    return {
-        path: value
-        for path, value in params.items()
-        if not any(re.search(pattern, path) for pattern in frozen)
-    }
+    return {path: value for path, value in params.items() if path not in config.frozen}
 
 
 def make_schedule(config: OptimizerConfig, peak: Rate | None = None) -> optax.Schedule:
@@ -121,7 +117,9 @@ def make_optimizer(
         _chosen(config, make_schedule(config, peak)),
         optax.stateless(multiplied),
     )
-    return with_lora(optimizer, config.lora, config.seed) if config.lora.rank else optimizer
+    if not config.lora.rank:
+        return optimizer
+    return with_lora(optimizer, config.adapted, config.lora, config.seed)
 
 
 def moving_average(

@@ -45,7 +45,7 @@ def _overridden(settings: Settings, bundle: Bundle, model: ModelConfig) -> dict[
     if source.text and not source.is_mome:
         is_set("model.experts", "is two towers")
         differs("model.vl_layers", 0)
-    if "itc" in source.heads and "itc" in model.heads:
+    if source.dual_encoder and model.dual_encoder:
         differs("model.embedding_width", source.embedding_width)
         if not model.text_side.projection_relu:
             is_set("model.projections", "has its own projections")

@@ -11,7 +11,6 @@ class Stream(IntEnum):
 
     WEIGHTS = 0
     NOISE = 1
-    EXTRA_HEADS = 2
     LORA_FACTORS = 3
 
 

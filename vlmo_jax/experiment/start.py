@@ -1,26 +1,32 @@
 """The model that a run starts from: the config's, or `init_from`'s with this run's heads."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import islice
 
+import jax
 import numpy as np
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.examples import example_batches
-from vlmo_jax.experiment.extra_heads import first_weights
 from vlmo_jax.experiment.loss import loss_config
+from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.experiment.settings import ModelOptions, Settings, VideoOptions
 from vlmo_jax.experiment.start_heads import with_heads
 from vlmo_jax.experiment.start_scene_text import caption_encoder_copy, with_scene_text
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.clips import CLIP_FRAMES
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
+from vlmo_jax.models.fusion import SECOND_IMAGE_TYPE
+from vlmo_jax.models.layers import FlatParams
+from vlmo_jax.models.model import TOWERS
+from vlmo_jax.models.similarity import log_scales
 from vlmo_jax.models.sizes import Size, vlmo
+from vlmo_jax.models.vision_tower import VisionTower
 from vlmo_jax.objectives.base import features_of
+from vlmo_jax.objectives.heads import first_weights, with_head_weights
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import texts_read
@@ -37,28 +43,31 @@ from vlmo_jax.pretrained.resize import (
 IMAGE_SIZE, TEXT_LENGTH = 224, 40  # where neither config nor checkpoint gives one
 LONGEST_INHERITED_TEXT = 77  # CLIP's; padding every caption to BERT's 512 would waste the run
 TOKENIZER_TEXTS = 200_000  # per dataset
-VISION_TOWER = "patch_embedding/|stack/|relative_bias/image|vision_pool/"
-TEXT_TOWER = "word_embedding/|text_stack/|text_pool/"
 
 
 def starting_point(
     settings: Settings, splits: Sequence[Split], original: Bundle | None = None
 ) -> tuple[Bundle, Report]:
-    """The bundle holds imported weights and extra heads. The step's `init` makes the rest."""
+    """The bundle holds imported weights and the heads'. The step's `init` makes the rest."""
     original = original or read_sources(settings)
     source = _resized(original, settings)
     model, tokenizer = _model(settings, splits, source)
 
-    examples = example_batches(settings, splits, model, tokenizer)
-    extra = first_weights(model, loss_config(settings).objectives, examples, settings)
-    model = replace(model, extra_weights=tuple((path, x.shape) for path, x in extra.items()))
-    bundle, report = _transfer(original, source, model, tokenizer)
-    bundle = replace(bundle, weights=extra | bundle.weights)
+    heads = jax.device_get(new_heads(settings, splits, model, tokenizer))
+    bundle, report = _transfer(original, source, with_head_weights(model, heads), tokenizer)
+    bundle = replace(bundle, weights=heads | bundle.weights)
     if settings.model.temperature:
-        log_scale = np.array(-math.log(settings.model.temperature), np.float32)
-        for head in {"itc", "vl_itc"}.intersection(model.heads):
-            bundle.weights[f"{head}_log_scale"] = log_scale
+        for path in log_scales(model):
+            bundle.weights[path] = np.array(-math.log(settings.model.temperature), np.float32)
     return bundle, report
+
+
+def new_heads(
+    settings: Settings, splits: Sequence[Split], model: ModelConfig, tokenizer: Tokenizer | None
+) -> FlatParams:
+    examples = example_batches(settings, splits, model, tokenizer)
+    objectives, key = loss_config(settings).objectives, seed_key(settings.seed, Stream.WEIGHTS)
+    return first_weights(model, objectives, examples, settings.batch_size, key)
 
 
 def _model(
@@ -73,7 +82,8 @@ def _model(
         tokenizer = _fresh_tokenizer(settings, splits)
         vision, text = _with_language_experts(vision, tokenizer, settings.model)
 
-    model = with_heads(ModelConfig(vision, text, source.config.heads), objectives, settings.model)
+    towers = ModelConfig(vision, text, source.config.dual_encoder, source.config.logit_bias)
+    model = with_heads(towers, objectives, settings.model)
     model = _with_time(model, settings.video)
     model = with_scene_text(model, source, settings.scene_text)
     if model.scene_text and model.scene_text.late and settings.optimizer.lock == "vision":
@@ -129,13 +139,14 @@ def read_sources(settings: Settings, read: Callable[..., Bundle] = read_checkpoi
         raise UserError(
             f"init_text_from needs a text tower, and {settings.init_text_from} has none."
         )
+    pair = ModelConfig(source.config.vision, text)
     weights: Weights = {}
     unused = [*source.unused, *other.unused]
-    for bundle, tower in [(source, VISION_TOWER), (other, TEXT_TOWER)]:
-        kept = {p: w for p, w in bundle.weights.items() if re.match(tower, p)}
-        weights |= kept
-        unused += [path for path in bundle.weights if path not in kept]
-    return Bundle(ModelConfig(source.config.vision, text), weights, other.tokenizer, tuple(unused))
+    for bundle, tower in [(source, "vision"), (other, "text")]:
+        trunk = TOWERS[tower].paths(pair).trunk
+        weights |= {path: w for path, w in bundle.weights.items() if path.startswith(trunk)}
+        unused += [path for path in bundle.weights if not path.startswith(trunk)]
+    return Bundle(pair, weights, other.tokenizer, tuple(unused))
 
 
 def _resized(source: Bundle, settings: Settings) -> Bundle:
@@ -211,9 +222,9 @@ def _with_time(model: ModelConfig, options: VideoOptions) -> ModelConfig:
     layers = stack.time_layers if options.layers is None else options.layers
     if layers > stack.layers:
         raise UserError(f"video.layers must be at most the {stack.layers} vision layers.")
-    if options.layers and "itc" not in model.heads:
+    if options.layers and not model.dual_encoder:
         raise UserError("Only loss.itc reads a whole clip. Set video.layers=0.")
-    layers = layers if "itc" in model.heads else 0
+    layers = layers if model.dual_encoder else 0
     frames = (options.frames or stack.frames or CLIP_FRAMES) if layers else 0
     stack = replace(stack, time_layers=layers, frames=frames)
     return replace(model, vision=replace(vision, stack=stack))
@@ -224,14 +235,15 @@ def _transfer(
 ) -> tuple[Bundle, Report]:
     shapes = weight_shapes(model)
     weights = {path: weight for path, weight in source.weights.items() if path in shapes}
-    if "itc" not in source.config.heads:  # a lone tower's projection leads to another text's space
-        weights = {p: w for p, w in weights.items() if not p.startswith("vision_projection/")}
+    if not source.config.dual_encoder:  # a lone tower's projection leads to another text's space
+        projection = VisionTower.paths(model).projection
+        weights = {p: w for p, w in weights.items() if not p.startswith(projection)}
     if model.answers != source.config.answers:
         weights = {p: w for p, w in weights.items() if not p.startswith("vqa_head/out/")}
     copied = {}
     new_encoder = model.scene_text and not model.scene_text.late and not source.config.scene_text
     if model.scene_text and new_encoder and source.config.text:
-        encoder = with_text_length(original, model.scene_text.encoder.length).weights
+        encoder = with_text_length(original, model.scene_text.encoder.length)
         copied = {p: w for p, w in caption_encoder_copy(encoder).items() if p in shapes}
     for path, weight in weights.items():
         if weight.shape != shapes[path]:
@@ -245,8 +257,8 @@ def _transfer(
         fresh=tuple(path for path in shapes if path not in weights and path not in copied),
         dropped=source.unused + tuple(path for path in source.weights if path not in weights),
     )
-    if "second_image_type" in report.fresh and "vision_type" in weights:
-        weights["second_image_type"] = weights["vision_type"]  # as in the release
+    if SECOND_IMAGE_TYPE in report.fresh and "vision_type" in weights:
+        weights[SECOND_IMAGE_TYPE] = weights["vision_type"]  # as in the release
     if "stack/times" in report.fresh and original.config.vision:  # frames begin as pictures
         weights["stack/times"] = np.zeros(shapes["stack/times"], np.float32)
     return Bundle(model, weights | copied, tokenizer), report

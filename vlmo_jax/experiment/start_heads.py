@@ -7,6 +7,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import ModelOptions
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of
+from vlmo_jax.objectives.heads import adapted
 from vlmo_jax.pipeline.feature import pictures_read
 
 
@@ -22,16 +23,14 @@ def with_heads(
     if model.text and fused and options.hinted_masks is not None:
         model = replace(model, text=replace(model.text, hinted_masks=options.hinted_masks))
 
-    # As stored, "itc" names the projections and the temperature, and "vl_itc" their second set.
-    heads = {head for each in objectives for head in each.standard_heads}
-    if dual:
-        heads.add("itc")
-    if dual and "sigmoid" in source.heads:  # `match` reads it, and the run keeps it calibrated
-        heads.add("sigmoid")
-    if not options.second_itc or not model.vision_side.stack.vl_layers:
-        heads.discard("vl_itc")
-    codebook_size = options.codebook_size if "mim" in heads else 0
-    return replace(model, heads=tuple(sorted(heads)), codebook_size=codebook_size)
+    # A start's bias stays, since `match` reads it. The run keeps it calibrated.
+    model = replace(model, dual_encoder=dual, logit_bias=dual and source.logit_bias)
+    model = adapted(model, objectives)
+    return replace(
+        model,
+        second_pair=model.second_pair and options.second_itc,
+        codebook_size=options.codebook_size if "mim" in model.heads else 0,
+    )
 
 
 def _with_vl_experts(model: ModelConfig, fused: bool, options: ModelOptions) -> ModelConfig:
@@ -64,7 +63,7 @@ def _with_projections(model: ModelConfig, dual: bool, options: ModelOptions) -> 
     vision, text = model.vision_side, model.text
     if text and options.text_pooling:
         text = replace(text, pooling=options.text_pooling)
-    if dual and "itc" in model.heads:
+    if dual and model.dual_encoder:
         return replace(model, text=text)
 
     width = (options.embedding_width or vision.stack.width) if dual else 0

@@ -7,6 +7,8 @@ from vlmo_jax.checkpoints.bundle import Bundle, Weights
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import SceneTextOptions
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
+from vlmo_jax.models.scene_text import in_encoder
+from vlmo_jax.models.text_tower import TextTower
 
 OCR_LENGTH, MOME_ENCODER_LAYERS = 30, 4  # as in ViSTA-S
 PROMPT, GAIN = "a sign that says", 0.3  # chosen for SigLIP, as docs/results.md describes
@@ -21,13 +23,13 @@ def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOption
     if not late:
         _refuse_keys(options, ("prompt", "gain"), "applies only with scene_text.late=true")
     if not asked and not kept:
-        if "ftc" in model.heads:
+        if model.fusion_vector:
             raise UserError(
                 "loss.ftc needs the fusion token. Set scene_text.layers above 0, or "
                 "scene_text.late=true."
             )
         return model
-    if "itc" not in model.heads:
+    if not model.dual_encoder:
         if asked:
             off = "layers=0" if layers else "late=false"
             raise UserError(f"Only loss.itc and loss.ftc read scene text. Set scene_text.{off}.")
@@ -43,31 +45,31 @@ def with_scene_text(model: ModelConfig, source: Bundle, options: SceneTextOption
             "With one aggregation layer the image token cannot see scene text. Raise "
             "scene_text.layers, or set scene_text.ranking=switch and loss.ftc."
         )
-    if ranking != "image" and "ftc" not in model.heads:
+    if ranking != "image" and not model.fusion_vector:
         raise UserError(
             f"scene_text.ranking={ranking} needs the fusion token's loss. Set loss.ftc above 0, "
             "or scene_text.ranking=image."
         )
-    heads = tuple(head for head in model.heads if head != "vl_itc")  # its pass has no [FUS]
-    return replace(model, heads=heads, scene_text=replace(scene_text, ranking=ranking))
+    scene_text = replace(scene_text, ranking=ranking)
+    return replace(model, scene_text=scene_text, second_pair=False)  # whose pass has no [FUS]
 
 
-def caption_encoder_copy(weights: Weights) -> Weights:
+def caption_encoder_copy(source: Bundle) -> Weights:
     """A new scene-text encoder starts from the caption encoder, so both read a word alike."""
-    shared = ("word_embedding/", "text_stack/")
-    return {f"aggregation/{path}": w for path, w in weights.items() if path.startswith(shared)}
+    trunk = TextTower.paths(source.config).trunk
+    return {in_encoder(path): w for path, w in source.weights.items() if path.startswith(trunk)}
 
 
 def _late(model: ModelConfig, source: Bundle, options: SceneTextOptions) -> SceneTextConfig:
     """Late fusion adds a text's vector to a picture's, so the two must already share a space."""
     own_layers = "layers", "encoder_layers", "length", "gated"
     _refuse_keys(options, own_layers, "does not apply to late fusion")
-    if "itc" not in source.config.heads:
+    if not source.config.dual_encoder:
         raise UserError(
             "scene_text.late needs a model that already matches pictures with texts. Set "
             "init_from to one, such as SigLIP, and leave out init_text_from."
         )
-    if "ftc" not in model.heads or options.ranking == "image":
+    if not model.fusion_vector or options.ranking == "image":
         raise UserError(
             "In late fusion only the fusion vector reads scene text. Set loss.ftc above 0, and "
             "leave scene_text.ranking unset. To drop scene text, set scene_text.layers=0 and "

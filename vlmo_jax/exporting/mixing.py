@@ -1,7 +1,6 @@
 """Weight-space ensembling of a fine-tuned model and its start (WiSE-FT, Wortsman et al., 2022)."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,6 +14,8 @@ from vlmo_jax.checkpoints.layout import EXPERIMENT
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.model import tower_paths
+from vlmo_jax.models.vision_tower import VisionTower
 from vlmo_jax.pretrained.exporter import TRAINING_ONLY
 from vlmo_jax.pretrained.report import module_names
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
@@ -27,7 +28,6 @@ SET_BY_A_RUN = {
     *("pooling", "projection", "projection_bias", "projection_relu"),
 }
 ANSWER_LAYER = "vqa_head/out/"
-STACKS = "stack/", "text_stack/"
 LEAST_COSINE = 0.2  # of two stacks' kernels: near 0 if trained apart, and near 1 after fine-tuning
 
 
@@ -38,8 +38,9 @@ def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, 
     shared = tuned.weights.keys() & start.weights.keys()
     if tuned.config.answers != start.config.answers:  # its classes are other ones
         shared = {path for path in shared if not path.startswith(ANSWER_LAYER)}
-    if "itc" not in start.config.heads and "itc" in tuned.config.heads:  # the run made its own
-        shared = {path for path in shared if not path.startswith("vision_projection/")}
+    if tuned.config.dual_encoder and not start.config.dual_encoder:  # the run made its own
+        projection = VisionTower.paths(tuned.config).projection
+        shared = {path for path in shared if not path.startswith(projection)}
 
     weights = dict(tuned.weights)
     for path in sorted(shared):
@@ -54,15 +55,16 @@ def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, 
 
 def check_started_from(tuned: Bundle, start: Bundle) -> None:
     """Models that were trained apart have the same shapes, but their average computes nonsense."""
-    for stack in STACKS:
-        paths = [path for path in tuned.weights if re.fullmatch(f"{stack}.*/kernel", path)]
+    for tower in tower_paths(tuned.config).values():
         cosines = [
             _cosine(tuned.weights[path], start.weights[path])
-            for path in paths
+            for path in tower.kernels(tuned.weights)
             if path in start.weights
         ]
         if cosines and np.median(cosines) < LEAST_COSINE:
-            raise _not_the_start(f"its weights under {stack} are unrelated to the checkpoint's")
+            raise _not_the_start(
+                f"its weights under {tower.stack} are unrelated to the checkpoint's"
+            )
 
 
 def check_named_start(run: Path, name: str, start: Bundle) -> None:

@@ -59,7 +59,7 @@ def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, fl
     With `int8` it is then quantised. Returns each such file's mean cosine with the model.
     """
     config = bundle.config
-    if config.vision and config.text and "itc" not in config.heads:
+    if config.vision and config.text and not config.dual_encoder:
         raise UserError(
             "--format=onnx writes the dual encoder, and this model has none. Train it with "
             "loss.itc, or leave out --format for this library's own."
@@ -108,10 +108,10 @@ def _graphs(bundle: Bundle) -> dict[str, Graph]:
         if ocr:
             input_ids, mask, boxes, found = ocr
             ocr = input_ids, mask.sum(axis=1), boxes, found
-        return unit(model.bind(variables).visual_vector(frames, *ocr))
+        return unit(model.bind(variables).encode_visual(frames, *ocr))
 
     def text(input_ids: Array, mask: Array) -> Array:
-        return model.bind(variables).encode_text(input_ids, mask.sum(axis=1))["itc"]
+        return model.bind(variables).encode_text(input_ids, mask.sum(axis=1))
 
     graphs = {}
     if config.vision:

@@ -1,7 +1,6 @@
 """A folder that transformers' `AutoModel` and `AutoProcessor` load. Writing it needs no torch."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -13,13 +12,11 @@ from vlmo_jax.checkpoints.exports import CARD, WEIGHTS
 from vlmo_jax.exporting.cards import transformers_card
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
+from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible, require
 from vlmo_jax.pretrained.families import clip, registry
 from vlmo_jax.pretrained.family import Export, Family
 from vlmo_jax.pretrained.settings import IMAGE_PROCESSOR
-
-# Weights that take no part in a vector, and that a class may have no place for.
-OPTIONAL = r"itc_bias$|(mim|mlm)_head/|patch_embedding/mask_token$"
 
 
 def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
@@ -31,9 +28,9 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     family = _family(part)
     assert family.export
     model, name = family.write(out, part), family.export.model_class
-    own_heads = dict(config.extra_weights)
+    optional = {LOGIT_BIAS, *dict(config.head_weights)}  # they take no part in a vector
     for path in out.left:
-        if path not in own_heads and not re.match(OPTIONAL, path):
+        if path not in optional:
             raise inexpressible(f"{name} has no place for {path}")
 
     files: Json = {CONFIG: model | {"architectures": [name], "dtype": "float32"}, **out.files}
@@ -66,11 +63,12 @@ def _check_whole(config: ModelConfig) -> None:
         raise inexpressible("it reads the text in a picture, as ViSTA does")
     if config.vision and config.vision.stack.time_layers:
         raise inexpressible("it attends across the frames of a video")
-    require(config, "a dual encoder", ("vision", "text", "heads", "codebook_size", "extra_weights"))
+    heads = "heads", "codebook_size", "head_weights"
+    require(config, "a dual encoder", ("vision", "text", "dual_encoder", "logit_bias", *heads))
     if not config.vision and not config.text_stack.post_norm:
         raise inexpressible("a text tower by itself has to be of BERT's kind")
-    if config.vision and config.text and "itc" not in config.heads:
-        raise inexpressible("its two towers have no common space, as it has no ITC head")
+    if config.vision and config.text and not config.dual_encoder:
+        raise inexpressible("its two towers have no common space")
 
 
 def _family(part: VisionConfig | TextConfig | ModelConfig) -> Family:

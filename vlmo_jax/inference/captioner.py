@@ -18,7 +18,8 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.beam_search import Logits, PerBeam, Place, beam_search
@@ -26,10 +27,11 @@ from vlmo_jax.inference.runner import Rows, Runner
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import is_video
 from vlmo_jax.models.attention import CACHE, KeyValueCache, mask_bias
-from vlmo_jax.models.dual_encoder import Frames
 from vlmo_jax.models.layers import Hidden
-from vlmo_jax.models.model import Model, mask_hints
-from vlmo_jax.models.stack import LANGUAGE, VISION
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.tokens import Positions
+from vlmo_jax.models.vision_tower import Frames
+from vlmo_jax.objectives.captioning import mask_hints
 from vlmo_jax.pipeline.tokenizer import Markers
 
 BEAMS, MAX_BEAMS = 3, 64
@@ -42,7 +44,6 @@ class Memory(NamedTuple):
 
     caches: list[KeyValueCache]  # one for each layer
     seen: Bool[Array, "batch beams slots"]  # the picture, and each beam's own words
-    text_bias: Float[Array, "layers #heads length slots"]  # the relative bias from each place
 
 
 class Captioner(Model):
@@ -58,22 +59,21 @@ class Captioner(Model):
 
     def read_picture(self, frames: Frames) -> Memory:
         """The picture sees no text, so its keys and values hold for every step."""
-        stack, length = self.config.text_stack, self.config.text_side.length
-        image = self.patches(frames)
-        batch, patches, _ = image.shape
-        picture_places, text_places = jnp.arange(patches), patches + jnp.arange(length)
-        place_of_slot = jnp.concatenate([picture_places, jnp.repeat(text_places, self.beams)])
-        is_picture = place_of_slot < patches
-
-        shape = batch, len(place_of_slot), stack.heads, stack.width // stack.heads
+        stack, picture = self.config.text_stack, self.fusion.picture(frames)
+        batch, slots = len(frames), self._slot_positions()
+        is_picture = slots < picture.count
+        shape = batch, len(slots), stack.heads, stack.width // stack.heads
         empty = jnp.zeros(shape, self.compute.stream)
-        bias = self._bias_between(picture_places, place_of_slot) + mask_bias(is_picture)
+        mask = jnp.broadcast_to(mask_bias(is_picture), (1, picture.count, len(slots)))
         _, caches = self._with_caches(
             [KeyValueCache(empty, empty, start=jnp.array(0))] * stack.layers,
-            lambda model: model.stack(image, ((VISION, patches),), bias, joint=True),
+            lambda model: model.fusion(picture, mask=mask, slots=slots),
         )
-        seen = jnp.broadcast_to(is_picture, (batch, self.beams, len(place_of_slot)))
-        return Memory(caches, seen, self._bias_between(text_places, place_of_slot))
+        return Memory(caches, jnp.broadcast_to(is_picture, (batch, self.beams, len(slots))))
+
+    def _slot_positions(self) -> Positions:
+        patches, length = self.config.vision_side.tokens, self.config.text_side.length
+        return np.concatenate([np.arange(patches), patches + np.arange(length).repeat(self.beams)])
 
     def predict(
         self, memory: Memory, words: PerBeam, parents: PerBeam, place: Place
@@ -89,17 +89,15 @@ class Captioner(Model):
         words_see = inherited | (slots == word_slots)
         masks_see = words_see | (slots == word_slots + beams)
         visible = jnp.concatenate([words_see, masks_see], axis=1)
-        bias = memory.text_bias[:, None, :, positions] + mask_bias(visible)[:, None]
 
         def logits_of_masks(model: Captioner) -> Logits:
-            x = model._hinted_words(tokens, mask_hints(self.config, words), positions)
-            segments = ((LANGUAGE, 2 * beams),)
-            masks = model.stack(x, segments, bias, joint=True, outputs=slice(beams, None))
-            return model.mlm_head(masks)
+            text = model.fusion.words(tokens, positions, mask_hints(self.config, words))
+            mask, of_masks = mask_bias(visible)[:, None], slice(beams, None)
+            return model.mlm_head(model.fusion(text, None, of_masks, mask, self._slot_positions()))
 
         caches = [cache._replace(start=start) for cache in memory.caches]
         logits, caches = self._with_caches(caches, logits_of_masks)
-        return logits, Memory(caches, words_see, memory.text_bias)
+        return logits, Memory(caches, words_see)
 
     def _with_caches(
         self, caches: list[KeyValueCache], run: Callable[["Captioner"], Hidden]
@@ -117,12 +115,7 @@ class Captioner(Model):
 
 
 def check_captioning(run: Runner, beams: int = BEAMS) -> None:
-    if "caption" not in run.config.heads:
-        raise UserError(
-            "Captioning needs a model that was trained with loss.caption, and this one's heads "
-            f"are: {', '.join(run.config.heads) or 'none'}. Train one with the vlmo_captioning "
-            "config."
-        )
+    run.require_head("caption", "Captioning")
     if not isinstance(beams, Integral) or not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"beams must be a whole number from 1 to {MAX_BEAMS}, not {beams!r}.")
 
@@ -141,8 +134,10 @@ def write_captions(run: Runner, rows: Rows, count: int, beams: int = BEAMS) -> l
     # Each row has a mask of its own, which is no case for cuDNN, and there is no backward pass.
     compute = replace(run.model.compute, cudnn=False, remat=False)
     writer = copy.copy(run)  # the same weights on the same devices, under a module that decodes
-    writer.model = Captioner(run.config, compute, markers=tokenizer.markers, beams=int(beams))
-    blocks = writer.blocks("caption", rows, count)
+    writer.model = Captioner(
+        run.config, compute, run.model.heads, markers=tokenizer.markers, beams=int(beams)
+    )
+    blocks = writer.blocks(Captioner.caption, rows, count)
     return [close_up(tokenizer.decode(tokens)) for block in blocks for tokens in block]
 
 

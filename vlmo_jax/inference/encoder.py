@@ -11,9 +11,10 @@ from jaxtyping import Float
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.fingerprint import fingerprint
-from vlmo_jax.inference.runner import Runner
+from vlmo_jax.inference.runner import Method, Runner
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.models.model import Model
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.storage.digests import digest
@@ -46,7 +47,7 @@ class Encoder:
     def __init__(self, run: Runner, unit_length: bool = True) -> None:
         """Only ViSTA's average of two vectors is not of unit length by itself."""
         if run.config.vision and run.config.text:  # a lone tower gives its pooled output
-            run.require("itc", "Embedding")
+            run.require_vectors("Embedding")
         self.run, self._unit_length = run, unit_length
 
     @cached_property
@@ -60,12 +61,16 @@ class Encoder:
         # Each is embedded once, among texts of its own length, so that little is padding.
         distinct = sorted(dict.fromkeys(texts), key=len)
         row_of = {text: row for row, text in enumerate(distinct)}
-        embedded = self._embed("encode_text", lambda n: self.run.text(distinct[n]), len(distinct))
+        embedded = self._embed(
+            Model.encode_text, lambda n: self.run.text(distinct[n]), len(distinct)
+        )
         return embedded.vectors[[row_of[text] for text in texts]]
 
     def visuals(self, read: Callable[[int], Visual], count: int) -> Embedded:
         """Of `read(0)` to `read(count - 1)`, which all have one number of frames."""
-        return self._embed("visual_vector", lambda number: self.run.visual(*read(number)), count)
+        return self._embed(
+            Model.encode_visual, lambda number: self.run.visual(*read(number)), count
+        )
 
     def stream(
         self,
@@ -98,9 +103,9 @@ class Encoder:
 
     def _embed_batch(self, batch: list[tuple[Item, tuple]]) -> tuple[list[Item], Vectors]:
         items, rows = zip(*batch, strict=True)
-        return list(items), self._finished(self.run("visual_vector", rows, len(rows)))
+        return list(items), self._finished(self.run(Model.encode_visual, rows, len(rows)))
 
-    def _embed(self, method: str, make_row: Callable[[int], tuple], count: int) -> Embedded:
+    def _embed(self, method: Method, make_row: Callable[[int], tuple], count: int) -> Embedded:
         if not count:
             return Embedded(np.empty((0, self.run.config.embedding_width), np.float32), [])
         digests: dict[int, str] = {}

@@ -27,7 +27,7 @@ class Maps(NamedTuple):
 
 @partial(jax.jit, static_argnums=(0, 1))  # compiled once, since the page asks for map after map
 def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray) -> Any:
-    return model.apply({"params": params}, clips, layers, method="patch_vectors")
+    return model.bind({"params": params}).vision_tower.patch_vectors(clips, layers)
 
 
 def patch_vectors(
@@ -40,7 +40,7 @@ def patch_vectors(
 
 def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, layers: int) -> Maps:
     """Each word is encoded alone. With 0, `frames` and `layers` are the model's own numbers."""
-    run.require("itc", "An attention map")
+    run.require_vectors("An attention map")
     vision = run.config.vision_side
     if not 0 <= layers <= vision.stack.layers:
         raise UserError(

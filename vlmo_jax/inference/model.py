@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int
 from PIL import Image
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
@@ -28,14 +28,17 @@ from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params, unit
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.scene_text import SceneText
-from vlmo_jax.objectives.base import Objective, heads_of
+from vlmo_jax.models.vision_tower import Frames
+from vlmo_jax.objectives.base import Objective
+from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
+from vlmo_jax.objectives.itm import match_logits
+from vlmo_jax.objectives.vqa import answer_logits
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
 PathLike = str | os.PathLike
-Frames = UInt8[Array, "batch frames height width 3"]
 Pixels = Frames | tuple[Frames, SceneText]
 
 
@@ -83,7 +86,7 @@ def open_runner(
     bundle = with_image_size(stored, image_size) if image_size and stored.config.vision else stored
     resized = tuple(p for p, w in bundle.weights.items() if w.shape != stored.weights[p].shape)
     config = _ranked(bundle.config, ranking) if ranking else bundle.config
-    model = Model(config, choose_compute(dtype), heads_of(objectives, config))
+    model = Model(config, choose_compute(dtype), heads_of(config, objectives))
     runner = Runner(model, unflatten_dict(bundle.weights, sep="/"), bundle.tokenizer, batch_size)
     runner.step = stored.step
     idle = _idle_weights(model, checkpoint)
@@ -93,16 +96,16 @@ def open_runner(
 
 def _idle_weights(model: Model, checkpoint: PathLike) -> tuple[str, ...]:
     """Those of the stored heads whose objectives were not passed."""
-    head_of = {path: path.partition("/")[0] for path, _ in model.config.extra_weights}
-    if absent := model.extra_heads.modules.keys() - head_of.values():
+    stored = {path.partition("/")[0] for path, _ in model.config.head_weights}
+    if absent := model.heads.modules.keys() - stored:
         raise UserError(f"{checkpoint} was not trained with a head named {absent.pop()!r}.")
-    return tuple(path for path, head in head_of.items() if head not in model.extra_heads.modules)
+    return tuple(weights_of_other_heads(model.config, model.heads))
 
 
 def _ranked(config: ModelConfig, ranking: str) -> ModelConfig:
     if ranking not in RANKINGS:
         raise unknown("ranking", ranking, RANKINGS)
-    if ranking != "image" and "ftc" not in config.heads:
+    if ranking != "image" and not config.fusion_vector:
         raise UserError(f"Ranking by {ranking} needs a model that was trained with loss.ftc.")
     scene_text = config.scene_text and replace(config.scene_text, ranking=ranking)
     return replace(config, scene_text=scene_text)
@@ -147,12 +150,12 @@ class LoadedModel:
             raise UserError("This model reads scene text. Give it all that `preprocess` returns.")
         if frames.ndim == 4:  # pictures with no axis of frames
             frames = frames[:, None]
-        return unit(self.module.bind({"params": params}).visual_vector(frames, *scene_text))
+        return unit(self.module.bind({"params": params}).encode_visual(frames, *scene_text))
 
     def encode_texts(self, params: Params, tokens: Tokens) -> Float[Array, "batch width"]:
         """The vectors of `embed_texts`, as a pure function to jit and to differentiate."""
         self._require_vectors()
-        return self.module.bind({"params": params}).encode_text(*tokens)["itc"]
+        return self.module.bind({"params": params}).encode_text(*tokens)
 
     def with_params(self, params: Params) -> "LoadedModel":
         """The same model with other weights. This one stays as it is."""
@@ -204,27 +207,27 @@ class LoadedModel:
 
         It is the ITM head's or, in a model without one, that of the sigmoid loss, as in SigLIP.
         """
-        heads = self._run.config.heads
-        if "sigmoid" not in heads:
-            self._run.require("itm", "match")
+        config = self._run.config
+        if not config.logit_bias:
+            self._run.require_head("itm", "match")
         images, texts = _as_list(images), _as_list(texts)
         if len(images) != len(texts):
             raise UserError(
                 f"match takes pairs, not {len(images)} pictures and {len(texts)} texts."
             )
-        if "itm" not in heads:
+        if "itm" not in config.heads:
             model = self.module.bind({"params": self._run.params})
             cosines = np.sum(self.embed_images(images) * self.embed_texts(texts), axis=1)
             logit = model.inverse_temperature() * cosines + model.logit_bias()
             return np.asarray(jax.nn.sigmoid(logit))
-        logits = self._run("itm", lambda n: self._pair(images[n], texts[n]), len(texts))
+        logits = self._run(match_logits, lambda n: self._pair(images[n], texts[n]), len(texts))
         logits = logits.reshape(-1, 2)
         return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 
     def answer(self, image: Picture, question: str) -> str:
         """The best of the answers that the model was trained with."""
-        self._run.require("vqa", "answer")
-        logits = self._run("vqa", [self._pair(image, question)], 1)
+        self._run.require_head("vqa", "answer")
+        logits = self._run(answer_logits, [self._pair(image, question)], 1)
         return self._run.config.answers[logits.argmax()]
 
     def caption(self, images: Picture | Iterable[Picture], beams: int = BEAMS) -> list[str]:
@@ -252,7 +255,7 @@ class LoadedModel:
     def _require_vectors(self) -> None:
         config = self._run.config
         if config.vision and config.text:  # a lone tower gives its pooled output
-            self._run.require("itc", "Embedding")
+            self._run.require_vectors("Embedding")
 
 
 def _stacked(rows: Sequence[np.ndarray]) -> Array:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
-from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +21,8 @@ from vlmo_jax.media.pictures import Picture, open_picture
 from vlmo_jax.media.resizing import fit, least_side
 from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.compiler import compiler_options
-from vlmo_jax.models.layers import Params, replicate, with_rounded_kernels
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.layers import Params, replicate
+from vlmo_jax.models.model import Model, with_rounded_kernels
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.padding import needed_length
 from vlmo_jax.pipeline.record import Word, encodable
@@ -36,18 +35,14 @@ Rows = Iterable[tuple] | Callable[[int], tuple]
 
 ROWS_PER_DEVICE = 32
 PADDING_ON_A_CPU = 1 / 16  # the most, as a share of a call's rows
-HEAD_TRAINED_BY = {
-    "itc": "loss.itc",
-    "itm": "loss.itm",
-    "vqa": "the vlmo_vqa config",
-    "nlvr2": "the vlmo_nlvr2 config",
-}
+Method = Callable[..., Array]  # of the bound model and some columns
 
 
-def apply_method(model: Model, method: str, mesh: Mesh, params: Params, *inputs: Array) -> Array:
+def apply_method(
+    model: Model, method: Method, mesh: Mesh, params: Params, *inputs: Array, **options: Array
+) -> Array:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        outputs: Any = model.apply({"params": params}, *inputs, method=method)
-        return replicate(outputs["itc"] if isinstance(outputs, dict) else outputs)
+        return replicate(method(model.bind({"params": params}), *inputs, **options))
 
 
 class Runner:
@@ -66,7 +61,7 @@ class Runner:
         self._mesh = mesh or Mesh(np.array(jax.local_devices()), ("data",))
         everywhere = NamedSharding(self._mesh, PartitionSpec())
         self.params = params if mesh else jax.device_put(params, everywhere)
-        self._rounded_params = with_rounded_kernels(self.params, model.compute)
+        self._rounded_params = with_rounded_kernels(self.params, model)
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self.step: int | None = None  # of the run that trained the weights, where that is known
         self._rows_at_once = batch_size
@@ -87,11 +82,19 @@ class Runner:
     def batch_size(self) -> int:
         return self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
 
-    def require(self, head: str, purpose: str) -> None:
-        if head not in self.config.heads:
+    def require_vectors(self, purpose: str) -> None:
+        if not self.config.dual_encoder:
             raise UserError(
-                f"{purpose} needs a model with an {head.upper()} head, and this one's heads are: "
-                f"{', '.join(self.config.heads) or 'none'}. Train one with {HEAD_TRAINED_BY[head]}."
+                f"{purpose} needs a dual encoder, whose pictures and texts share a space. Train "
+                "one with loss.itc."
+            )
+
+    def require_head(self, name: str, purpose: str) -> None:
+        """`name` is that of the built-in objective which brings it."""
+        if name not in self.config.heads:
+            raise UserError(
+                f"{purpose} needs a model that was trained with loss.{name}, and this one's heads "
+                f"are: {', '.join(self.config.heads) or 'none'}."
             )
 
     def frames(self, pictures: Iterable[Picture]) -> UInt8[np.ndarray, "frames height width 3"]:
@@ -124,7 +127,7 @@ class Runner:
         return frames or default_frames(self.config.vision)
 
     def visual(self, pictures: Sequence[Picture], words: Sequence[Word] | None = None) -> tuple:
-        """A row for `visual_vector`. If the model needs `words` and has none, OCR finds them."""
+        """A row for `encode_visual`. If the model needs `words` and has none, OCR finds them."""
         if not self.config.scene_text:
             return (self.frames(pictures),)
         if words is None:  # OCR needs all the pixels, which then serve the model too
@@ -154,7 +157,9 @@ class Runner:
             raise UserError(f"A text must be a string, not {type(text).__name__}.")
         return self.text_tokenizer(encodable(text))[:2]
 
-    def __call__(self, method: str, rows: Rows, count: int) -> Float[np.ndarray, "count outputs"]:
+    def __call__(
+        self, method: Method, rows: Rows, count: int
+    ) -> Float[np.ndarray, "count outputs"]:
         """`method` of the model on `count` rows, each a tuple of its arguments."""
         outputs, done = np.empty((0, 0), np.float32), 0
         for block in self.blocks(method, rows, count):
@@ -164,7 +169,7 @@ class Runner:
             done += len(block)
         return outputs
 
-    def blocks(self, method: str, rows: Rows, count: int) -> Iterator[np.ndarray]:
+    def blocks(self, method: Method, rows: Rows, count: int) -> Iterator[np.ndarray]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
         # On an accelerator, padding costs less than compiling another size.
         padding = count * PADDING_ON_A_CPU if jax.default_backend() == "cpu" else self.batch_size
@@ -177,7 +182,9 @@ class Runner:
             rows = read_ahead(rows, numbers, ahead=2 * self.batch_size)
         rows, running = iter(rows), None
         hidden = None if hosts.is_leader() else True
-        for own in tqdm(batches, method, leave=False, disable=hidden, delay=3, unit="batch"):
+        for own in tqdm(
+            batches, method.__name__, leave=False, disable=hidden, delay=3, unit="batch"
+        ):
             batch = list(islice(rows, len(_unpadded(own, count))))
             batch += batch[-1:] * (len(own) - len(batch))
             columns = [np.stack(column) for column in zip(*batch, strict=True)]
@@ -187,12 +194,15 @@ class Runner:
         if running is not None:
             yield np.asarray(running)[: count - sum(sizes[:-1])]
 
-    def _run_batch(self, method: str, columns: list[np.ndarray]) -> Array:
+    def _run_batch(self, method: Method, columns: list[np.ndarray]) -> Array:
         """`columns` are the method's arguments, for this host's rows."""
-        if method == "encode_text":
+        if method is Model.encode_text:
             columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
-        inputs = hosts.to_devices(self._by_row, columns)
-        return self._apply(self.model, method, self._mesh, self._rounded_params, *inputs)
+        return self._on_devices(method, columns)
+
+    def _on_devices(self, method: Method, columns: list[np.ndarray], **named: np.ndarray) -> Array:
+        inputs, options = hosts.to_devices(self._by_row, (columns, named))
+        return self._apply(self.model, method, self._mesh, self._rounded_params, *inputs, **options)
 
 
 def batch_sizes(count: int, most: int, devices: int, padding: float) -> list[int]:

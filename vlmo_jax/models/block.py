@@ -13,9 +13,8 @@ from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths, attend
 from vlmo_jax.models.config import StackConfig
 from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm
 from vlmo_jax.models.space_time import Clip
+from vlmo_jax.models.tokens import LANGUAGE, VISION, VL, Segments
 
-VISION, LANGUAGE, VL = "vision", "language", "vl"
-Segments = tuple[tuple[str, int], ...]  # (expert, length), in the order of the sequence
 Gain = Float[Array, "..."] | float  # what a branch is multiplied by before it joins the stream
 
 

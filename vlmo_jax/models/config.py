@@ -64,6 +64,10 @@ class VisionConfig:
     def tokens(self) -> int:
         return self.class_token + self.grid**2 + self.registers
 
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        return self.image_size, self.image_size, 3
+
 
 @dataclass(frozen=True)
 class TextConfig:
@@ -110,12 +114,16 @@ class ModelConfig:
 
     vision: VisionConfig | None
     text: TextConfig | None
-    heads: tuple[str, ...] = ()  # of itc, sigmoid, vl_itc, ftc, itm, mlm, mim, vqa, nlvr2, caption
+    dual_encoder: bool = False  # the towers' vectors share a space, with a learned temperature
+    logit_bias: bool = False  # SigLIP's, which makes a probability of a cosine
+    second_pair: bool = False  # VLMo's vectors through the vision-language experts
+    fusion_vector: bool = False  # ViSTA's, which has read the scene text
+    scene_text: SceneTextConfig | None = None
+    heads: tuple[str, ...] = ()  # the built-in objectives whose heads it has, such as "itm"
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
-    scene_text: SceneTextConfig | None = None
-    # The path and shape of each weight of the heads that a user's objectives bring.
-    extra_weights: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    # The path and shape of each weight that objectives have added, built-in or not.
+    head_weights: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @property
     def is_mome(self) -> bool:

@@ -17,10 +17,10 @@ from vlmo_jax.models.layers import (
     normal,
     replicate,
 )
+from vlmo_jax.models.tokens import Positions
 
 Images = UInt8[Array, "batch height width 3"]
 TokenIds = Int[Array, "batch length"]
-Positions = Int[Array, "length"]  # each token's place in its text
 PatchMask = Bool[Array, "batch patches"]
 
 

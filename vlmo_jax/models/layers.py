@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Key
 
 from vlmo_jax.models.compute import Compute
@@ -16,6 +15,7 @@ from vlmo_jax.models.low_rank import FACTORS, with_factor_gradients
 Params = dict[str, Any]
 FlatParams = dict[str, Array]  # by path, such as "stack/layer_0/attention/query/kernel"
 Hidden = Float[Array, "batch tokens width"]
+Vectors = Float[Array, "batch width"]
 # One key per row, so that a row's noise is the same however the batch is split. None: no noise.
 RowKeys = Key[Array, "batch"] | None
 MaybeKeys = TypeVar("MaybeKeys", Array, None, Array | None)
@@ -75,16 +75,6 @@ def dense(
 ) -> nn.Dense:
     init: Callable[..., Array] = nn.initializers.zeros if zero else partial(normal, axis=0)
     return Dense(features, use_bias=bias, compute=compute, kernel_init=init, name=name)
-
-
-def with_rounded_kernels(params: Params, compute: Compute) -> Params:
-    """The stacks' matrices in the type that they are multiplied in, so that no call rounds them."""
-
-    weights = flatten_dict(params)
-    for path, weight in weights.items():
-        if path[0] in ("stack", "text_stack") and path[-1] == "kernel":
-            weights[path] = weight.astype(compute.dtype)
-    return unflatten_dict(weights)
 
 
 def layer_norm(eps: float, name: str | None = None, dtype: str = "float32") -> nn.LayerNorm:

@@ -1,102 +1,124 @@
-"""The model: the dual encoder, VLMo's fusion encoder, and the heads that its objectives need."""
+"""The model: a tower for each modality, the pass over both, and the heads that objectives bring."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import unflatten_dict
-from jaxtyping import Array, Bool, Float, Int, Key, UInt8
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Bool, Float, Key
 
-from vlmo_jax.errors import UserError
-from vlmo_jax.models.attention import mask_bias
-from vlmo_jax.models.cached_layers import CachedLayers
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.dual_encoder import (
-    DROP_PATH,
-    SECOND_IMAGE,
-    DualEncoder,
-    Frames,
-    Lengths,
-    Vectors,
-)
-from vlmo_jax.models.embeddings import PatchMask, Positions, TokenIds, patchify
-from vlmo_jax.models.heads import Classifier, PatchHead, WordHead
-from vlmo_jax.models.layers import Hidden, Params, RowKeys, dense, fold
-from vlmo_jax.models.scene_text import SceneText
-from vlmo_jax.models.stack import EVERY_TOKEN, LANGUAGE, VISION
+from vlmo_jax.models.embeddings import PatchMask, TokenIds
+from vlmo_jax.models.fusion import Fusion
+from vlmo_jax.models.late_fusion import LateFusion
+from vlmo_jax.models.layers import Hidden, Params, RowKeys, Vectors
+from vlmo_jax.models.relative_bias import RelativeBias
+from vlmo_jax.models.scene_text import FusionToken, SceneText
+from vlmo_jax.models.similarity import Similarity
+from vlmo_jax.models.stack import Stack
+from vlmo_jax.models.text_tower import Lengths, TextTower
+from vlmo_jax.models.tokens import EVERY_TOKEN, Positions
+from vlmo_jax.models.tower import Paths, Tower
+from vlmo_jax.models.vision_tower import Frames, VisionTower
 
-STANDARD_HEADS = ("mim_head", "mlm_head", "itm_head", "vqa_head", "nlvr2_head")
+TOWERS: dict[str, type[Tower]] = {"vision": VisionTower, "text": TextTower}  # by config field
+
+
+class CachedLayers(NamedTuple):
+    """How many layers make the lower half of each tower."""
+
+    vision: int = 0
+    text: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class ExtraHeads:
+class Heads:
     """The modules that objectives bring, by name. Boxed, since Flax would rename a dict's."""
 
     modules: Mapping[str, nn.Module] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        for name, module in self.modules.items():
-            if not name.isidentifier() or not name.endswith("_head") or name in STANDARD_HEADS:
-                raise UserError(
-                    f"A head cannot be named {name!r}. Its name ends in _head, as in "
-                    f"'colour_head', and is none of {', '.join(STANDARD_HEADS)}."
-                )
-            if not isinstance(module, nn.Module):
-                raise UserError(f"The head {name!r} must be a module of flax.linen.")
+
+NO_HEADS, NO_CACHED_LAYERS = Heads(), CachedLayers()
 
 
-NO_EXTRA_HEADS = ExtraHeads()
-NO_CACHED_LAYERS = CachedLayers()
+class Model(nn.Module):
+    """The dual encoder of all three papers, of CLIP and of SigLIP, and VLMo's fusion encoder.
 
-
-class Model(DualEncoder):
-    """The dual encoder, with VLMo's fusion encoder and the heads on top of both.
-
-    The fusion encoder is the same stack on [image; text]. Its lower layers send each part to its
-    own expert, and its top layers send all to the vision-language expert. A classifier reads
-
-        pooled = tanh(W · h_[T_CLS] + b)
+    Its parts share its scope, so their parameters lie side by side at the top of the tree. Each
+    head is the attribute of its name.
     """
 
-    extra_heads: ExtraHeads = NO_EXTRA_HEADS
-    cached_layers: CachedLayers = NO_CACHED_LAYERS  # only a training step skips them
+    config: ModelConfig
+    compute: Compute = Compute()
+    heads: Heads = NO_HEADS
+    cached_layers: CachedLayers = NO_CACHED_LAYERS
 
     def setup(self) -> None:
-        super().setup()
-        config, compute = self.config, self.compute
-        self.mim_head = PatchHead(config.codebook_size, compute)
+        config, compute, cached = self.config, self.compute, self.cached_layers
+        if vision := config.vision:
+            self.relative_bias = RelativeBias(config) if vision.relative_bias else None
+            self.stack = Stack(vision.stack, compute, self.relative_bias)
+            self.vision_tower = VisionTower(config, compute, self.stack, cached.vision)
+            nn.share_scope(self, self.vision_tower)
         if text := config.text:
-            width = config.text_stack.width
-            self.mlm_head = WordHead(text.vocab_size, compute)
-            self.pooler = dense(width, compute)
-            self.itm_head = dense(2, compute)
-            self.vqa_head = Classifier(2 * width, len(config.answers), compute)
-            self.nlvr2_head = Classifier(2 * width, 2, compute)
-        for name, module in self.extra_heads.modules.items():
-            setattr(self, name, module.copy())
+            self.text_stack = Stack(text.stack, compute) if text.stack else self.stack
+            self.text_tower = TextTower(config, compute, self.text_stack, cached.text)
+            nn.share_scope(self, self.text_tower)
+        if config.is_mome:
+            self.fusion = Fusion(self.vision_tower, self.text_tower)
+            nn.share_scope(self, self.fusion)
+        if config.scene_text:
+            reader = LateFusion if config.scene_text.late else FusionToken
+            self.scene_text_reader = reader(self.vision_tower, self.text_tower)
+            nn.share_scope(self, self.scene_text_reader)
+        self.similarity = Similarity(config)
+        nn.share_scope(self, self.similarity)
+        for name, head in self.heads.modules.items():
+            setattr(self, name, head.copy(compute=compute) if _computes(head) else head.copy())
+
+    # The dual encoder.
+
+    def encode_visual(
+        self, frames: Frames, *scene_text: Array, lower: Hidden | None = None
+    ) -> Vectors:
+        """The one vector that retrieval ranks by. As in ViSTA, an average is not made unit."""
+        if not self.config.scene_text or not scene_text:
+            return self.vision_tower(frames, lower=lower).vector
+        ocr, ranking = SceneText(*scene_text), self.config.scene_text.ranking
+        image, _, fusion = self.scene_text_reader(frames, ocr, lower=lower)
+        if ranking == "image" or fusion is None:
+            return image
+        if ranking == "switch":
+            return jnp.where(ocr.found[:, None], fusion, image)
+        return fusion if ranking == "fusion" else (fusion + image) / 2
+
+    def encode_text(self, ids: TokenIds, lengths: Lengths, lower: Hidden | None = None) -> Vectors:
+        return self.text_tower(ids, lengths, lower=lower).vector
+
+    def inverse_temperature(self, head: str = "itc") -> Float[Array, ""]:
+        """1 / τ, the learned factor on similarities. VLMo's second pair has its own, "vl_itc"."""
+        return self.similarity(f"{head}_log_scale")
+
+    def logit_bias(self) -> Float[Array, ""]:
+        """SigLIP's b. A pair matches with the chance sigmoid(v · t / τ + b)."""
+        return self.similarity.bias
+
+    # The last layer's tokens, for heads to read.
 
     def visual_tokens(
         self, frames: Frames, keys: RowKeys = None, masked: PatchMask | None = None
     ) -> Hidden:
-        """The last layer's tokens for a picture by itself, or for a clip's middle frame."""
-        x = self._typed(self.patch_embedding(middle_frame(frames), masked), VISION)
-        return self._encode_unimodal(x, VISION, None, keys).tokens
+        """Of a picture by itself, or of a clip's middle frame."""
+        return self.vision_tower.last_tokens(frames, keys, masked)
 
     def text_tokens(self, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None) -> Hidden:
-        """The last layer's tokens for a text by itself."""
-        if not self.config.text_side.mask_padding:  # SigLIP was trained to read its padding
-            lengths = jnp.full_like(lengths, tokens.shape[1])
-        return self._encode_unimodal(self._words(tokens, keys), LANGUAGE, lengths, keys).tokens
-
-    # The fusion encoder.
-
-    def patches(self, frames: Frames, image_type: str = VISION) -> Hidden:
-        """What a picture brings to a fused pass. Several passes may share it."""
-        x = self._typed(self.patch_embedding(middle_frame(frames)), image_type)
-        return self._drop_patches(x)
+        """Of a text by itself."""
+        return self.text_tower.last_tokens(tokens, lengths, keys)
 
     def fuse(
         self,
@@ -106,23 +128,8 @@ class Model(DualEncoder):
         keys: RowKeys = None,
         outputs: slice = EVERY_TOKEN,
     ) -> Hidden:
-        """The last layer's tokens for a picture and a text together, the picture's first."""
-        return self._fused(self.patches(frames), tokens, lengths, keys, outputs)
-
-    def _fused(
-        self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys, outputs: slice
-    ) -> Hidden:
-        """The fused pass over [image; text]. The image goes first to keep padding last."""
-        text = self._words(tokens, keys)
-        return self.stack(
-            jnp.concatenate([image, text], axis=1),
-            ((VISION, image.shape[1]), (LANGUAGE, text.shape[1])),
-            self._bias(image=True, length=text.shape[1]),
-            image.shape[1] + lengths,
-            fold(keys, DROP_PATH),
-            joint=True,
-            outputs=outputs,
-        )
+        """Of a picture and a text together, the picture's first."""
+        return self.fusion.both_ways(self.fusion.picture(frames), tokens, lengths, keys, outputs)
 
     def fuse_one_way(
         self,
@@ -140,134 +147,54 @@ class Model(DualEncoder):
         token j for which `visible[i, j]` is true. With `hints`, its embedding is the mean of its
         own and that of `hints[:, i]`.
         """
-        image, text = self.patches(frames), self._hinted_words(tokens, hints, positions, keys)
-        patches, length = image.shape[1], text.shape[1]
-        places = jnp.concatenate([jnp.arange(patches), patches + positions])
-        sees_picture = jnp.ones((patches + length, patches), bool)
-        sees_text = jnp.concatenate([jnp.zeros((patches, length), bool), visible])
-        mask = mask_bias(jnp.concatenate([sees_picture, sees_text], axis=1))
-        return self.stack(
-            jnp.concatenate([image, text], axis=1),
-            ((VISION, patches), (LANGUAGE, length)),
-            self._bias_between(places, places) + mask,
-            keys=fold(keys, DROP_PATH),
-            joint=True,
-            outputs=outputs,
-        )
-
-    def _hinted_words(
-        self, tokens: TokenIds, hints: TokenIds | None, positions: Positions, keys: RowKeys = None
-    ) -> Hidden:
-        x = self._words(tokens, keys, positions)
-        return x if hints is None else (x + self._words(hints, keys, positions)) / 2
-
-    def _bias_between(
-        self, queries: Int[Array, "queries"], keys: Int[Array, "keys"]
-    ) -> Float[Array, "layers #heads queries keys"]:
-        """The relative bias between these places of [image; text], or zeros if there is none."""
-        bias = self._bias(image=True, length=self.config.text_side.length)
-        if bias is None:
-            return jnp.zeros((self.config.text_stack.layers, 1, len(queries), len(keys)))
-        return bias[:, :, queries][..., keys]
-
-    def pooled(self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys) -> Vectors:
-        t_cls = image.shape[1]
-        fused = self._fused(image, tokens, lengths, keys, slice(t_cls, t_cls + 1))
-        return jnp.tanh(self.pooler(fused[:, 0]))
-
-    # The heads, each named after its objective. All return logits.
-
-    def itm(
-        self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
-    ) -> Float[Array, "batch 2"]:
-        return self.itm_on_patches(self.patches(frames), tokens, lengths, keys)
-
-    def itm_on_patches(
-        self, image: Hidden, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
-    ) -> Float[Array, "batch 2"]:
-        return self.itm_head(self.pooled(image, tokens, lengths, keys)).astype(jnp.float32)
-
-    def vqa(
-        self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
-    ) -> Float[Array, "batch answers"]:
-        return self.vqa_head(self.pooled(self.patches(frames), tokens, lengths, keys))
-
-    def nlvr2(
-        self, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
-    ) -> Float[Array, "batch 2"]:
-        left, right = self.patches(frames[:, :1]), self.patches(frames[:, 1:], "second_image")
-        first = self.pooled(left, tokens, lengths, keys)
-        second = self.pooled(right, tokens, lengths, fold(keys, SECOND_IMAGE))
-        return self.nlvr2_head(jnp.concatenate([first, second], axis=-1))
-
-    def mlm(
-        self,
-        frames: Frames | None,
-        tokens: TokenIds,
-        lengths: Lengths,
-        positions: Int[Array, "batch masked"],
-        keys: RowKeys = None,
-    ) -> Float[Array, "batch masked vocab"]:
-        """Predicts the words at `positions`, from the text alone where there are no frames."""
-        if frames is None:
-            hidden = self.text_tokens(tokens, lengths, keys)
-        else:
-            text = slice(-tokens.shape[1], None)
-            hidden = self.fuse(frames, tokens, lengths, keys, text)
-        return self.mlm_head(jnp.take_along_axis(hidden, positions[..., None], axis=1))
-
-    def mim(
-        self, frames: Frames, masked: PatchMask, keys: RowKeys = None
-    ) -> tuple[Float[Array, "batch patches codes"], Int[Array, "batch patches"]]:
-        """Each patch's predicted code, and its true one."""
-        vision = self.config.vision_side
-        hidden = self.visual_tokens(frames, keys, masked)[:, int(vision.class_token) :]
-        return self.mim_head(hidden, patchify(middle_frame(frames), vision))
+        words = self.fusion.words(tokens, positions, hints, keys)
+        return self.fusion.one_way(self.fusion.picture(frames), words, visible, keys, outputs)
 
     def __call__(self) -> None:
-        """Touches every parameter that the heads need, and so defines the parameter tree."""
-        config, heads = self.config, self.config.heads
-        side = config.vision.image_size if config.vision else 0
-        frames = jnp.zeros((1, 2, side, side, 3), jnp.uint8)
+        """Touches every parameter but the heads', and so defines the parameter tree."""
+        config = self.config
         text = jnp.zeros((1, 2), jnp.int32), jnp.ones(1, jnp.int32)
-        ocr = (
-            SceneText(*text, jnp.zeros((1, 2, 4)), jnp.ones(1, bool)) if config.scene_text else None
-        )
-        if config.vision:
-            self.encode_visual(frames[:, :1], ocr, vl="vl_itc" in heads)
         if config.text:
-            self.encode_text(*text, vl="vl_itc" in heads)
+            self.text_tower(*text, second_pair=config.second_pair)
+        if config.dual_encoder:
+            self.inverse_temperature()
+        if not config.vision:
+            return
+        frames = jnp.zeros((1, 1, *config.vision.frame_shape), jnp.uint8)
+        if config.scene_text:
+            ocr = SceneText(*text, jnp.zeros((1, 2, 4)), jnp.ones(1, bool))
+            self.scene_text_reader(frames, ocr)
+        else:
+            self.vision_tower(frames, second_pair=config.second_pair)
         if config.is_mome:
             self.fuse(frames, *text)
-        if "itm" in heads:
-            self.itm(frames, *text)
-        if "nlvr2" in heads:
-            self.nlvr2(frames, *text)
-        if "vqa" in heads:
-            self.vqa(frames, *text)
-        if "mlm" in heads:
-            self.mlm_head(jnp.zeros((1, 1, config.text_stack.width)))
-        if "mim" in heads:
-            self.mim(frames, jnp.zeros((1, config.vision_side.grid**2), bool))
 
 
-def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
-    """The `hints` of `fuse_one_way` for captioning's text: `words`, then a [MASK] for each.
-
-    A word's hint is itself, and a mask's is the word before the one that it predicts. Without a
-    hint a mask has to find that word by attention, which a new text side learns late.
-    """
-    return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None
+def _computes(head: nn.Module) -> bool:
+    """A head with a `compute` field multiplies in the model's own number format."""
+    return isinstance(getattr(head, "compute", None), Compute)
 
 
-def middle_frame(frames: Frames) -> UInt8[Array, "batch height width 3"]:
-    return frames[:, frames.shape[1] // 2]
+def tower_paths(config: ModelConfig) -> dict[str, Paths]:
+    """Of each tower that the model has."""
+    return {name: tower.paths(config) for name, tower in TOWERS.items() if getattr(config, name)}
+
+
+def with_rounded_kernels(params: Params, model: Model) -> Params:
+    """The stacks' matrices in the type that they are multiplied in, so that no call rounds them."""
+    weights = flatten_dict(params, sep="/")
+    kernels = {
+        path for tower in tower_paths(model.config).values() for path in tower.kernels(weights)
+    }
+    rounded = {path: weights[path].astype(model.compute.dtype) for path in kernels}
+    return unflatten_dict(weights | rounded, sep="/")
 
 
 def initial_params(config: ModelConfig, key: Key[Array, ""]) -> Params:
-    """Zeros stand for the weights of extra heads, which only their objectives can start."""
-    extra = {path: jnp.zeros(shape) for path, shape in config.extra_weights}
-    return dict(Model(config).init(key)["params"]) | unflatten_dict(extra, sep="/")
+    """Zeros stand for the heads' weights, which only their objectives can start."""
+    own = flatten_dict(Model(config).init(key)["params"], sep="/")
+    heads = {path: jnp.zeros(shape) for path, shape in config.head_weights}
+    return unflatten_dict(own | heads, sep="/")
 
 
 @cache

@@ -6,8 +6,9 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.config import VisionConfig
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import replicate
+from vlmo_jax.models.tokens import Positions
 
 
 def image_rows(grid: int) -> int:
@@ -46,28 +47,24 @@ class RelativeBias(nn.Module):
     imported or frozen by itself.
     """
 
-    config: VisionConfig
-    span: int
+    config: ModelConfig
 
     @nn.compact
     def __call__(
-        self, image: bool, length: int, kept: Int[Array, "kept"] | None = None
-    ) -> Float[Array, "layers heads tokens tokens"]:
-        """The bias over an image or its `kept` tokens, a text of `length` tokens, or both."""
-        grid, stack = self.config.grid, self.config.stack
-        rows = {"image": image_rows(grid), "cross": 2, "text": 2 * self.span}
-        if image and length:
-            names, index = list(rows), joint_index(grid, length, self.span)
-        elif image:
-            names, index = ["image"], image_index(grid)
-        else:
-            names, index = ["text"], text_index(length, self.span)
+        self, queries: Positions, keys: Positions, layers: range
+    ) -> Float[Array, "layers heads queries keys"]:
+        grid, stack = self.config.vision_side.grid, self.config.vision_side.stack
+        rows, index = {"image": image_rows(grid)}, image_index(grid)
+        if self.config.is_mome:
+            span = self.config.text_side.relative_span
+            rows, index = rows | {"cross": 2, "text": 2 * span}, joint_index(grid, span, span)
         tables = [
-            self.param(name, nn.initializers.zeros, (rows[name], stack.layers, stack.heads))
-            for name in names
+            replicate(self.param(name, nn.initializers.zeros, (count, stack.layers, stack.heads)))
+            for name, count in rows.items()
         ]
-        table, offsets = jnp.concatenate([replicate(each) for each in tables]), jnp.asarray(index)
-        if kept is not None:
-            places = jnp.concatenate([kept, self.config.tokens + jnp.arange(length)])
-            offsets = offsets[places[:, None], places]
-        return rearrange(table[offsets], "q k l h -> l h q k")
+        # NOWHERE is the index's last row and column, which lead to a bias of 0.
+        table = jnp.concatenate([*tables, jnp.zeros((1, stack.layers, stack.heads))])
+        index = np.pad(index, (0, 1), constant_values=len(table) - 1)
+        known = isinstance(queries, np.ndarray) and isinstance(keys, np.ndarray)
+        offsets = (index if known else jnp.asarray(index))[queries[:, None], keys]
+        return rearrange(table[:, layers.start : layers.stop][offsets], "q k l h -> l h q k")

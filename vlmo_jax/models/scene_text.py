@@ -1,20 +1,24 @@
 """ViSTA: a scene-text encoder that meets the vision encoder only through the [FUS] token."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Bool, Float, Int
 
 from vlmo_jax.models.attention import Gate
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import SceneTextConfig, StackConfig, VisionConfig
 from vlmo_jax.models.embeddings import WordEmbedding
-from vlmo_jax.models.layers import Compute, Dense, Hidden, RowKeys, dense, fold, normal
-from vlmo_jax.models.space_time import Clip
-from vlmo_jax.models.stack import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, VISION, Biases, Stack
+from vlmo_jax.models.layers import Dense, Hidden, RowKeys, Vectors, dense, fold, normal, unit
+from vlmo_jax.models.stack import Stack
+from vlmo_jax.models.text_tower import TextTower
+from vlmo_jax.models.tokens import EVERY_TOKEN, FIRST_TOKEN, LANGUAGE, Tokens
+from vlmo_jax.models.tower import Embedding, Purpose
+from vlmo_jax.models.vision_tower import Frames, VisionTower, mean_of_frames
 
 ENCODER, AGGREGATION = range(2)  # what a row's key is folded with
 
@@ -31,11 +35,32 @@ class SceneText(NamedTuple):
     found: Bool[Array, "batch"]
 
 
-class Aggregated(NamedTuple):
-    """What ViSTA's visual tower gives, after the final norm."""
+def in_encoder(path: str) -> str:
+    """Where the scene-text encoder has what a text tower has at `path`."""
+    return f"aggregation/{path}"
 
-    vision_tokens: Hidden  # V, or only its [IMG] token where the pooling reads no other
-    fusion_token: Float[Array, "batch width"]  # F = V_FUS + S_FUS
+
+class FusionToken(nn.Module):
+    """The vision tower, with the scene text aggregated into its top layers."""
+
+    vision: VisionTower
+    text: TextTower  # which it leaves alone, since the scene text has an encoder of its own
+
+    @nn.compact
+    def __call__(
+        self, frames: Frames, ocr: SceneText, keys: RowKeys = None, lower: Hidden | None = None
+    ) -> Embedding:
+        tower, config, count = self.vision, self.vision.config, frames.shape[1]
+        assert config.scene_text
+        keys, ocr = jax.tree.map(lambda each: jnp.repeat(each, count, axis=0), (keys, ocr))
+        tokens = tower.above(tower.thinned(tower.embed(frames)), lower)
+        aggregate = Aggregation(
+            config.scene_text, config.vision_side, tower.compute, name="aggregation"
+        )
+        v, f = aggregate(tower.stack, tokens, ocr, keys)
+        projection = dense(config.embedding_width, tower.compute, "fusion_projection", bias=False)
+        fusion = unit(projection(f)) if config.fusion_vector else None
+        return mean_of_frames(Embedding(tower.vector(v, tokens, None), fusion=fusion), count)
 
 
 class Aggregation(nn.Module):
@@ -54,48 +79,35 @@ class Aggregation(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        stack: Stack,
-        v: Hidden,
-        bias: Biases,
-        clip: Clip | None,
-        ocr: SceneText,
-        vision_keys: RowKeys,
-        ocr_keys: RowKeys,
-    ) -> Aggregated:
-        """Takes the embedded patches `v` through all of `stack`, the vision encoder."""
-        config, blocks, tokens = self.config, self.vision.stack, v.shape[1]
-        first = blocks.layers - config.layers
-        v = stack(v, ((VISION, tokens),), bias, keys=vision_keys, layers=slice(first), clip=clip)
-        s = self._encode(ocr, fold(ocr_keys, ENCODER))
-        f = repeat(self.param("fusion_token", normal, (blocks.width,)), "d -> b 1 d", b=v.shape[0])
+        self, stack: Stack, patches: Tokens, ocr: SceneText, keys: RowKeys
+    ) -> tuple[Hidden, Vectors]:
+        """Takes `patches` through the rest of `stack`, the vision encoder. Gives V and F.
 
-        # [FUS] goes last among the patches, where a gate can shut it out, and has no bias.
-        vision_layers = partial(
-            stack,
-            segments=((VISION, tokens + 1),),
-            bias=None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1))),
-            keys=vision_keys,
-            outputs=slice(0, None, tokens) if self.vision.pooling == "first" else EVERY_TOKEN,
-            clip=clip,
-        )
-        # Among the words it goes first, so that padding stays last.
-        scene_text_layers = partial(
-            Stack(self._scene_text_blocks(), self.compute, name="side"),
-            segments=((LANGUAGE, 1 + s.shape[1]),),
-            lengths=1 + ocr.lengths,
-            keys=fold(ocr_keys, AGGREGATION),
-            outputs=FIRST_TOKEN,
-        )
+        V is only the [IMG] token where the pooling reads no other.
+        """
+        vision_keys, ocr_keys = fold(keys, Purpose.DROP_PATH), fold(keys, Purpose.SCENE_TEXT)
+        side = Stack(self._scene_text_blocks(), self.compute, name="side")
+        side_keys = fold(ocr_keys, AGGREGATION)
+        first = stack.config.layers - self.config.layers
+        read = slice(0, None, patches.count) if self.vision.pooling == "first" else EVERY_TOKEN
+
+        v = stack(patches, vision_keys, until=first)
+        s = self._encode(ocr, fold(ocr_keys, ENCODER))
+        f = repeat(self.param("fusion_token", normal, v.shape[-1:]), "d -> b 1 d", b=len(v))
         for layer, gate in enumerate(self._gates()):
-            own = slice(first + layer, first + layer + 1)
-            v_and_f = vision_layers(jnp.concatenate([v, f], axis=1), layers=own, gate=gate)
-            f_and_s = scene_text_layers(jnp.concatenate([f, s], 1), layers=slice(layer, layer + 1))
+            # [FUS] goes last among the patches, where a gate can shut it out.
+            v_in = patches.replace(x=v, depth=first + layer).with_one_more(f)
+            v_and_f = stack(v_in, vision_keys, until=first + layer + 1, outputs=read, gate=gate)
+            # Among the words it goes first, so that padding stays last.
+            s_in = Tokens.of(LANGUAGE, jnp.concatenate([f, s], axis=1), 1 + ocr.lengths)
+            f_and_s = side(
+                s_in.replace(depth=layer), side_keys, until=layer + 1, outputs=FIRST_TOKEN
+            )
             v, v_fus = v_and_f[:, :-1], v_and_f[:, -1:]
             s_fus, s = f_and_s[:, :1], f_and_s[:, 1:]
             f = v_fus + s_fus
-        # The vision stack's final norm, which V has been through, serves both sides.
-        return Aggregated(v, (v_fus + stack.finish(s_fus))[:, 0])
+        # The vision stack's final norm serves both sides.
+        return stack.finish(v), (stack.finish(v_fus) + stack.finish(s_fus))[:, 0]
 
     def _scene_text_blocks(self) -> StackConfig:
         """The vision side's shape, with weights of its own."""
@@ -114,7 +126,7 @@ class Aggregation(nn.Module):
         assert encoder.stack
         x = WordEmbedding(encoder, encoder.stack.width, name="word_embedding")(ocr.tokens)
         stack = Stack(encoder.stack, self.compute, name="text_stack")
-        x = stack(x, ((LANGUAGE, x.shape[1]),), lengths=ocr.lengths, keys=keys)
+        x = stack(Tokens.of(LANGUAGE, x, ocr.lengths), keys)
         # Kaiming's rule, as in the release. With four inputs, `dense` would drown the words.
         kaiming = nn.initializers.kaiming_uniform()
         boxes = Dense(encoder.stack.width, compute=self.compute, kernel_init=kaiming, name="boxes")

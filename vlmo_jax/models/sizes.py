@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 
 BERT_VOCAB_SIZE = 30_522
-PRETRAINING_HEADS = ("itc", "vl_itc", "itm", "mlm")
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,9 @@ def vlmo(
     image_size: int = 224,
     vocab_size: int = BERT_VOCAB_SIZE,
     text_length: int = 40,
-    heads: tuple[str, ...] = PRETRAINING_HEADS,
     drop_path: float = 0.0,
 ) -> ModelConfig:
-    """A VLMo in the form of the released checkpoints."""
+    """A VLMo in the form of the released checkpoints, without their heads."""
     stack = StackConfig(
         size.width,
         size.layers,
@@ -49,7 +47,7 @@ def vlmo(
         drop_path=drop_path,
     )
     absolute = not size.relative_bias
-    projection = size.width if "itc" in heads else 0
+    projection = size.width
     return ModelConfig(
         VisionConfig(
             stack, image_size, size.patch_size, absolute, size.relative_bias, projection=projection
@@ -57,5 +55,6 @@ def vlmo(
         TextConfig(
             None, vocab_size, text_length, absolute, dropout=drop_path, projection=projection
         ),
-        heads,
+        dual_encoder=True,
+        second_pair=size.vl_layers > 0,
     )

@@ -6,27 +6,25 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Gate, Lengths
-from vlmo_jax.models.block import LANGUAGE, VISION, VL, Block, Expert, LayerInputs, Route, Segments
+from vlmo_jax.models.attention import Bias, Gate
+from vlmo_jax.models.block import Block, LayerInputs, Route
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import StackConfig
-from vlmo_jax.models.layers import Compute, Hidden, Params, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.layers import Hidden, Params, RowKeys, dropout_scale, layer_norm
+from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.repeat import is_observed, run_traced_once
-from vlmo_jax.models.space_time import Clip
-
-__all__ = ["LANGUAGE", "VISION", "VL", "Block", "Expert", "Stack"]
-
-EVERY_TOKEN, FIRST_TOKEN, LAST_TOKEN = slice(None), slice(0, 1), slice(-1, None)
-Biases = Float[Array, "layers *batch heads tokens keys"] | None
+from vlmo_jax.models.tokens import EVERY_TOKEN, VISION, VL, Positions, Segments, Tokens
 
 
 class Stack(nn.Module):
     """The blocks `layer_0`, `layer_1` and so on, then a final norm.
 
-    Between blocks the tokens are in `compute.stream`. After the last they are float32.
+    Between blocks the tokens are in `compute.stream`. After the norm they are float32.
     """
 
     config: StackConfig
     compute: Compute
+    relative_bias: RelativeBias | None = None
 
     def setup(self) -> None:
         self.norm = layer_norm(self.config.norm_eps)
@@ -37,54 +35,58 @@ class Stack(nn.Module):
     @nn.compact
     def __call__(
         self,
-        x: Hidden,
-        segments: Segments,
-        bias: Biases = None,
-        lengths: Lengths = None,
+        tokens: Tokens,
         keys: RowKeys = None,
-        layers: slice = slice(None),
-        joint: bool = False,
+        *,
+        until: int | None = None,
         outputs: slice = EVERY_TOKEN,
+        joint: bool = False,
         gate: Gate = None,
-        clip: Clip | None = None,
+        mask: Bias = None,
+        slots: Positions | None = None,
     ) -> Hidden:
-        """Runs `layers`, and the final norm if they reach the top.
+        """Runs the layers that `tokens` have yet to pass, and then the final norm.
 
-        `joint` sends every token through the VL expert in the layers that have one. The last
-        layer computes only the tokens in `outputs`, since most heads read a single one. With
-        `clip`, the rows are frames, which meet in the layers that have time.
+        With `until`, it stops after that many layers, before any norm. The last layer computes
+        only the tokens in `outputs`, since most heads read a single one. `joint` sends every token
+        through the VL expert in the layers that have one. `mask` is added to each layer's scores.
+        `slots` are the positions of a cache's keys, where the attentions have one.
         """
-        config, tokens = self.config, x.shape[1]
-        outputs = slice(*outputs.indices(tokens))
-        x = x.astype(self.compute.stream)
-        if self.compute.cudnn and tokens % 2:
-            x, segments, bias, lengths = _one_token_longer(x, segments, bias, lengths)
-        survival = self._survival(keys, branches=1 + len(segments))
+        config, count = self.config, tokens.count
+        layers = range(tokens.depth, config.layers if until is None else until)
+        if not layers:
+            return self.finish(tokens.x) if until is None else tokens.x
+        outputs = slice(*outputs.indices(count))
+        tokens = tokens.replace(x=tokens.x.astype(self.compute.stream))
+        if self.compute.cudnn and count % 2:
+            tokens, mask = _one_token_longer(tokens, mask)
+        biases = self._biases(tokens.positions, slots, mask, layers)
+        survival = self._survival(keys, branches=1 + len(tokens.segments))
         first_with_time = config.layers - config.time_layers
 
         def route_of(layer: int) -> Route:
             last = layer == config.layers - 1 and not config.causal
             return Route(
-                self._experts(segments, layer, joint),
-                range(x.shape[1])[outputs if last else EVERY_TOKEN],
-                clip if layer >= first_with_time else None,
+                self._experts(tokens.segments, layer, joint),
+                range(tokens.count)[outputs if last else EVERY_TOKEN],
+                tokens.clip if layer >= first_with_time else None,
             )
 
         def inputs_of(layer: int) -> LayerInputs:
-            own_bias = None if bias is None else bias[layer]
             own_survival = None if survival is None else survival[:, layer]
-            return LayerInputs(own_bias, lengths, gate, own_survival)
+            return LayerInputs(biases[layer], tokens.lengths, gate, own_survival)
 
-        chosen = range(config.layers)[layers]
-        for route, group in groupby(chosen, route_of):
+        x = tokens.x
+        for route, group in groupby(layers, route_of):
             inputs = {layer: inputs_of(layer) for layer in group}
-            if clip and first_with_time in inputs:
+            if tokens.clip and first_with_time in inputs:
                 shape = config.frames, config.width
-                x = clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
+                x = tokens.clip.enter(x, self.param("times", nn.initializers.normal(0.5), shape))
             x = self._run(x, route, inputs)
-        if config.layers - 1 in chosen:
-            return self.finish(x[:, outputs] if config.causal else x)
-        return x[:, :tokens]
+        if layers.stop < config.layers:
+            return x[:, :count]
+        x = x[:, outputs] if config.causal else x
+        return self.finish(x) if until is None else x
 
     def _run(self, x: Hidden, route: Route, inputs: dict[int, LayerInputs]) -> Hidden:
         """Consecutive layers that share a route."""
@@ -106,6 +108,17 @@ class Stack(nn.Module):
             return ((VL, tokens),)
         return segments
 
+    def _biases(
+        self, positions: Positions, slots: Positions | None, mask: Bias, layers: range
+    ) -> dict[int, Bias]:
+        if not self.relative_bias:
+            return dict.fromkeys(layers, mask)
+        biases = self.relative_bias(positions, positions if slots is None else slots, layers)
+        return {
+            layer: bias if mask is None else bias + mask
+            for layer, bias in zip(layers, biases, strict=True)
+        }
+
     def _survival(self, keys: RowKeys, branches: int) -> Float[Array, "batch layers _"] | None:
         """Stochastic depth, whose rate rises linearly from 0 in the first layer."""
         if keys is None or not self.config.drop_path:
@@ -114,15 +127,9 @@ class Stack(nn.Module):
         return dropout_scale(keys, rates, (self.config.layers, branches))
 
 
-def _one_token_longer(
-    x: Hidden, segments: Segments, bias: Biases, lengths: Lengths
-) -> tuple[Hidden, Segments, Biases, Lengths]:
+def _one_token_longer(tokens: Tokens, mask: Bias) -> tuple[Tokens, Bias]:
     """cuDNN trains on even lengths only. Padding here spares each layer's attention a copy."""
-    batch, tokens, _ = x.shape
-    last_expert, last_length = segments[-1]
-    return (
-        jnp.pad(x, ((0, 0), (0, 1), (0, 0))),
-        (*segments[:-1], (last_expert, last_length + 1)),
-        None if bias is None else jnp.pad(bias, ((0, 0), (0, 0), (0, 1), (0, 1))),
-        jnp.full(batch, tokens) if lengths is None else lengths,
-    )
+    if tokens.lengths is None:
+        tokens = tokens.replace(lengths=jnp.full(len(tokens.x), tokens.count))
+    longer = tokens.with_one_more(jnp.zeros_like(tokens.x[:, :1]))
+    return longer, None if mask is None else jnp.pad(mask, ((0, 0), (0, 1), (0, 1)))

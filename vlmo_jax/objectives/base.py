@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 import flax.linen as nn
+import numpy as np
 from jaxtyping import Array, Float, Key
 
-from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.model import ExtraHeads, Model
+from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Feature, in_order
 from vlmo_jax.pipeline.features import Captions, Pictures
@@ -41,14 +41,24 @@ class Objective:
     uses_dual_encoder: bool = False
     # The model has to be a VLMo, and keeps its vision-language experts.
     uses_fusion_encoder: bool = False
-    # Which of the library's own heads it trains, such as "itm".
+    # The built-in objectives whose heads it trains. `match` then reads "itm", and so on.
     standard_heads: tuple[str, ...] = ()
+
+    def adapt(self, config: ModelConfig) -> ModelConfig:
+        """The model with what else it needs, such as SigLIP's bias."""
+        return config
 
     def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:
         """The Flax modules that it adds. Each becomes the model's attribute of that name.
 
         A name ends in `_head`, as in `{"colour_head": nn.Dense(6)}`.
         """
+        return {}
+
+    def fit(
+        self, config: ModelConfig, batches: Iterable[Batch], rng: np.random.Generator
+    ) -> Mapping[str, np.ndarray]:
+        """First weights for its new heads, by path, which it fits to some of the run's batches."""
         return {}
 
     def check(self, others: Sequence["Objective"]) -> None:
@@ -92,16 +102,6 @@ def features_of(objectives: Iterable[Objective]) -> tuple[Feature, ...]:
             features += ContrastiveObjective.inputs
         features += objective.inputs
     return in_order(features)
-
-
-def heads_of(objectives: Iterable[Objective], config: ModelConfig) -> ExtraHeads:
-    modules: dict[str, nn.Module] = {}
-    for objective in objectives:
-        for name, module in objective.heads(config).items():
-            if name in modules:
-                raise UserError(f"Two objectives bring a head named {name!r}. Rename one.")
-            modules[name] = module
-    return ExtraHeads(modules)
 
 
 class Noise(IntEnum):

@@ -14,7 +14,6 @@ from vlmo_jax.objectives.base import Embedded, Objective, Scalar
 from vlmo_jax.objectives.contrastive import own_columns, similarities
 from vlmo_jax.pipeline.batch import Batch
 
-BIAS = "itc_bias"
 RATE = 0.25  # the share of a batch's error that is corrected, so that the batches' noise evens out
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from vlmo_jax.models.dual_encoder import Frames
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.embeddings import TokenIds
 from vlmo_jax.models.layers import RowKeys, fold
-from vlmo_jax.models.model import Model, mask_hints
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.mlm import MaskedLanguageModelling
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Feature, Row
 from vlmo_jax.pipeline.features import Captions, Pictures
@@ -48,7 +52,10 @@ class Captioning(Objective):
     name = "caption"
     inputs = (Pictures(), Captions(), CaptionTargets())
     uses_fusion_encoder = True
-    standard_heads = ("mlm", "caption")  # it has no weights of its own: MLM's head names the words
+    standard_heads = ("caption",)
+
+    def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:
+        return MaskedLanguageModelling().heads(config)
 
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.TASK)
@@ -87,3 +94,12 @@ def word_logits(
     hints = mask_hints(model.config, words)
     fused = model.fuse_one_way(frames, text, positions, visible, keys, of_masks, hints)
     return model.mlm_head(fused)
+
+
+def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
+    """The `hints` of `fuse_one_way` for captioning's text: `words`, then a [MASK] for each.
+
+    A word's hint is itself, and a mask's is the word before the one that it predicts. Without a
+    hint a mask has to find that word by attention, which a new text side learns late.
+    """
+    return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None

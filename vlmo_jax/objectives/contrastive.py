@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from vlmo_jax.models.dual_encoder import Vectors
-from vlmo_jax.models.layers import shard_batch
+from vlmo_jax.models.layers import Vectors, shard_batch
 
 Logits = Float[Array, "batch candidates"]
 Pairs = Bool[Array, "batch candidates"]

@@ -6,31 +6,36 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Key
 
+from vlmo_jax.errors import unknown
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives import captioning, oa_trans, sigmoid, vista, vlmo
+from vlmo_jax.objectives import captioning, itc, itm, mim, mlm, nlvr2, oa_trans, sigmoid, vista, vqa
 from vlmo_jax.objectives.base import Objective, Scalar
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.phases import Terms, Weighted, weighted_loss
-from vlmo_jax.objectives.vlmo import Negatives, itm_logits
-from vlmo_jax.pipeline.batch import Batch, as_batch
-
-__all__ = ["BUILT_IN", "LossConfig", "Negatives", "itm_logits", "total_loss", "with_negatives"]
+from vlmo_jax.pipeline.batch import as_batch
 
 # Each gets the config key `loss.NAME`.
 BUILT_IN: tuple[Objective, ...] = (
-    vlmo.ImageTextContrast(),
+    itc.ImageTextContrast(),
     sigmoid.SigmoidContrast(),
     vista.FusionTextContrast(),
     oa_trans.TagContrast(),
     oa_trans.MaskContrast(),
-    vlmo.ImageTextMatching(),
-    vlmo.MaskedLanguageModelling(),
-    vlmo.MaskedImageModelling(),
-    vlmo.QuestionAnswering(),
-    vlmo.VisualReasoning(),
+    itm.ImageTextMatching(),
+    mlm.MaskedLanguageModelling(),
+    mim.MaskedImageModelling(),
+    vqa.QuestionAnswering(),
+    nlvr2.VisualReasoning(),
     captioning.Captioning(),
 )
+
+
+def built_in(name: str) -> Objective:
+    by_name = {objective.name: objective for objective in BUILT_IN}
+    if name not in by_name:
+        raise unknown("built-in objective", name, by_name)
+    return by_name[name]
 
 
 @dataclass(frozen=True)
@@ -58,20 +63,10 @@ def total_loss(
     config: LossConfig,
     arrays: Mapping[str, Array],
     key: Key[Array, ""],
-    negatives: Negatives | None = None,
 ) -> tuple[Scalar, Terms]:
-    """The loss, and each term before its weight.
-
-    Given `negatives` replace ITM's own draw, which a comparison with other code needs.
-    """
+    """The loss, and each term before its weight."""
     batch = as_batch(arrays)
     if not config.mask_duplicates:  # every row then counts as unlike every other
         rows = jnp.arange(batch.size)
         batch |= {"picture_id": rows, "text_id": rows, "tag_id": rows, "hard_id": rows + batch.size}
-    if negatives and "itm" in dict(config.weights):
-        batch = with_negatives(batch, negatives)
     return weighted_loss(params, model, config.weighted, batch, key, config.accumulation)
-
-
-def with_negatives(arrays: Mapping[str, Array], negatives: Negatives) -> Batch:
-    return as_batch(arrays) | vlmo.fetch_negatives(arrays, negatives)

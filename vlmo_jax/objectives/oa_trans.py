@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.cached_layers import starting_from
-from vlmo_jax.models.dual_encoder import Vectors
-from vlmo_jax.models.layers import fold
+from vlmo_jax.models.layers import Vectors, fold
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import (
     ContrastiveObjective,
@@ -61,12 +59,9 @@ class TagContrast(ObjectContrast):
     inputs = (Tags(),)
 
     def embed(self, model: Model, batch: Batch, keys: Keys) -> Embedded:
-        keys = fold(keys, Noise.TAGS)
-        with starting_from(batch.get("cached_tags"), model.cached_layers.text):
-            vectors = model.encode_text(
-                batch.tag_tokens, batch.tag_lengths, keys, words=batch.tag_words
-            )
-        return {"tags": vectors["itc"]}
+        keys, lower = fold(keys, Noise.TAGS), batch.get("cached_tags")
+        tags = model.text_tower(batch.tag_tokens, batch.tag_lengths, keys, batch.tag_words, lower)
+        return {"tags": tags.vector}
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
         negatives = batch.negative_pairs() & both(batch.objects_found) & differ(batch.tag_id)
@@ -81,12 +76,9 @@ class MaskContrast(ObjectContrast):
     inputs = (Anchor(), Captions())
 
     def embed(self, model: Model, batch: Batch, keys: Keys) -> Embedded:
-        keys = fold(keys, Noise.ANCHOR)
-        with starting_from(batch.get("cached_anchor"), model.cached_layers.image):
-            vectors = model.encode_visual(
-                batch.anchor, keys=keys, keep_patches=batch.anchor_patches
-            )
-        return {"anchor": vectors["itc"]}
+        keys, lower = fold(keys, Noise.ANCHOR), batch.get("cached_anchor")
+        anchor = model.vision_tower(batch.anchor, keys, batch.anchor_patches, lower)
+        return {"anchor": anchor.vector}
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
         negatives = batch.negative_pairs() & both(batch.objects_found)

@@ -40,8 +40,8 @@ class PairContrast(ContrastiveObjective):
         if not self.negatives.column:
             return {}
         keys = fold(keys, Noise.HARD_CAPTION)
-        vectors = model.encode_text(batch.hard_tokens, batch.hard_lengths, keys)
-        return {f"{self.name}_hard_text": vectors["itc"]}
+        hard = model.text_tower(batch.hard_tokens, batch.hard_lengths, keys)
+        return {f"{self.name}_hard_text": hard.vector}
 
     def candidates(
         self, embedded: Embedded, batch: Batch

@@ -13,11 +13,10 @@ import numpy as np
 from jaxtyping import Array, Key
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.cached_layers import starting_from
-from vlmo_jax.models.dual_encoder import PATCH_DROPOUT
 from vlmo_jax.models.layers import Params, fold, shard_batch
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.scene_text import SceneText
+from vlmo_jax.models.vision_tower import PATCH_DROPOUT
 from vlmo_jax.objectives.base import Embedded, Keys, Losses, Noise, Objective, Scalar
 from vlmo_jax.objectives.parts import map_in_parts, sum_in_parts
 from vlmo_jax.pipeline.batch import Batch
@@ -98,23 +97,27 @@ def embed(model: Model, objectives: Sequence[Objective], batch: Batch, keys: Key
 
 def embed_pairs(model: Model, batch: Batch, keys: Keys) -> Embedded:
     """The dual encoder's vectors: "image" and "text", and those that this model has besides."""
-    second_pair = "vl_itc" in model.config.heads
-    scene_text = None
-    if model.config.scene_text:
-        scene_text = SceneText(
-            batch.ocr_tokens, batch.ocr_lengths, batch.ocr_boxes, batch.ocr_found
+    config = model.config
+    image_keys, image_lower = fold(keys, Noise.IMAGE), batch.get("cached_image")
+    text_keys, text_lower = fold(keys, Noise.TEXT), batch.get("cached_text")
+    if config.scene_text:
+        ocr = SceneText(batch.ocr_tokens, batch.ocr_lengths, batch.ocr_boxes, batch.ocr_found)
+        visual = model.scene_text_reader(batch.frames, ocr, image_keys, image_lower)
+    else:
+        visual = model.vision_tower(
+            batch.frames, image_keys, lower=image_lower, second_pair=config.second_pair
         )
-    with starting_from(batch.get("cached_image"), model.cached_layers.image):
-        visual = model.encode_visual(batch.frames, scene_text, fold(keys, Noise.IMAGE), second_pair)
-    with starting_from(batch.get("cached_text"), model.cached_layers.text):
-        text = model.encode_text(batch.tokens, batch.lengths, fold(keys, Noise.TEXT), second_pair)
-
-    embedded = {"image": visual["itc"], "text": text["itc"]}
-    if second_pair:  # through VLMo's vision-language experts
-        embedded |= {"vl_image": visual["vl_itc"], "vl_text": text["vl_itc"]}
-    if "ftc" in visual:  # ViSTA's [FUS] token
-        embedded["fusion"] = visual["ftc"]
-    return embedded
+    text = model.text_tower(
+        batch.tokens, batch.lengths, text_keys, lower=text_lower, second_pair=config.second_pair
+    )
+    vectors = {
+        "image": visual.vector,
+        "text": text.vector,
+        "vl_image": visual.second,
+        "vl_text": text.second,
+        "fusion": visual.fusion,
+    }
+    return {name: each for name, each in vectors.items() if each is not None}
 
 
 def contrast(

@@ -1,10 +1,11 @@
 """SigLIP's objective (Zhai et al., arXiv 2303.15343)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import Embedded, Scalar
 from vlmo_jax.objectives.contrastive import own_columns, similarities
@@ -23,6 +24,9 @@ class SigmoidContrast(PairContrast):
 
     name = "sigmoid"
     standard_heads = ("sigmoid",)
+
+    def adapt(self, config: ModelConfig) -> ModelConfig:
+        return replace(config, logit_bias=True)
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
         texts, negatives = self.candidates(embedded, batch)

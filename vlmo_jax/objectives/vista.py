@@ -1,7 +1,8 @@
 """ViSTA's objective (Cheng et al., arXiv 2203.16778)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.base import ContrastiveObjective, Embedded, Scalar
 from vlmo_jax.objectives.contrastive import both, contrastive_loss, similarities
@@ -18,7 +19,9 @@ class FusionTextContrast(ContrastiveObjective):
     """
 
     name = "ftc"
-    standard_heads = ("ftc",)
+
+    def adapt(self, config: ModelConfig) -> ModelConfig:
+        return replace(config, fusion_vector=True)
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
         scale = model.inverse_temperature()

@@ -8,10 +8,11 @@ import numpy as np
 from vlmo_jax.checkpoints.bundle import Bundle, weight_shapes
 from vlmo_jax.experiment.examples import example_batches
 from vlmo_jax.experiment.settings import Settings
-from vlmo_jax.experiment.start import read_sources, starting_point
+from vlmo_jax.experiment.start import new_heads, read_sources, starting_point
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.models.sizes import BERT_VOCAB_SIZE
+from vlmo_jax.objectives.heads import with_head_weights
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
 
@@ -55,7 +56,9 @@ def planned_model(settings: Settings, after: ModelConfig | None = None) -> Model
     if model.text and not source.config.text:
         learned = settings.tokenizer == "learn"
         words = settings.model.learned_vocab_size if learned else BERT_VOCAB_SIZE
-        model = replace(model, text=replace(model.text, vocab_size=words))
+        model = replace(model, text=replace(model.text, vocab_size=words), head_weights=())
+        heads = jax.eval_shape(lambda: new_heads(offline, [], model, _tokenizer(model)))
+        model = with_head_weights(model, heads)
     return model
 
 

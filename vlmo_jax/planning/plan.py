@@ -20,7 +20,7 @@ from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives.base import heads_of
+from vlmo_jax.objectives.heads import heads_of
 from vlmo_jax.planning.abstract_inputs import planned_batch
 from vlmo_jax.planning.hlo import Program
 from vlmo_jax.planning.kernels import kernels, totals
@@ -70,8 +70,8 @@ def plan(settings: Settings, model: ModelConfig, devices: Sequence[Any], chip: C
     on_gpus = devices[0].platform == "gpu"
     shapes, batch = weight_shapes(model), planned_batch(settings, model)
     mesh = make_mesh(devices, settings.sharding, settings.shard_group)
-    optimizer, loss = optimizer_config(settings, settings.batch_size, shapes), loss_config(settings)
-    module = Model(model, _compute(settings, on_gpus), heads_of(loss.objectives, model))
+    optimizer, loss = optimizer_config(settings, settings.batch_size, model), loss_config(settings)
+    module = Model(model, _compute(settings, on_gpus), heads_of(model, loss.objectives))
     loss = with_calibration(loss, model, optimizer)
     state, seed = state_layout(model, optimizer, mesh), jax.ShapeDtypeStruct((), np.int32)
     step = step_with(Footprint.of(settings), module, loss, optimizer, mesh)

@@ -117,7 +117,7 @@ def import_file(path: Path, answers: str = "") -> Bundle:
 def _convert_vlmo(file: Importer, path: Path, answers: str) -> ModelConfig:
     config = vlmo.infer_config(file, Settings(path.parent).model)
     if "vqa" in config.heads:
-        classes, _ = file.shape("vqa_classifier.3.weight")
+        classes = len(config.answers)
         config = replace(config, answers=read_answers(answers) if answers else ())
         if len(config.answers) != classes:
             raise UserError(

@@ -14,6 +14,7 @@ from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.objectives.itm import match_logits
 from vlmo_jax.pipeline.record import encodable
 from vlmo_jax.search.migration import model_with_checksum
 from vlmo_jax.search.store.database import Vectors
@@ -33,7 +34,7 @@ class Embedder:
         """`run` takes the place of the model that the checkpoint gives."""
         self.checkpoint = _lasting_name(checkpoint)
         self.run = run or open_runner(self.checkpoint, dtype=dtype)[0]
-        self.run.require("itc", "Search")
+        self.run.require_vectors("Search")
         self.run.text("")  # refuses a model that has no tokenizer
         self.encoder = Encoder(self.run)
         # Today's reading of the checkpoint, where this is an earlier one. None if it is refused.
@@ -131,7 +132,7 @@ class Embedder:
     ) -> Float[np.ndarray, "count"]:
         """The ITM head's logit for "matched"."""
         rows = ((self.run.frames([picture]), *self.run.text(text)) for picture in pictures)
-        return self.run("itm", rows, count).reshape(-1, 2)[:, 1]
+        return self.run(match_logits, rows, count).reshape(-1, 2)[:, 1]
 
 
 def _lasting_name(checkpoint: str) -> str:

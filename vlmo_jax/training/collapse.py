@@ -8,8 +8,9 @@ import jax
 from vlmo_jax.console import log
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
+from vlmo_jax.models.similarity import LOG_SCALE, SECOND_LOG_SCALE, log_scales
 
-NAMES = {"itc": "temperature", "vl_itc": "vl_temperature"}  # in the logs, by head
+NAMES = {LOG_SCALE: "temperature", SECOND_LOG_SCALE: "vl_temperature"}  # in the logs
 # Trained models lie between SigLIP's 0.0085 and the usual start, 0.07.
 LOWEST, HIGHEST = 0.002, 0.2
 NEAR_CHANCE = 0.98  # of the loss of a model that guesses
@@ -52,10 +53,9 @@ class TemperatureWatch:
         return temperatures
 
     def _read(self, params: Params) -> dict[str, float]:
-        temperatures = {}
-        for head, name in NAMES.items():
-            if head in self._model.config.heads:
-                scale = self._model.apply({"params": params}, head, method="inverse_temperature")
-                # A step that blew up is logged before the next one's loss ends the run.
-                temperatures[name] = 1 / min(max(1e-30, float(jax.device_get(scale))), 1e30)
+        model, temperatures = self._model.bind({"params": params}), {}
+        for path in log_scales(model.config):
+            scale = float(jax.device_get(model.similarity(path)))
+            # A step that blew up is logged before the next one's loss ends the run.
+            temperatures[NAMES[path]] = 1 / min(max(1e-30, scale), 1e30)
         return temperatures

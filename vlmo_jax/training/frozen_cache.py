@@ -4,29 +4,24 @@ An entry is named by the hash of its very pixels or tokens, in a folder that is 
 the program that computes it and of the weights that the program reads. So none can ever be stale.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from vlmo_jax.checkpoints.bundle import Weights, weight_shapes
-from vlmo_jax.distributed import hosts
-from vlmo_jax.experiment.cached_layers import weights_under
-from vlmo_jax.inference.runner import Runner, apply_method
-from vlmo_jax.models.cached_layers import lower_output, starting_from
+from vlmo_jax.checkpoints.bundle import Weights
+from vlmo_jax.inference.runner import Method, Runner
 from vlmo_jax.models.compiler import compiler_options
-from vlmo_jax.models.dual_encoder import Frames, Lengths
 from vlmo_jax.models.embeddings import TokenIds
-from vlmo_jax.models.layers import Hidden, Params, with_rounded_kernels
-from vlmo_jax.models.model import Model
+from vlmo_jax.models.layers import Hidden, Params
+from vlmo_jax.models.model import Model, tower_paths, with_rounded_kernels
+from vlmo_jax.models.text_tower import Lengths
+from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.storage.array_cache import ArrayCache, CacheDisk
@@ -50,33 +45,26 @@ class FrozenCache:
         `reserve` is the number of bytes that it leaves free for checkpoints.
         """
         self._objects = objects
-        self.layers = image, text = model.cached_layers
+        self.layers = model.cached_layers
         self.folder = cache_root() / "frozen"
-        self._disk = disk = CacheDisk(self.folder, reserve)
-        config = model.config
-        # Neither scene text nor remat changes what the cached layers compute.
-        plain = Model(replace(config, scene_text=None), replace(model.compute, remat=False))
-        self._image = _LowerLayers(
-            plain, "encode_visual", image, weights_under(config, "image", image, frozen), disk
-        )
-        self._text = _LowerLayers(
-            plain, "encode_text", text, weights_under(config, "text", text, frozen), disk
-        )
+        self._disk = CacheDisk(self.folder, reserve)
+        self._image = _LowerHalf(model, "vision", frozen, self._disk)
+        self._text = _LowerHalf(model, "text", frozen, self._disk)
 
     def __call__(self, batch: Batch) -> Batch:
         """The batch with a `cached_*` array for each of the dual encoder's inputs that it holds."""
         self._disk.give_way()
         if "frames" not in batch or "tokens" not in batch:
             return batch
-        if self.layers.image:
+        if self.layers.vision:
             batch |= {"cached_image": self.images(batch.frames)}
             if self._objects and "anchor_patches" in batch:
-                anchors = self._image(batch.anchor, keep_patches=batch.anchor_patches)
+                anchors = self._image(batch.anchor, among=batch.anchor_patches)
                 batch |= {"cached_anchor": anchors}
         if self.layers.text:
             batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
             if self._objects and "tag_words" in batch:
-                tags = self._text(batch.tag_tokens, batch.tag_lengths, words=batch.tag_words)
+                tags = self._text(batch.tag_tokens, batch.tag_lengths, among=batch.tag_words)
                 batch |= {"cached_tags": tags}
         return batch
 
@@ -91,26 +79,29 @@ class FrozenCache:
         return self._text(tokens, lengths)
 
 
-class _LowerLayers:
-    """The lower `layers` of the pass that `method` runs, as a function with a memory on disk."""
+class _LowerHalf:
+    """A tower's lower half, as a function with a memory on disk."""
 
-    def __init__(
-        self, model: Model, method: str, layers: int, weights: Weights, disk: CacheDisk
-    ) -> None:
+    def __init__(self, model: Model, name: str, frozen: Weights, disk: CacheDisk) -> None:
+        """It is given no weight but its own, so it can read none that learns."""
+        layers = getattr(model.cached_layers, name)
+        own = tower_paths(model.config)[name].lower(layers) if layers else ()
+        weights = {path: frozen[path] for path in sorted(frozen) if path.startswith(own)}
         params = jax.device_put(unflatten_dict(weights, sep="/"), jax.local_devices()[0])
-        self._weights = flatten_dict(with_rounded_kernels(params, model.compute), sep="/")
-        self._disk = disk
+        self._weights = with_rounded_kernels(params, model)
         self._weights_hash = digest(
-            *(part for path in sorted(weights) for part in (path.encode(), weights[path]))
+            *(x for path in weights for x in (path.encode(), weights[path]))
         )
+        self._disk = disk
         self._caches: dict[tuple, ArrayCache] = {}  # by the shapes of the inputs
+        plain = model.clone(compute=replace(model.compute, remat=False))
 
-        def lower_layers(weights: dict[str, Array], *inputs: Array, **masks: Array) -> Hidden:
-            encode = getattr(_bound(model, weights), method)
-            return lower_output(partial(encode, *inputs, **masks), layers)
+        def lower_half(params: Params, *inputs: Array, among: Array | None = None) -> Hidden:
+            tower = getattr(plain.bind({"params": params}), f"{name}_tower")
+            return tower.lower(tower.embed(*inputs), among)
 
         options = compiler_options(jax.default_backend(), model.compute)
-        self._compute = jax.jit(lower_layers, compiler_options=options)
+        self._compute = jax.jit(lower_half, compiler_options=options)
 
     def __call__(self, *inputs: Rows, **masks: Rows) -> Float[np.ndarray, "batch tokens width"]:
         """`masks` are OA-Trans's, of the tokens to pool. Their values change no layer's output.
@@ -157,13 +148,6 @@ def _repeated(arrays: Tree, rows: list[int]) -> Tree:
     return jax.tree.map(lambda array: array[np.resize(rows, _rows_at_once())], arrays)
 
 
-def _bound(model: Model, weights: dict[str, Array]) -> Model:
-    """Every other weight is NaN here, so the run would stop if a cached layer read one."""
-    shapes = weight_shapes(model.config)
-    params = {path: weights.get(path, jnp.full(shape, jnp.nan)) for path, shape in shapes.items()}
-    return model.bind({"params": unflatten_dict(params, sep="/")})
-
-
 class CachedRunner(Runner):
     """A runner whose dual encoder starts from the cache, for validation."""
 
@@ -177,24 +161,10 @@ class CachedRunner(Runner):
     ) -> None:
         super().__init__(model, params, tokenizer, mesh=mesh)
         self._cache = cache
-        options = compiler_options(jax.default_backend(), model.compute)
-        self._apply_above: Callable[..., Array] = jax.jit(
-            _apply_above, static_argnums=(0, 2, 3, 4), compiler_options=options
-        )
 
-    def _run_batch(self, method: str, columns: list[np.ndarray]) -> Array:
-        image, text = self._cache.layers
-        if method == "visual_vector" and image:
-            layers, hidden = image, self._cache.images(columns[0])
-        elif method == "encode_text" and text:
-            layers, hidden = text, self._cache.texts(*columns)
-        else:
-            return super()._run_batch(method, columns)
-        hidden, *inputs = hosts.to_devices(self._by_row, [hidden, *columns])
-        arguments = self.model, method, self._mesh, self._rounded_params, *inputs
-        return self._apply_above(layers, hidden, *arguments)
-
-
-def _apply_above(layers: int, hidden: Hidden, *arguments: Any) -> Array:
-    with starting_from(hidden, layers):
-        return apply_method(*arguments)
+    def _run_batch(self, method: Method, columns: list[np.ndarray]) -> Array:
+        if method is Model.encode_visual and self._cache.layers.vision:
+            return self._on_devices(method, columns, lower=self._cache.images(columns[0]))
+        if method is Model.encode_text and self._cache.layers.text:
+            return self._on_devices(method, columns, lower=self._cache.texts(*columns))
+        return super()._run_batch(method, columns)

@@ -1,7 +1,6 @@
 """Everything that a run needs, put together from its settings."""
 
 import math
-import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -33,27 +32,28 @@ from vlmo_jax.experiment.cached_layers import cached_layers
 from vlmo_jax.experiment.checks import check
 from vlmo_jax.experiment.config import read_settings
 from vlmo_jax.experiment.data import row_context, skipped_terms, training_data
-from vlmo_jax.experiment.freezing import check_frozen, optimizer_config, what_is_frozen
+from vlmo_jax.experiment.freezing import check_frozen, is_addition, optimizer_config, what_is_frozen
 from vlmo_jax.experiment.lora import factor_shapes
 from vlmo_jax.experiment.loss import loss_config, with_calibration
-from vlmo_jax.experiment.optimizer import CODEBOOK, trainable
+from vlmo_jax.experiment.optimizer import trainable
 from vlmo_jax.experiment.overridden import check_overridden
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.experiment.start import read_sources, starting_point
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.compute import Compute
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
+from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.objectives import calibration
-from vlmo_jax.objectives.base import heads_of
+from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
 from vlmo_jax.objectives.phases import Terms
 from vlmo_jax.parallel import cores
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
 from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
-from vlmo_jax.training.codebook import fit_codebook
 from vlmo_jax.training.data_warnings import warn_about_data
 from vlmo_jax.training.fitting import Fitter, step_with
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
@@ -62,8 +62,6 @@ from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, state_layout, to_trees
 from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
 
-# New weights that leave a whole model: scene text and time start with no effect, or are fitted.
-ADDITION = re.compile("^aggregation/|^fusion_|/time|^itc_bias$")
 MAX_WORKERS = 32
 
 
@@ -91,16 +89,14 @@ class Run:
         experiment = workdir.describe(settings, self._data.samples, compute, saved)
         if begun:
             workdir.check_same(folder, experiment)
-        bundle, fresh = self._resumed() if self.start else self._started()
+        bundle, self._fresh = self._resumed() if self.start else self._started()
         self._imported, self.tokenizer = bundle.weights, bundle.tokenizer
         # A start that is already a whole model is scored too, so that the best is never worse.
-        own_heads = dict(bundle.config.extra_weights)
-        whole = all(ADDITION.search(path) or path in own_heads for path in fresh)
-        self.score_start = not self.start and whole
+        self.score_start = not self.start and _is_whole(bundle.config, self._fresh)
 
-        self.optimizer = optimizer_config(settings, self._data.epoch, weight_shapes(bundle.config))
-        check_frozen(fresh, self.optimizer)
-        heads = heads_of(self.loss.objectives, bundle.config)
+        self.optimizer = optimizer_config(settings, self._data.epoch, bundle.config)
+        check_frozen(self._fresh, self.optimizer)
+        heads = heads_of(bundle.config, self.loss.objectives)
         cached = cached_layers(settings, bundle.config, self.optimizer)
         self.model = Model(bundle.config, compute, heads, cached)
         self.layout = state_layout(bundle.config, self.optimizer, self.mesh)
@@ -156,7 +152,7 @@ class Run:
             workdir.check_same(self.folder, experiment)
 
     def _describe_new_run(self, bundle: Bundle) -> None:
-        frozen = what_is_frozen(self.config, weight_shapes(bundle.config))
+        frozen = what_is_frozen(self.config, bundle.config)
         for notice in (*frozen, *skipped_terms(self._data, self.loss.objectives)):
             log.info(notice)
         warn_about_data(self.config, self._data.samples, bundle)
@@ -178,9 +174,10 @@ class Run:
 
         imported, self._imported = self._imported, {}
         model, seed = self.model.config, self.config.seed
-        if "mim" in model.heads and CODEBOOK not in imported:
-            size = model.codebook_size
-            imported[CODEBOOK] = fit_codebook(self._batches(), model.vision_side, size, seed)
+        fresh_modules = {path.partition("/")[0] for path in self._fresh}
+        for objective in self.loss.objectives:
+            if fresh_modules & objective.heads(model).keys():
+                imported |= objective.fit(model, self._batches(), np.random.default_rng(seed))
         if model.scene_text and model.scene_text.late and FUSION_PROJECTION not in imported:
             imported[FUSION_PROJECTION] = self._first_fusion_projection(imported)
         return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
@@ -188,15 +185,15 @@ class Run:
     def _first_fusion_projection(self, weights: Weights) -> np.ndarray:
         count = math.ceil(min(WHITENING_SAMPLES, self._data.epoch) / self.config.batch_size)
         log.info(f"Fitting the fusion projection to {count * self.config.batch_size:,} samples.")
-        # Other heads may have weights that are yet to be made.
-        towers = Model(replace(self.model.config, heads=("itc",)), self.model.compute)
-        runner = Runner(towers, unflatten_dict(weights, sep="/"), self.tokenizer)
+        runner = Runner(self.model, unflatten_dict(weights, sep="/"), self.tokenizer)
         return fit_fusion_projection(self._batches()[:count], runner)
 
     def overview(self) -> str:
         shapes = weight_shapes(self.model.config)
         total = sum(map(math.prod, shapes.values()))
-        trained = factor_shapes(trainable(shapes, self.optimizer), self.optimizer.lora.rank)
+        trained = factor_shapes(
+            trainable(shapes, self.optimizer), self.optimizer.adapted, self.config.lora.rank
+        )
         learned = sum(map(math.prod, trained.values()))
         return (
             f"{total:,} parameters ({learned:,} trainable), steps {self.start + 1} to "
@@ -266,14 +263,20 @@ class Run:
         """The next state and the metrics, by a step that fits in memory. It donates the state."""
         state, metrics = self.fitter(state, batch).take(state, batch, self.config.seed)
         if (error := metrics.get(calibration.BiasError.name)) is not None:
-            bias = calibration.corrected(state.params[calibration.BIAS], error)
-            state = state._replace(params=state.params | {calibration.BIAS: bias})
+            bias = calibration.corrected(state.params[LOGIT_BIAS], error)
+            state = state._replace(params=state.params | {LOGIT_BIAS: bias})
         return state, metrics
 
     def least_seconds(self, state: State, batch: Batch) -> float:
         """What the step's matrix products take at the devices' peak rate."""
         peak = self.mesh.size * peak_flops(self.model.compute.dtype)
         return self.fitter(state, batch).flops / peak
+
+
+def _is_whole(model: ModelConfig, fresh: Sequence[str]) -> bool:
+    """Scene text and time start with no effect, or are fitted, and no task reads a user's head."""
+    unread = {LOGIT_BIAS, *weights_of_other_heads(model, heads_of(model))}
+    return all(path in unread or is_addition(path, model) for path in fresh)
 
 
 def _compute(settings: Settings, saved: dict[str, Any]) -> Compute:

@@ -20,6 +20,7 @@ from vlmo_jax.evaluation.tasks import TASKS
 from vlmo_jax.evaluation.tasks.base import Result, Task
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
@@ -63,15 +64,15 @@ class Validation:
         self._run, self._evaluators = run, evaluators
         datasets = run.datasets if run.config.eval_every else []
         self._splits = {each.name: each["val"] for each in datasets if "val" in each}
-        heads = run.model.config.heads
+        model = run.model.config
         self._tasks = {
             name: task
             for name, split in self._splits.items()
-            if (task := default_task(split, heads, run.config.negatives.mask_duplicates))
+            if (task := default_task(split, model, run.config.negatives.mask_duplicates))
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
-        has_a_task = any(task.head in heads for task in TASKS.values())
+        has_a_task = any(task.suits(model) for task in TASKS.values())
         if evaluators and not run.config.eval_every:
             log.info("eval_every is 0, so the evaluators are never called.")
         elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
@@ -119,10 +120,10 @@ class Validation:
         }
 
 
-def default_task(split: Split, heads: Sequence[str], mask_duplicates: bool = True) -> Task | None:
-    """The task on which a model with these heads is scored during training, if there is one."""
+def default_task(split: Split, model: ModelConfig, mask_duplicates: bool = True) -> Task | None:
+    """The task on which this model is scored during training, if there is one."""
     for kind in TASKS.values():
-        is_suited = kind.head in heads and not lacks(split, kind.head)
+        is_suited = kind.suits(model) and not lacks(split, kind.head)
         if is_suited and (task := kind.for_validation(split, mask_duplicates)):
             return task
     return None

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.batch import Batch
 
 FUSION_PROJECTION = "fusion_projection/kernel"
@@ -22,7 +23,7 @@ Matrix = Float[np.ndarray, "width width"]
 def fit_fusion_projection(batches: Iterable[Batch], run: Runner) -> Matrix:
     """From the captions and the scene text of these batches."""
     texts = list(_texts(batches))
-    return whitening(run("encode_text", texts, len(texts)))
+    return whitening(run(Model.encode_text, texts, len(texts)))
 
 
 def whitening(vectors: Float[np.ndarray, "texts width"]) -> Matrix:

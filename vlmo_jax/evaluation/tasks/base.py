@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import ModelConfig
 
 if TYPE_CHECKING:
     from vlmo_jax.evaluation.exam import Exam
@@ -46,7 +47,7 @@ class Task(ABC):
     """A way to score a model on a split. Its fields are its options."""
 
     name: ClassVar[str]
-    head: ClassVar[str]  # that the model needs
+    head: ClassVar[str] = ""  # the built-in objective whose head it reads; else it reads vectors
     # Those of `vlmo eval`'s flags that it heeds, and that another task may not.
     shared_flags: ClassVar[tuple[str, ...]] = ("predictions",)
     # By these, `vlmo eval` knows a file as its own, which it may replace.
@@ -57,6 +58,10 @@ class Task(ABC):
     def for_validation(cls, split: Split, mask_duplicates: bool) -> Self | None:
         """With the options that fit what training taught, or None if it would say nothing here."""
         return cls()
+
+    @classmethod
+    def suits(cls, model: ModelConfig) -> bool:
+        return cls.head in model.heads if cls.head else model.dual_encoder
 
     def __call__(self, exam: Exam) -> Result:
         self.check_model(exam)
@@ -71,7 +76,10 @@ class Task(ABC):
         return result
 
     def check_model(self, exam: Exam) -> None:
-        exam.run.require(self.head, f"The {self.name} task")
+        if self.head:
+            exam.run.require_head(self.head, f"The {self.name} task")
+        else:
+            exam.run.require_vectors(f"The {self.name} task")
 
     def lacks(self, exam: Exam) -> str:
         """What the split would need for this task, or ""."""

@@ -30,7 +30,6 @@ class Classification(Task):
     """Top-1 and top-5 accuracy, and the top-1 accuracy of each class."""
 
     name = "classification"
-    head = "itc"
     shared_flags = ("frames", "ranking", "shuffle_ocr", "predictions")
     score_keys = ("top1", "mean_per_class", "classes", "visuals")
     prediction_keys = ("id", "class", "prediction")

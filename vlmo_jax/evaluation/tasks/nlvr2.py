@@ -21,11 +21,13 @@ class Nlvr2(Task):
     prediction_keys = ("identifier", "label")
 
     def score(self, exam: Exam) -> Result:
+        from vlmo_jax.objectives.nlvr2 import truth_logits
+
         def pair(record: int) -> tuple:
             statement = exam.read(record).captions[0]
             return exam.pixels(record, count=2), *exam.run.text(statement)
 
-        guesses = exam.run("nlvr2", pair, len(exam.split)).argmax(axis=1)
+        guesses = exam.run(truth_logits, pair, len(exam.split)).argmax(axis=1)
         records = exam.all_texts()
         accuracy = 100 * float(np.mean(guesses == [record.label for record in records]))
         predictions = [

@@ -25,7 +25,6 @@ class Retrieval(Task):
     """Recalls and median ranks in both directions. The headline is the mean of the recalls."""
 
     name = "retrieval"
-    head = "itc"
     shared_flags = ("frames", "ranking", "shuffle_ocr", "picture")
     score_keys = ("t2v_r1", "v2t_medr", "texts", "visuals")
 
@@ -60,7 +59,7 @@ class Retrieval(Task):
         from vlmo_jax.evaluation.query_bank import bank_captions
 
         if self.rerank:
-            exam.run.require("itm", "--rerank")
+            exam.run.require_head("itm", "--rerank")
         if self._bank and self._bank.name == exam.split.name:
             raise UserError(
                 f"The query bank {self._bank.name} is the split to be scored. Score another."

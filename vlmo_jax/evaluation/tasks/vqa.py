@@ -44,6 +44,8 @@ class Vqa(Task):
 
 
 def _answers(exam: Exam) -> list[str]:
+    from vlmo_jax.objectives.vqa import answer_logits
+
     counts = exam.split.counts["questions"]
     owners, firsts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
 
@@ -52,5 +54,5 @@ def _answers(exam: Exam) -> list[str]:
         question = exam.read(record).questions[row - firsts[record]]
         return exam.pixels(record), *exam.run.text(question.text)
 
-    blocks = exam.run.blocks("vqa", pair, len(owners))  # all logits would take gigabytes
+    blocks = exam.run.blocks(answer_logits, pair, len(owners))  # all logits would take gigabytes
     return [exam.run.config.answers[best] for block in blocks for best in block.argmax(axis=1)]

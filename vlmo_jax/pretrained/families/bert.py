@@ -9,7 +9,7 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import StackConfig, TextConfig
-from vlmo_jax.models.stack import LANGUAGE
+from vlmo_jax.models.tokens import LANGUAGE
 from vlmo_jax.pretrained.exporter import Exporter, Json
 from vlmo_jax.pretrained.family import Export, Family, read_stack, write_stack, write_text
 from vlmo_jax.pretrained.importer import Importer

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
-from vlmo_jax.models.stack import LANGUAGE, VISION
+from vlmo_jax.models.tokens import LANGUAGE, VISION
 from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible
 from vlmo_jax.pretrained.family import (
     Export,
@@ -65,7 +65,7 @@ def read(file: Importer, settings: Settings) -> ModelConfig:
     vision = read_vision(file, settings)
     stack = read_stack(TEXT_DEFAULTS | settings.model.get("text_config", {}), causal=True)
     text = replace(text_tower(file, stack), projection=vision.projection)
-    return ModelConfig(vision, text, ("itc",))
+    return ModelConfig(vision, text, dual_encoder=True)
 
 
 def write(out: Exporter, config: ModelConfig) -> Json:

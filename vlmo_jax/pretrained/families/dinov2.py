@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vlmo_jax.models.config import StackConfig, VisionConfig
-from vlmo_jax.models.stack import VISION
+from vlmo_jax.models.tokens import VISION
 from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible
 from vlmo_jax.pretrained.families import vit
 from vlmo_jax.pretrained.family import Export, Family, read_stack, write_stack, write_vision

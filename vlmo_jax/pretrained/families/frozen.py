@@ -46,4 +46,4 @@ def convert(file: Importer, sizes: Mapping[str, Any]) -> ModelConfig:
         "n_heads": sizes.get("text", {}).get("heads", timm_vit.usual_heads(width)),
     }
     text = bert.distilbert(file, text_sizes)
-    return ModelConfig(vision, replace(text, projection_relu=True, **projection), ("itc",))
+    return ModelConfig(vision, replace(text, projection_relu=True, **projection), dual_encoder=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
-from vlmo_jax.models.stack import LANGUAGE, VISION
+from vlmo_jax.models.tokens import LANGUAGE, VISION
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.pretrained import cleaning
 from vlmo_jax.pretrained.families import clip
@@ -189,8 +189,8 @@ def text_tower(file: Importer, config: Config) -> TextConfig:
 def pair(file: Importer, vision: VisionConfig, text: TextConfig) -> ModelConfig:
     file.table |= HEADS
     if "logit_bias" not in file:
-        return ModelConfig(vision, text, ("itc",))
-    return ModelConfig(vision, text, ("itc", "sigmoid"))
+        return ModelConfig(vision, text, dual_encoder=True)
+    return ModelConfig(vision, text, dual_encoder=True, logit_bias=True)
 
 
 def _stack(

@@ -70,8 +70,8 @@ def read_pair(file: Importer, settings: Settings, vision: VisionConfig) -> Model
     file.table |= HEADS
     if "logit_bias" in file and not file.left["logit_bias"].any():  # it learned with a softmax
         file.drop("^logit_bias$")
-        return ModelConfig(vision, text, ("itc",))
-    return ModelConfig(vision, text, ("itc", "sigmoid"))
+        return ModelConfig(vision, text, dual_encoder=True)
+    return ModelConfig(vision, text, dual_encoder=True, logit_bias=True)
 
 
 def write_text_and_heads(out: Exporter, text: TextConfig) -> Json:

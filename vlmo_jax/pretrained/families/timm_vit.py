@@ -3,7 +3,7 @@
 import math
 
 from vlmo_jax.models.config import StackConfig, VisionConfig
-from vlmo_jax.models.stack import VISION
+from vlmo_jax.models.tokens import VISION
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.table import Convolution, Table, expert, stacked_attention, under
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vlmo_jax.models.config import ModelConfig, SceneTextConfig, StackConfig, TextConfig
-from vlmo_jax.models.stack import LANGUAGE
+from vlmo_jax.models.tokens import LANGUAGE
 from vlmo_jax.pretrained.families import bert, timm_vit, vit
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.table import Table, attention, expert, under
@@ -63,7 +63,9 @@ def convert(file: Importer, sizes: Mapping[str, Any]) -> ModelConfig:
     fusion_token = file.take("fusion_token") + fusion_type + file.take("fusion_pos_embed")
     file.weights["aggregation/fusion_token"] = fusion_token.ravel()
     file.weights["itc_log_scale"] = np.array(-math.log(0.07), np.float32)  # the file has none
-    return ModelConfig(vision, text, ("ftc", "itc"), scene_text=SceneTextConfig(ocr, layers))
+    return ModelConfig(
+        vision, text, dual_encoder=True, fusion_vector=True, scene_text=SceneTextConfig(ocr, layers)
+    )
 
 
 def _bert(file: Importer, name: str, sizes: Mapping[str, Any], length: int) -> TextConfig:

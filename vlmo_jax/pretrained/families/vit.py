@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vlmo_jax.models.config import StackConfig, VisionConfig
-from vlmo_jax.models.stack import VISION
+from vlmo_jax.models.tokens import VISION
 from vlmo_jax.pretrained.exporter import Exporter, Json
 from vlmo_jax.pretrained.family import Export, Family, read_stack, write_stack, write_vision
 from vlmo_jax.pretrained.importer import Importer

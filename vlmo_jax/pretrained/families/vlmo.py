@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from vlmo_jax.checkpoints.listed_parts import with_listed_parts
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.relative_bias import image_rows
 from vlmo_jax.models.sizes import SIZES, Size, vlmo
-from vlmo_jax.models.stack import LANGUAGE, VISION, VL
+from vlmo_jax.models.tokens import LANGUAGE, VISION, VL
 from vlmo_jax.pretrained.families import beit, timm_vit
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.table import Rows, Table, expert, under
@@ -93,8 +94,15 @@ def infer_config(file: Importer, hints: Mapping[str, int]) -> ModelConfig:
     )
     vocab_size, _ = file.shape("text_embeddings.word_embeddings.weight")
     length, _ = file.shape("text_embeddings.position_embeddings.weight")
-    config = vlmo(size, grid * patch, vocab_size, length, heads)
-    return replace(config, text=replace(config.text_side, relative_span=span))
+    config = vlmo(size, grid * patch, vocab_size, length)
+    projection = width if "itc" in heads else 0
+    classes = file.shape("vqa_classifier.3.weight")[0] if "vqa" in heads else 0
+    config = ModelConfig(
+        replace(config.vision_side, projection=projection),
+        replace(config.text_side, projection=projection, relative_span=span),
+        answers=tuple(map(str, range(classes))),  # the file does not name them
+    )
+    return with_listed_parts(config, heads)
 
 
 def convert(file: Importer, config: ModelConfig) -> None:

@@ -54,7 +54,7 @@ class Searcher(NamedTuple):
 
     def rerank(self, matches: list[Match], text: str) -> list[Match]:
         """Adds the ITM head's logit to each score, and sorts again."""
-        self.embedder.run.require("itm", "Re-ranking")
+        self.embedder.run.require_head("itm", "Re-ranking")
         if not matches:
             return []
         pictures = (self.hit(match).picture() for match in matches)

@@ -1,16 +1,16 @@
-"""Small modules that read a stack's output."""
+"""A stack's last tokens to one vector."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from einops import repeat
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from vlmo_jax.models.attention import MASK_VALUE, Attention
+from vlmo_jax.models.block import Expert
+from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.embeddings import PatchMask
-from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm, normal
-from vlmo_jax.models.stack import Expert
+from vlmo_jax.models.layers import Hidden, dense, layer_norm, normal
 
 
 class VisionPool(nn.Module):
@@ -52,52 +52,3 @@ class TextPool(nn.Module):
             pooled = dense(width, self.compute, f"dense_{number}", bias)(pooled)
             pooled = jnp.tanh(pooled) if tanh else pooled
         return pooled
-
-
-class WordHead(nn.Module):
-    """Masked language modelling. It is not tied to the word table."""
-
-    vocab_size: int
-    compute: Compute
-
-    @nn.compact
-    def __call__(self, x: Hidden) -> Float[Array, "batch tokens vocab"]:
-        x = ACTIVATIONS["gelu"](dense(x.shape[-1], self.compute, "hidden")(x))
-        x = layer_norm(1e-12, "norm")(x)
-        return dense(self.vocab_size, self.compute, "out")(x).astype(jnp.float32)
-
-
-class PatchHead(nn.Module):
-    """Masked image modelling. A patch's target is the nearest entry of a fixed codebook."""
-
-    codebook_size: int
-    compute: Compute
-
-    @nn.compact
-    def __call__(
-        self, x: Hidden, patches: Float[Array, "batch tokens pixels"]
-    ) -> tuple[Float[Array, "batch tokens codes"], Int[Array, "batch tokens"]]:
-        shape = (self.codebook_size, patches.shape[-1])
-        codebook = self.param("codebook", nn.initializers.normal(1.0), shape)
-        logits = dense(self.codebook_size, self.compute, "out")(x).astype(jnp.float32)
-        return logits, nearest_code(patches, codebook)
-
-
-def nearest_code(
-    patches: Float[Array, "*batch pixels"], codebook: Float[Array, "codes pixels"]
-) -> Int[Array, "*batch"]:
-    overlap = jnp.matmul(patches, codebook.T, precision=jax.lax.Precision.HIGHEST)
-    return jnp.argmin(jnp.sum(codebook**2, axis=1) - 2 * overlap, axis=-1)
-
-
-class Classifier(nn.Module):
-    """The head of VQA and NLVR2."""
-
-    hidden_width: int
-    classes: int
-    compute: Compute
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch width"]) -> Float[Array, "batch classes"]:
-        x = layer_norm(1e-5, "norm")(dense(self.hidden_width, self.compute, "hidden")(x))
-        return dense(self.classes, self.compute, "out")(ACTIVATIONS["gelu"](x)).astype(jnp.float32)

@@ -1,0 +1,132 @@
+"""VLMo's image-text matching, with hard negatives from the whole batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Int
+
+from vlmo_jax.errors import UserError
+from vlmo_jax.models.compute import Compute
+from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.embeddings import TokenIds
+from vlmo_jax.models.layers import RowKeys, dense, fold
+from vlmo_jax.models.model import Model
+from vlmo_jax.models.text_tower import Lengths
+from vlmo_jax.models.vision_tower import Frames, middle_frame
+from vlmo_jax.objectives.base import (
+    ContrastiveObjective,
+    Embedded,
+    Keys,
+    Noise,
+    Objective,
+    RowLosses,
+)
+from vlmo_jax.objectives.contrastive import differ, draw_negatives, similarities
+from vlmo_jax.objectives.pairs import NegativeOptions
+from vlmo_jax.objectives.parts import fetch_rows
+from vlmo_jax.pipeline.batch import Batch
+from vlmo_jax.pipeline.features import Captions, Pictures
+
+
+class Negatives(NamedTuple):
+    """The rows that were drawn against each row."""
+
+    image: Int[Array, "batch"]  # the row whose picture is drawn against each row's text
+    text: Int[Array, "batch"]
+    valid: Bool[Array, "batch"]  # false where no row could be drawn
+
+
+@dataclass(frozen=True)
+class ImageTextMatching(Objective):
+    """Image-text matching (ITM): a two-way classifier on the fused [T_CLS].
+
+        L = -mean log p(matched or not | image, text)
+
+    The mean is over each row's own pair and its hard negatives. These are drawn from the whole
+    batch, with the probabilities softmax(v_i · t_j / τ).
+    """
+
+    name = "itm"
+    inputs = (Pictures(), Captions())
+    uses_dual_encoder = True
+    uses_fusion_encoder = True
+    standard_heads = ("itm",)
+
+    negatives: NegativeOptions = field(default_factory=NegativeOptions)
+
+    def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:
+        return {"itm_head": dense(2, Compute())}
+
+    def check(self, others: Sequence[Objective]) -> None:
+        if not any(isinstance(other, ContrastiveObjective) for other in others):
+            raise UserError(
+                "ITM draws its negatives from ITC's similarities. Set loss.itc above 0."
+            )
+        if self.negatives.group == 1:
+            raise UserError(
+                "A group of one row has no negatives. Set negatives.group to 0, or above 1."
+            )
+
+    def mine(self, model: Model, embedded: Embedded, batch: Batch, keys: Keys) -> Embedded:
+        """Brings each row the picture and the text that were drawn against it."""
+        drawn = self.draw(model, embedded, batch, keys)
+        tokens, lengths = fetch_rows((batch.tokens, batch.lengths), drawn.text)
+        return {
+            "drawn_frames": fetch_rows(middle_frame(batch.frames), drawn.image),
+            "drawn_tokens": tokens,
+            "drawn_lengths": lengths,
+            "drawn": drawn.valid,
+        }
+
+    def draw(self, model: Model, embedded: Embedded, batch: Batch, keys: Keys) -> Negatives:
+        rows, allowed = jnp.arange(batch.size), batch.negative_pairs()
+        if self.negatives.group:
+            allowed &= ~differ(rows // self.negatives.group)
+        logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature())
+        if not self.negatives.hard:
+            logits = jnp.zeros_like(logits)
+        image = draw_negatives(fold(keys, Noise.IMAGE_DRAW), logits.T, allowed)
+        text = draw_negatives(fold(keys, Noise.TEXT_DRAW), logits, allowed)
+        if self.negatives.per_row == 1:  # a coin says which side of the pair is wrong
+            wrong_image = jax.vmap(jax.random.bernoulli)(fold(keys, Noise.NEGATIVE_SIDE))
+            image = jnp.where(wrong_image, image, rows)
+            text = jnp.where(wrong_image, rows, text)
+        return Negatives(image, text, allowed.any(axis=1))
+
+    def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
+        logits = self.logits(model, batch, keys)
+        own_pair = jnp.broadcast_to(jnp.arange(logits.shape[1]) == 0, logits.shape[:2])
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, own_pair.astype(jnp.int32))
+        return losses, own_pair | batch["drawn"][:, None]
+
+    def logits(self, model: Model, batch: Batch, keys: Keys) -> Float[Array, "batch pairs 2"]:
+        """For each row: its own pair, then its negatives."""
+        own, drawn = model.fusion.picture(batch.frames), model.fusion.picture(batch["drawn_frames"])
+        text = batch.tokens, batch.lengths
+        drawn_text = batch["drawn_tokens"], batch["drawn_lengths"]
+        if self.negatives.per_row == 1:
+            pairs = [(own.x, *text), (drawn.x, *drawn_text)]
+        else:
+            pairs = [(own.x, *text), (drawn.x, *text), (own.x, *drawn_text)]
+        passes = [(*pair, fold(keys, Noise.MATCHING + n)) for n, pair in enumerate(pairs)]
+
+        def side_by_side(*arrays: Array) -> Array:  # which keeps a row's passes on its device
+            return jax.lax.collapse(jnp.stack(arrays, axis=1), 0, 2)
+
+        patches, *rest = jax.tree.map(side_by_side, *passes)
+        logits = model.itm_head(model.fusion.pooled(own.replace(x=patches), *rest))
+        return rearrange(logits.astype(jnp.float32), "(b pairs) c -> b pairs c", pairs=len(pairs))
+
+
+def match_logits(
+    model: Model, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
+) -> Float[Array, "batch 2"]:
+    """That each text does not describe its picture, and that it does."""
+    pooled = model.fusion.pooled(model.fusion.picture(frames), tokens, lengths, keys)
+    return model.itm_head(pooled).astype(jnp.float32)
