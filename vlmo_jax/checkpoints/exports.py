@@ -124,7 +124,7 @@ def model_card(bundle: Bundle) -> str:
     facts = {
         "Backbone": "one MoME stack" if config.is_mome else "a tower per modality",
         "Parameters": f"{sum(weight.size for weight in bundle.weights.values()):,}",
-        "Pictures": config.vision and f"{config.vision.image_size} px",
+        "Pictures": config.vision and config.vision.size_in_words,
         "Video": frames and f"attention across up to {frames} frames",
         "Text": config.text and f"up to {config.text.length} tokens",
         "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",

@@ -25,12 +25,13 @@ from vlmo_jax.models.model import TOWERS
 from vlmo_jax.models.similarity import log_scales
 from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.models.vision_tower import VisionTower
-from vlmo_jax.objectives.base import features_of
+from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.objectives.heads import first_weights, with_head_weights
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import texts_read
-from vlmo_jax.pipeline.features import MaskedWords
+from vlmo_jax.pipeline.features import MaskedPatches, MaskedWords
+from vlmo_jax.pipeline.object_features import Anchor
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import (
@@ -86,6 +87,8 @@ def _model(
     model = with_heads(towers, objectives, settings.model)
     model = _with_time(model, settings.video)
     model = with_scene_text(model, source, settings.scene_text)
+    if model.vision_side.max_patches:
+        _check_any_shape(model, settings, objectives)
     if model.scene_text and model.scene_text.late and settings.optimizer.lock == "vision":
         raise UserError(
             "In late fusion the text tower also reads the pictures' words, so optimizer.lock="
@@ -98,6 +101,22 @@ def _model(
     if "vqa" in model.heads:
         model = replace(model, answers=_answers(source.config, settings, splits))
     return model, tokenizer if text else None
+
+
+def _check_any_shape(
+    model: ModelConfig, settings: Settings, objectives: Sequence[Objective]
+) -> None:
+    """Nothing can follow a picture's padding, and a mask of patches is drawn on a square."""
+    masks = {MaskedPatches(), Anchor()}.intersection(features_of(objectives))
+    refused = {
+        "a VLMo's one stack. Give it a text tower with init_text_from": model.is_mome,
+        "scene_text.layers. Use scene_text.late": model.scene_text and model.scene_text.layers,
+        "masks of patches. Leave out loss.mim and loss.mask": masks,
+        "objects.visual=anchor. Leave it out": settings.objects.visual == "anchor",
+    }
+    for cause, applies in refused.items():
+        if applies:
+            raise UserError(f"A model that takes pictures of any shape cannot train with {cause}.")
 
 
 def _check_text_side(source: Bundle, settings: Settings) -> None:

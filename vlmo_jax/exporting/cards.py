@@ -160,7 +160,7 @@ def _card(
     config = bundle.config
     rows = {
         **facts,
-        "Pictures": config.vision and f"{config.vision.image_size} px",
+        "Pictures": config.vision and config.vision.size_in_words,
         "Text": config.text and f"up to {config.text.length} tokens",
         "Checkpoint": bundle.step is not None and describe_step(bundle.step),
     }

@@ -24,7 +24,7 @@ from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_l
 SET_BY_A_RUN = {
     *TRAINING_ONLY,
     *("vl_layers", "time_layers", "frames", "final_norm", "experts", "relative_span"),
-    "hinted_masks",
+    *("hinted_masks", "max_patches"),
     *("pooling", "projection", "projection_bias", "projection_relu"),
 }
 ANSWER_LAYER = "vqa_head/out/"

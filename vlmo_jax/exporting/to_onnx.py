@@ -64,6 +64,11 @@ def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, fl
             "--format=onnx writes the dual encoder, and this model has none. Train it with "
             "loss.itc, or leave out --format for this library's own."
         )
+    if config.vision and config.vision.max_patches:
+        raise UserError(
+            "--format=onnx writes graphs for square pictures, and this model takes any shape. Use "
+            "--format=transformers."
+        )
     graphs = _graphs(bundle)
     with jax.default_matmul_precision("highest"):  # an accelerator would round to fewer bits
         expected = {

@@ -13,6 +13,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.inference.encoder import Encoder
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.resizing import as_seen
 from vlmo_jax.media.video import is_video
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
@@ -32,10 +33,12 @@ def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray)
 
 def patch_vectors(
     run: Runner, pixels: UInt8[np.ndarray, "frames height width 3"], layers: int = 0
-) -> Float[np.ndarray, "frames patches width"]:
+) -> Float[np.ndarray, "frames rows columns width"]:
     """Each patch as a unit vector in the space of the texts, after so many layers, or all."""
-    layers = layers or run.config.vision_side.stack.layers
-    return np.asarray(_patch_vectors(run.model, layers, run.params, pixels[None])[0])
+    vision = run.config.vision_side
+    vectors = _patch_vectors(run.model, layers or vision.stack.layers, run.params, pixels[None])
+    rows, columns = np.array(as_seen(pixels[0], vision).shape[:2]) // vision.patch_size
+    return np.asarray(vectors)[0, :, : rows * columns].reshape(len(pixels), rows, columns, -1)
 
 
 def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, layers: int) -> Maps:
@@ -53,6 +56,5 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
     else:
         pixels = run.frames([file])
     texts = Encoder(run).texts(words)
-    cosines = np.einsum("wd,fnd->wfn", texts, patch_vectors(run, pixels, layers))
-    seen = pixels[:, : vision.covered, : vision.covered]  # no patch reads the rest
-    return Maps(seen, cosines.reshape(len(words), len(pixels), vision.grid, vision.grid))
+    cosines = np.einsum("wd,fyxd->wfyx", texts, patch_vectors(run, pixels, layers))
+    return Maps(np.stack([as_seen(frame, vision) for frame in pixels]), cosines)

@@ -1,4 +1,4 @@
-"""A picture to the square of pixels that a model reads.
+"""A picture to the pixels that a model reads.
 
 With `exact`, the pixels are those of Pillow, and so of transformers. Without, a large JPEG is
 decoded at a reduced size, and Pillow's filters run on the CPU's vector units.
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
+from vlmo_jax.models import any_shape
 from vlmo_jax.models.config import VisionConfig
 
 Pixels = UInt8[np.ndarray, "height width 3"]
@@ -29,7 +30,27 @@ QUICK_FILTERS = (
 
 def least_side(config: VisionConfig, exact: bool) -> int:
     """The pixels that each side has to keep when a picture is decoded. 0 means all."""
-    return 0 if exact else math.ceil(DECODING_MARGIN * config.image_size / (config.crop or 1))
+    side = math.sqrt(config.max_patches) * config.patch_size or config.image_size
+    return 0 if exact else math.ceil(DECODING_MARGIN * side / (config.crop or 1))
+
+
+def input_size(width: float, height: float, config: VisionConfig) -> tuple[int, int]:
+    """What a picture, or a crop, of that size is resized to."""
+    if config.max_patches:
+        return any_shape.largest_size(width, height, config)
+    return config.image_size, config.image_size
+
+
+def as_frame(image: Image.Image, config: VisionConfig) -> Pixels:
+    """A resized picture, as the model takes it."""
+    return any_shape.pack(np.asarray(image), config) if config.max_patches else np.asarray(image)
+
+
+def as_seen(frame: Pixels, config: VisionConfig) -> Pixels:
+    """The picture that a frame's patches cover."""
+    if config.max_patches:
+        return any_shape.unpack(frame, config)
+    return frame[: config.covered, : config.covered]
 
 
 def resampling(config: VisionConfig) -> Image.Resampling:
@@ -37,10 +58,10 @@ def resampling(config: VisionConfig) -> Image.Resampling:
 
 
 def fit(image: Image.Image, config: VisionConfig, exact: bool = True) -> Pixels:
-    """The model's square input, as evaluation makes it: squashed, or cut from the centre."""
-    size = config.image_size
+    """The model's input, as evaluation makes it: the whole picture, or a square from its centre."""
     if not config.crop:
-        return np.asarray(resize(image, (size, size), config, exact))
+        return as_frame(resize(image, input_size(*image.size, config), config, exact), config)
+    size = config.image_size
     short = round(size / config.crop)
     width, height = (short * side // min(image.size) for side in image.size)
     whole = round if config.crop_to_even else int

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vlmo_jax.models.compute import Compute, precision_of
 from vlmo_jax.models.layers import Hidden, dense, shard_batch
+from vlmo_jax.models.rotary import Angles, rotate
 
 MASK_VALUE = -1e30  # added to the score of a key that may not be seen
 CUDNN_MASK_VALUE = -(2.0**41)  # JAX's own, as cuDNN goes wrong with larger ones
@@ -117,6 +118,7 @@ class Attention(nn.Module):
     """Multi-head attention of `queries` over `context`: MSA in the papers' equations.
 
     `pattern` says who sees whom. It has the signature of `attend`, in which all see all.
+    `angles` are the rotary positions of the queries and of the context.
     If it is applied with a `KeyValueCache`, `context` joins that, and `bias` is over all its slots.
     """
 
@@ -124,6 +126,7 @@ class Attention(nn.Module):
     compute: Compute
     causal: bool = False
     zero_init: bool = False  # a zero output layer, so a new sublayer changes nothing at first
+    key_bias: bool = False
 
     @nn.compact
     def __call__(
@@ -134,15 +137,17 @@ class Attention(nn.Module):
         lengths: Lengths = None,
         gate: Gate = None,
         pattern: Callable[..., Array] = attend,
+        angles: tuple[Angles, Angles] | None = None,
     ) -> Float[Array, "batch queries width"]:
         width = context.shape[-1]
         # Through the copy, the three input gradients add up in an order that cuBLAS can fuse.
         context = jnp.copy(context)
         q = dense(width, self.compute, "query")(queries)
-        # A key bias adds the same number to all of a query's scores, so no model needs one.
-        k = dense(width, self.compute, "key", bias=False)(context)
+        k = dense(width, self.compute, "key", bias=self.key_bias)(context)
         v = dense(width, self.compute, "value")(context)
         q, k, v = (rearrange(x, "b t (h d) -> b t h d", h=self.heads) for x in (q, k, v))
+        if angles:
+            q, k = rotate(q, angles[0]), rotate(k, angles[1])
         if self.has_variable(CACHE, CACHE):
             cached: KeyValueCache = self.get_variable(CACHE, CACHE).write(k, v)
             self.put_variable(CACHE, CACHE, cached)

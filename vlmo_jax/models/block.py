@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from vlmo_jax.models.attention import Attention, Bias, Gate, Lengths, attend
 from vlmo_jax.models.config import StackConfig
 from vlmo_jax.models.layers import ACTIVATIONS, Compute, Hidden, dense, layer_norm
+from vlmo_jax.models.rotary import Angles
 from vlmo_jax.models.space_time import Clip
 from vlmo_jax.models.tokens import LANGUAGE, VISION, VL, Segments
 
@@ -27,7 +28,7 @@ class Route:
     clip: Clip | None  # with one, the layer also attends across time
 
     def select(self, x: Float[Array, "... tokens _"]) -> Float[Array, "... outputs _"]:
-        """The computed tokens, or their rows of a bias."""
+        """The computed tokens, or their rows of a bias or of the angles."""
         return x[..., self.outputs.start : self.outputs.stop : self.outputs.step, :]
 
     def experts(self) -> Segments:
@@ -46,6 +47,7 @@ class LayerInputs(NamedTuple):
     """The arrays that one layer reads beside the tokens."""
 
     bias: Bias
+    angles: Angles | None
     lengths: Lengths
     gate: Gate
     survival: Float[Array, "batch branches"] | None  # stochastic depth: attention, then each expert
@@ -105,10 +107,14 @@ class Block(nn.Module):
         return time(y, y, None, inputs.lengths, inputs.gate, clip.across_time)
 
     def _attention(self, x: Hidden, route: Route, inputs: LayerInputs) -> Hidden:
-        attention = Attention(self.config.heads, self.compute, self.config.causal, name="attention")
+        config = self.config
+        attention = Attention(
+            config.heads, self.compute, config.causal, key_bias=config.key_bias, name="attention"
+        )
         bias = None if inputs.bias is None else route.select(inputs.bias)
+        angles = None if inputs.angles is None else (route.select(inputs.angles), inputs.angles)
         pattern = route.clip.across_space if route.clip else attend
-        return attention(route.select(x), x, bias, inputs.lengths, inputs.gate, pattern)
+        return attention(route.select(x), x, bias, inputs.lengths, inputs.gate, pattern, angles)
 
     def _experts(self, x: Hidden, route: Route, inputs: LayerInputs) -> Hidden:
         names, lengths = zip(*route.experts(), strict=True)

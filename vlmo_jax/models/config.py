@@ -26,6 +26,17 @@ class StackConfig:
     drop_path: float = 0.0  # the last layer's rate; it rises linearly from 0
     time_layers: int = 0  # top layers that attend across frames; with none, frames are averaged
     frames: int = 0  # the longest clip that those layers know
+    key_bias: bool = False  # only under rotary positions does it change a softmax
+
+
+@dataclass(frozen=True)
+class RotaryConfig:
+    """Rotary positions. Of g patches in a row, the n-th lies at start + span · (n + shift) / g."""
+
+    base: float
+    span: float
+    shift: float = 0.0
+    start: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,9 @@ class VisionConfig:
     crop_to_even: bool = False  # a crop's offset of n.5 rounds to even, and otherwise down
     patch_dropout: float = 0.0  # the share of patches that a training step leaves out
     registers: int = 0  # learned tokens behind the patches, which no head reads
+    rotary: RotaryConfig | None = None
+    # With a budget of patches, a picture keeps its shape. `image_size` is then only the positions'.
+    max_patches: int = 0
 
     @property
     def grid(self) -> int:
@@ -61,12 +75,24 @@ class VisionConfig:
         return self.grid * self.patch_size
 
     @property
+    def patches(self) -> int:
+        return self.max_patches or self.grid**2
+
+    @property
     def tokens(self) -> int:
-        return self.class_token + self.grid**2 + self.registers
+        return self.class_token + self.patches + self.registers
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
+        if self.max_patches:  # as models/any_shape.py packs it
+            return 1 + self.max_patches, self.patch_size**2, 3
         return self.image_size, self.image_size, 3
+
+    @property
+    def size_in_words(self) -> str:
+        if self.max_patches:
+            return f"any shape, in up to {self.max_patches} patches of {self.patch_size} px"
+        return f"{self.image_size} px"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
+from vlmo_jax.models.any_shape import grid_of, resized_positions
 from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.layers import (
     Compute,
@@ -26,9 +27,10 @@ PatchMask = Bool[Array, "batch patches"]
 
 def patchify(images: Images, config: VisionConfig) -> Float[Array, "batch patches pixels"]:
     """Normalised patches in row-major order."""
-    images = images[:, : config.covered, : config.covered]
     pixels = (images.astype(jnp.float32) / 255 - jnp.array(config.mean)) / jnp.array(config.std)
-    side = config.patch_size
+    if config.max_patches:
+        return rearrange(pixels[:, 1:], "b n pixels c -> b n (pixels c)")
+    side, pixels = config.patch_size, pixels[:, : config.covered, : config.covered]
     return rearrange(pixels, "b (y p) (x q) c -> b (y x) (p q c)", p=side, q=side)
 
 
@@ -37,7 +39,7 @@ def draw_kept_tokens(key: Key[Array, ""], config: VisionConfig) -> Int[Array, "k
 
     All pictures of a step keep the same places, so that they still share one relative bias.
     """
-    patches, first = config.grid**2, int(config.class_token)
+    patches, first = config.patches, int(config.class_token)
     count = max(1, round(patches * (1 - config.patch_dropout)))
     chosen = jnp.sort(jax.random.permutation(key, patches)[:count])
     registers = jnp.arange(first + patches, config.tokens)
@@ -73,7 +75,11 @@ class PatchEmbedding(nn.Module):
             x = jnp.concatenate([repeat(token, "d -> b 1 d", b=x.shape[0]), x], axis=1)
         if config.absolute_positions:
             # As large as the patches' own vectors: from 0.02, where things are is learned late.
-            x += self.param("positions", nn.initializers.normal(0.5), x.shape[1:])
+            shape = config.class_token + config.grid**2, width
+            table = self.param("positions", nn.initializers.normal(0.5), shape)
+            if config.max_patches:
+                table = resized_positions(replicate(table), grid_of(images), config.max_patches)
+            x += table
         if config.registers:
             registers = self.param("registers", normal, (config.registers, width))
             x = jnp.concatenate([x, repeat(registers, "n d -> b n d", b=x.shape[0])], axis=1)

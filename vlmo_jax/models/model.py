@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -18,6 +18,7 @@ from vlmo_jax.models.fusion import Fusion
 from vlmo_jax.models.late_fusion import LateFusion
 from vlmo_jax.models.layers import Hidden, Params, RowKeys, Vectors
 from vlmo_jax.models.relative_bias import RelativeBias
+from vlmo_jax.models.rotary import rotary_angles
 from vlmo_jax.models.scene_text import FusionToken, SceneText
 from vlmo_jax.models.similarity import Similarity
 from vlmo_jax.models.stack import Stack
@@ -62,7 +63,8 @@ class Model(nn.Module):
         config, compute, cached = self.config, self.compute, self.cached_layers
         if vision := config.vision:
             self.relative_bias = RelativeBias(config) if vision.relative_bias else None
-            self.stack = Stack(vision.stack, compute, self.relative_bias)
+            rotary = partial(rotary_angles, vision) if vision.rotary else None
+            self.stack = Stack(vision.stack, compute, self.relative_bias, rotary)
             self.vision_tower = VisionTower(config, compute, self.stack, cached.vision)
             nn.share_scope(self, self.vision_tower)
         if text := config.text:

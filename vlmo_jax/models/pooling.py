@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import MASK_VALUE, Attention
+from vlmo_jax.models.attention import MASK_VALUE, Attention, Lengths
 from vlmo_jax.models.block import Expert
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import TextConfig, VisionConfig
@@ -20,8 +20,13 @@ class VisionPool(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, x: Hidden, keep: PatchMask | None = None) -> Float[Array, "batch width"]:
-        """With `keep` it reads those patches alone, and their mean stands in for a class token."""
+    def __call__(
+        self, x: Hidden, keep: PatchMask | None = None, lengths: Lengths = None
+    ) -> Float[Array, "batch width"]:
+        """With `keep` it reads those patches alone, and their mean stands in for a class token.
+
+        Only pictures of any shape have `lengths`, and those are pooled by attention.
+        """
         stack, pooling = self.config.stack, self.config.pooling
         if pooling == "first" and keep is None:
             return x[:, 0]
@@ -33,7 +38,7 @@ class VisionPool(nn.Module):
         probe = self.param("probe", normal, (stack.width,))
         probes = repeat(probe, "d -> b 1 d", b=x.shape[0])
         bias = None if keep is None else jnp.where(keep, 0, MASK_VALUE)[:, None, None]
-        pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias)
+        pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias, lengths)
         return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
 
 

@@ -112,7 +112,7 @@ class Aggregation(nn.Module):
     def _scene_text_blocks(self) -> StackConfig:
         """The vision side's shape, with weights of its own."""
         blocks = replace(self.vision.stack, layers=self.config.layers, final_norm=False)
-        return replace(blocks, layer_scale=0.0, experts=True, vl_layers=0)
+        return replace(blocks, layer_scale=0.0, experts=True, vl_layers=0, key_bias=False)
 
     def _gates(self) -> list[Gate]:
         if not self.config.gated:

@@ -1,5 +1,6 @@
 """A stack of blocks: which expert each layer uses, and which tokens it computes."""
 
+from collections.abc import Callable
 from itertools import groupby
 
 import flax.linen as nn
@@ -13,6 +14,7 @@ from vlmo_jax.models.config import StackConfig
 from vlmo_jax.models.layers import Hidden, Params, RowKeys, dropout_scale, layer_norm
 from vlmo_jax.models.relative_bias import RelativeBias
 from vlmo_jax.models.repeat import is_observed, run_traced_once
+from vlmo_jax.models.rotary import Angles
 from vlmo_jax.models.tokens import EVERY_TOKEN, VISION, VL, Positions, Segments, Tokens
 
 
@@ -25,6 +27,7 @@ class Stack(nn.Module):
     config: StackConfig
     compute: Compute
     relative_bias: RelativeBias | None = None
+    rotary: Callable[[Positions], Angles] | None = None
 
     def setup(self) -> None:
         self.norm = layer_norm(self.config.norm_eps)
@@ -61,6 +64,7 @@ class Stack(nn.Module):
         if self.compute.cudnn and count % 2:
             tokens, mask = _one_token_longer(tokens, mask)
         biases = self._biases(tokens.positions, slots, mask, layers)
+        angles = self.rotary(tokens.positions) if self.rotary else None
         survival = self._survival(keys, branches=1 + len(tokens.segments))
         first_with_time = config.layers - config.time_layers
 
@@ -74,7 +78,7 @@ class Stack(nn.Module):
 
         def inputs_of(layer: int) -> LayerInputs:
             own_survival = None if survival is None else survival[:, layer]
-            return LayerInputs(biases[layer], tokens.lengths, gate, own_survival)
+            return LayerInputs(biases[layer], angles, tokens.lengths, gate, own_survival)
 
         x = tokens.x
         for route, group in groupby(layers, route_of):

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float, UInt8
 
+from vlmo_jax.models.any_shape import grid_of
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.embeddings import PatchEmbedding, PatchMask, draw_kept_tokens
 from vlmo_jax.models.layers import Hidden, RowKeys, Vectors, dense, fold, unit
@@ -71,11 +72,13 @@ class VisionTower(Tower):
     ) -> Tokens:
         """In a MoME, an `image_type` takes the place of the tower's own."""
         vision = self.config.vision_side
-        x = self.patch_embedding(rearrange(frames, "b t ... -> (b t) ..."), masked)
+        images = rearrange(frames, "b t ... -> (b t) ...")
+        x = self.patch_embedding(images, masked)
         if self.config.is_mome:
             x += self.own_type if image_type is None else image_type
         clip = Clip(frames.shape[1], vision.class_token) if vision.stack.time_layers else None
-        return Tokens.of(VISION, x).replace(clip=clip)
+        lengths = grid_of(images).prod(axis=1) if vision.max_patches else None
+        return Tokens.of(VISION, x, lengths).replace(clip=clip)
 
     def embed_still(
         self, frames: Frames, masked: PatchMask | None = None, image_type: Array | None = None
@@ -88,7 +91,8 @@ class VisionTower(Tower):
         if self.kept is None:
             return tokens
         x = tokens.x.at[:, self.kept].get(indices_are_sorted=True, unique_indices=True)
-        return tokens.replace(x=x, positions=self.kept, segments=((VISION, len(self.kept)),))
+        lengths = None if tokens.lengths is None else jnp.searchsorted(self.kept, tokens.lengths)
+        return Tokens.of(VISION, x, lengths).replace(positions=self.kept, clip=tokens.clip)
 
     def pooled_tokens(self, tokens: Tokens, among: Among) -> slice:
         vision = self.config.vision_side
@@ -97,7 +101,7 @@ class VisionTower(Tower):
         return slice(tokens.count - vision.registers)
 
     def vector(self, x: Hidden, tokens: Tokens, among: Among, second: bool = False) -> Vectors:
-        pooled = self.vision_pool(x, among)
+        pooled = self.vision_pool(x, among, tokens.lengths)
         projection = self.vl_vision_projection if second else self.vision_projection
         return unit(projection(pooled) if self.config.vision_side.projection else pooled)
 

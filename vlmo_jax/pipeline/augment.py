@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from vlmo_jax.media.resizing import Pixels, fit, resize
+from vlmo_jax.media.resizing import Pixels, as_frame, fit, input_size, resize
 from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.options import option
 
@@ -70,12 +70,12 @@ class View:
         if self.as_evaluation:
             return fit(image, vision, exact)
         left, top, right, bottom = np.multiply(self.crop, image.size * 2).tolist()
-        size = (vision.image_size, vision.image_size)
+        size = input_size(right - left, bottom - top, vision)
         image = resize(image, size, vision, exact, (left, top, right, bottom))
         image = ImageOps.mirror(image) if self.flip else image
         for operation, sign in self.operations:
             image = OPERATIONS[operation](image, sign)
-        return np.asarray(image)
+        return as_frame(image, vision)
 
     def follow(self, box: Sequence[float]) -> tuple[float, ...]:
         """Where the crop and the flip put a box. One that they cut away has no area."""

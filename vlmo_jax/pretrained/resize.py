@@ -17,11 +17,15 @@ Resampler = Float[np.ndarray, "new old"]
 
 
 def with_image_size(bundle: Bundle, size: int) -> Bundle:
+    """For pictures of any shape, it sets the budget to the patches of a square of that size."""
     old = bundle.config.vision_side
     new: VisionConfig = replace(old, image_size=size)
-    if size == old.image_size:
+    if size == old.image_size and not old.max_patches:
         return bundle
     check_image_size(new)
+    if old.max_patches:
+        budgeted = replace(old, max_patches=new.grid**2)
+        return replace(bundle, config=replace(bundle.config, vision=budgeted))
     weights = dict(bundle.weights)
     if old.absolute_positions:
         token, grid = np.split(weights["patch_embedding/positions"], [int(old.class_token)])

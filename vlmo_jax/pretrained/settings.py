@@ -47,13 +47,18 @@ def read_json(path: Path, kind: type = dict) -> Any:
 
 
 def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
-    """The fields of a VisionConfig that say how a picture becomes the model's input."""
+    """The fields of a VisionConfig that say how a picture becomes the model's square input."""
+    fields = colours_and_filter(settings, **defaults)
+    if geometry := settings.geometry:
+        fields["crop"] = geometry.crop
+    return fields
+
+
+def colours_and_filter(settings: Settings, **defaults: Any) -> dict[str, Any]:
     images = settings.images
     fields = {"mean": VisionConfig.mean, "std": VisionConfig.std} | defaults
     mean, std = image_processor.normalisation(images, fields["mean"], fields["std"])
     fields |= {"mean": mean, "std": std}
     if "resample" in images:
         fields["resampling"] = image_processor.resampling(images["resample"], settings.folder)
-    if geometry := settings.geometry:
-        fields["crop"] = geometry.crop
     return fields

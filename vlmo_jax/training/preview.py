@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vlmo_jax.evaluation.sheet import draw_sheet
+from vlmo_jax.media.resizing import as_seen
 from vlmo_jax.pipeline.rows import one_row
 from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
@@ -27,13 +28,17 @@ def draw_inputs(sources: Sequence[Samples], context: Context, path: Path) -> Non
     count = min(max(len(row["frames"]) for row in rows), FRAMES)
     columns = {f"frame {index + 1}": ("frames", index) for index in range(count)}
     columns |= {"masked anchor": ("anchor", 0)} if any("anchor" in row for row in rows) else {}
+    vision = context.model.vision_side
     texts = {"": "tokens", "tags: ": "tag_tokens"}
     sheet = [
         (
             "\n".join(
                 name + tokenizer.decode(row[key]) for name, key in texts.items() if key in row
             ),
-            [row[key][i] if i < len(row.get(key, ())) else None for key, i in columns.values()],
+            [
+                as_seen(row[key][i], vision) if i < len(row.get(key, ())) else None
+                for key, i in columns.values()
+            ],
         )
         for row in rows
     ]

@@ -5,6 +5,7 @@ from vlmo_jax.pretrained.families import (
     bert,
     clip,
     dinov2,
+    naflex,
     open_clip,
     siglip,
     timm_siglip,
@@ -13,6 +14,7 @@ from vlmo_jax.pretrained.families import (
 
 # An export goes to the first that takes it, so a special case stands above the general one.
 TRANSFORMERS = (
+    *naflex.FAMILIES,
     *siglip.FAMILIES,
     *bert.FAMILIES,
     *clip.FAMILIES,

@@ -49,13 +49,17 @@ def write(out: Exporter, config: ModelConfig) -> Json:
 
 
 def read_vision(file: Importer, settings: Settings) -> VisionConfig:
+    check_has_head(file, settings)
+    vision = clip.vision_tower(file, settings, DEFAULTS, VISION_TABLE)
+    return replace(vision, **VISION_FIELDS, **preprocessing(settings))
+
+
+def check_has_head(file: Importer, settings: Settings) -> None:
     if not settings.model.get("vision_config", settings.model).get("vision_use_head", True):
         raise UserError(
             f"{file.origin} is a SigLIP tower without its pooling head, so it gives no vector for "
             "a picture. Give the SigLIP model that it was taken from."
         )
-    vision = clip.vision_tower(file, settings, DEFAULTS, VISION_TABLE)
-    return replace(vision, **VISION_FIELDS, **preprocessing(settings))
 
 
 def _write_vision(out: Exporter, vision: VisionConfig) -> Json:

@@ -27,8 +27,8 @@ def is_weak(embedder: Embedder, match: Match) -> bool:
 
 
 def heat(
-    embedder: Embedder, patches: Float[np.ndarray, "patches width"], word: Query
-) -> Float[np.ndarray, "patches"]:
+    embedder: Embedder, patches: Float[np.ndarray, "*grid width"], word: Query
+) -> Float[np.ndarray, "*grid"]:
     """From 0 where the word fits little better than nonsense, to 1 where it clearly does."""
     strength = patches @ (word - embedder.nonsense) / embedder.temperature
     return np.clip((strength - DARK_AT) / (BRIGHT_AT - DARK_AT), 0, 1).astype(np.float32)

@@ -69,7 +69,7 @@ class Previews:
         if run.config.vision_side.crop:
             picture = Image.fromarray(run.frames([picture])[0]).resize((SIDE, SIDE))
         vision = run.config.vision_side
-        grid = heat(embedder, patches, vector).reshape(vision.grid, -1)
+        grid = heat(embedder, patches, vector)
         width, height = (side * vision.covered // vision.image_size or 1 for side in picture.size)
         smooth = Image.fromarray(grid).resize((width, height), Image.Resampling.BILINEAR)
         smooth = smooth.crop((0, 0, *picture.size))  # a rim that no patch reads stays dark
@@ -104,7 +104,7 @@ def _small_picture(file: Path, segment: Segment, side: int) -> Image.Image:
 
 def _patches(
     embedder: Embedder, file: Path, segment: Segment
-) -> Float[np.ndarray, "patches width"]:
+) -> Float[np.ndarray, "rows columns width"]:
     pixels = embedder.run.frames([_small_picture(file, segment, SIDE)])
     return patch_vectors(embedder.run, pixels)[0]
 
