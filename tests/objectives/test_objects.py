@@ -39,11 +39,7 @@ def streams():
     """The four vectors, pooled and projected in NumPy from the towers' tokens."""
 
     def vision(model, frames):
-        x, clip = model._patches(frames)
-        return model._encode_unimodal(x, "vision", None, None, clip=clip).tokens
-
-    def text(model, tokens, lengths):
-        return model._encode_unimodal(model._words(tokens, None), "language", lengths, None).tokens
+        return model.stack(model.vision_tower.embed(frames))
 
     def tokens(method, *names):
         apply = jax.jit(lambda *x: MODEL.apply({"params": PARAMS}, *x, method=method))
@@ -59,9 +55,9 @@ def streams():
 
     return (
         project(tokens(vision, "frames")[::3, 0], "vision"),
-        project(tokens(text, "tokens", "lengths")[:, 0], "text"),
+        project(tokens("text_tokens", "tokens", "lengths")[:, 0], "text"),
         project(means(tokens(vision, "anchor")[:, 1:], BATCH["anchor_patches"]), "vision"),
-        project(means(tokens(text, "tag_tokens", "tag_lengths"), BATCH["tag_words"]), "text"),
+        project(means(tokens("text_tokens", "tag_tokens", "tag_lengths"), BATCH["tag_words"]), "text"),
     )
 
 

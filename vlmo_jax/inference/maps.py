@@ -28,7 +28,8 @@ class Maps(NamedTuple):
 
 @partial(jax.jit, static_argnums=(0, 1))  # compiled once, since the page asks for map after map
 def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray) -> Any:
-    return model.bind({"params": params}).vision_tower.patch_vectors(clips, layers)
+    bound = model.bind({"params": params})
+    return bound.vision_tower.patch_vectors(clips, layers)
 
 
 def patch_vectors(

@@ -97,7 +97,8 @@ class _LowerHalf:
         plain = model.clone(compute=replace(model.compute, remat=False))
 
         def lower_half(params: Params, *inputs: Array, among: Array | None = None) -> Hidden:
-            tower = getattr(plain.bind({"params": params}), f"{name}_tower")
+            bound = plain.bind({"params": params})  # a tower works only while its model lives
+            tower = getattr(bound, f"{name}_tower")
             return tower.lower(tower.embed(*inputs), among)
 
         options = compiler_options(jax.default_backend(), model.compute)
