@@ -100,3 +100,9 @@ def test_a_failed_drawing_leaves_the_earlier_one(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         draw_sheet([("", [None])], [""], file)
     assert list(tmp_path.iterdir()) == [file] and file.read_bytes() == b"earlier"
+
+
+def test_a_private_picture_stays_private_when_it_is_drawn_again(tmp_path):
+    (picture := tmp_path / "ours.png").touch(0o600)
+    draw_sheet([("", [np.zeros((2, 2, 3))])], [""], picture)
+    assert picture.stat().st_size and picture.stat().st_mode & 0o777 == 0o600

@@ -154,7 +154,7 @@ def test_mistakes_in_classification(flag, content, words, vlmo, trained, labelle
 
 @dataclass
 class Longest(Task):
-    name, head, score_keys = "longest", "itc", ("longest",)
+    name, score_keys = "longest", ("longest",)
     words: bool = flag(False, "count words, and not letters.")
 
     def score(self, exam):

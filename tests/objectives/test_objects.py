@@ -57,7 +57,9 @@ def streams():
         project(tokens(vision, "frames")[::3, 0], "vision"),
         project(tokens("text_tokens", "tokens", "lengths")[:, 0], "text"),
         project(means(tokens(vision, "anchor")[:, 1:], BATCH["anchor_patches"]), "vision"),
-        project(means(tokens("text_tokens", "tag_tokens", "tag_lengths"), BATCH["tag_words"]), "text"),
+        project(
+            means(tokens("text_tokens", "tag_tokens", "tag_lengths"), BATCH["tag_words"]), "text"
+        ),
     )
 
 

@@ -128,3 +128,16 @@ values = [{"a": "\\N{DOG} "}, ["long " * 500_000, None]]
 assert hosts.gather(values[jax.process_index()]) == values
 """
     Job("-c", program, hosts=2).ends_with(0)
+
+
+def test_each_host_embeds_its_own_texts_with_a_loaded_model(trained):
+    program = f"""
+import sys, jax, vlmo_jax
+from vlmo_jax.distributed import hosts
+address, count, number = (flag.partition("=")[2] for flag in sys.argv[1:])
+hosts.join(address, int(count), int(number))
+leader = jax.process_index() == 0
+first, second = vlmo_jax.load({str(trained)!r}).embed_texts(["a", "red circle" if leader else "A"])
+assert (first == second).all() != leader
+"""
+    Job("-c", program, hosts=2).ends_with(0)

@@ -1,5 +1,6 @@
 """SigLIP 2 NaFlex against transformers, from raw pictures of many shapes."""
 
+import shutil
 from dataclasses import replace
 
 import jax
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.exporting.models import TEXTS, WORDS, assert_same_vectors, run_card
-from tests.helpers import noise_picture, run, write_video
+from tests.exporting.models import TEXTS, assert_same_vectors, run_card
+from tests.helpers import REFERENCE, noise_picture, run, write_video
 from tests.pretrained.test_transformers import BODY, close, randomised, transformers
 from vlmo_jax.configs import finetune
 from vlmo_jax.exporting.to_transformers import write_transformers
@@ -27,12 +28,13 @@ PICTURES = [noise_picture(seed, size) for seed, size in enumerate(SHAPES)]
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("naflex")
     vision = BODY | {"patch_size": 4, "num_patches": 16}
-    text = BODY | {"vocab_size": 50, "max_position_embeddings": 12}
+    text = BODY | {"vocab_size": 400, "max_position_embeddings": 12}
     randomised("Siglip2Model", folder, vision_config=vision, text_config=text)
     transformers.Siglip2ImageProcessorPil(patch_size=4, max_num_patches=BUDGET).save_pretrained(
         folder
     )
-    (folder / "tokenizer.json").write_text(WORDS.to_json())
+    for name in ("tokenizer.json", "tokenizer_config.json"):  # a small one of Gemma's kind
+        shutil.copy(REFERENCE / "open_clip/siglip2" / name, folder)
     return folder
 
 

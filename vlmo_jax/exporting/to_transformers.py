@@ -17,6 +17,7 @@ from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible, require
 from vlmo_jax.pretrained.families import clip, registry
 from vlmo_jax.pretrained.family import Export, Family
 from vlmo_jax.pretrained.settings import IMAGE_PROCESSOR
+from vlmo_jax.pretrained.tokenizer_options import OPTIONS
 
 
 def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
@@ -41,7 +42,8 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     if config.text and bundle.tokenizer:
         tokenizer = bundle.tokenizer.to_json()
         (folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
-        files["tokenizer_config.json"] = _tokenizer(config.text, json.loads(tokenizer)) | processor
+        options = _tokenizer(config.text, json.loads(tokenizer)) | files.get(OPTIONS, {})
+        files[OPTIONS] = options | processor
     if not config.vision:
         files |= _sentence_transformers(config)
     for file, content in files.items():

@@ -61,7 +61,7 @@ class Captioner(Model):
         """The picture sees no text, so its keys and values hold for every step."""
         stack, picture = self.config.text_stack, self.fusion.picture(frames)
         batch, slots = len(frames), self._slot_positions()
-        is_picture = slots < picture.count
+        is_picture = jnp.asarray(slots) < picture.count
         shape = batch, len(slots), stack.heads, stack.width // stack.heads
         empty = jnp.zeros(shape, self.compute.stream)
         mask = jnp.broadcast_to(mask_bias(is_picture), (1, picture.count, len(slots)))

@@ -41,7 +41,7 @@ class Encoder:
     """Reads items on all cores while the devices work, and gives their vectors.
 
     Within a call of `texts` or `visuals`, items that are the same to the model get the very same
-    vector, so that they tie. On many hosts, all make those calls together.
+    vector, so that they tie. Where the runner spans hosts, all make those calls together.
     """
 
     def __init__(self, run: Runner, unit_length: bool = True) -> None:
@@ -116,8 +116,9 @@ class Encoder:
             return row
 
         vectors = self._finished(self.run(method, make_and_note, count))
-        for of_one_host in hosts.gather(list(digests.items())):
-            digests.update(of_one_host)
+        if self.run.spans_hosts:  # each has then made only its own rows
+            for of_one_host in hosts.gather(list(digests.items())):
+                digests.update(of_one_host)
         inputs = [digests[number] for number in range(count)]
         # Rounding may depend on the batch that a row was in.
         last_with = {each: number for number, each in enumerate(inputs)}

@@ -17,6 +17,7 @@ from vlmo_jax.media.resizing import as_seen
 from vlmo_jax.media.video import is_video
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
+from vlmo_jax.models.vision_tower import Frames
 
 
 class Maps(NamedTuple):
@@ -27,7 +28,7 @@ class Maps(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=(0, 1))  # compiled once, since the page asks for map after map
-def _patch_vectors(model: Model, layers: int, params: Params, clips: np.ndarray) -> Any:
+def _patch_vectors(model: Model, layers: int, params: Params, clips: Frames) -> Any:
     bound = model.bind({"params": params})
     return bound.vision_tower.patch_vectors(clips, layers)
 

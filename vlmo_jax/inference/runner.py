@@ -79,6 +79,10 @@ class Runner:
         return runner
 
     @property
+    def spans_hosts(self) -> bool:
+        return self._mesh.is_multi_process
+
+    @property
     def batch_size(self) -> int:
         return self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
 

@@ -1,6 +1,7 @@
 """Paths on a disk or in a bucket."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -73,6 +74,8 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")  # the name of no user's file
     try:
         yield scratch
+        if path.exists():  # a private file stays private
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -284,5 +284,5 @@ def _compute(settings: Settings, saved: dict[str, Any]) -> Compute:
     compute = choose_compute(settings.dtype, settings.deterministic)
     if settings.dtype != "auto":
         return compute
-    dtype, exact = saved.get(workdir.COMPUTE) or hosts.gather((compute.dtype, compute.exact))[0]
+    dtype, exact = hosts.gather(saved.get(workdir.COMPUTE) or (compute.dtype, compute.exact))[0]
     return replace(choose_compute(dtype, settings.deterministic), exact=exact)

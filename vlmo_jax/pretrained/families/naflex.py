@@ -1,17 +1,19 @@
 """transformers' SigLIP 2 NaFlex, which is SigLIP on pictures of any shape."""
 
+import json
 import math
 from dataclasses import replace
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, VisionConfig
-from vlmo_jax.pretrained.exporter import Exporter, Json
+from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible
 from vlmo_jax.pretrained.families import clip, siglip
 from vlmo_jax.pretrained.family import Export, Family, read_stack, write_stack, write_vision
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.settings import IMAGE_PROCESSOR, Settings, colours_and_filter
 from vlmo_jax.pretrained.table import under
+from vlmo_jax.pretrained.tokenizer_options import OPTIONS
 
 PROCESSOR = "Siglip2ImageProcessor"
 USUAL_PATCHES = 256
@@ -25,6 +27,16 @@ def read(file: Importer, settings: Settings) -> ModelConfig:
 def write(out: Exporter, config: ModelConfig) -> Json:
     vision = VISION_TOWER.write(out, config.vision, "vision_model.")
     text = {"model_type": "siglip2_text_model"} | siglip.write_text_and_heads(out, config.text_side)
+    assert out.tokenizer
+    if not json.loads(out.tokenizer.to_json())["model"].get("byte_fallback"):
+        raise inexpressible("NaFlex there reads text only with a tokenizer like Gemma's")
+    # Siglip2Processor has sizes of its own, which only the tokenizer's options overrule.
+    out.files[OPTIONS] = {
+        "padding_side": "right",
+        "max_length": config.text_side.length,
+        "max_num_patches": config.vision_side.max_patches,
+        "patch_size": config.vision_side.patch_size,
+    }
     return {"vision_config": vision, "text_config": text}
 
 
