@@ -10,6 +10,7 @@ from tests.helpers import MICRO, noise_picture, random_weights, vlmo
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.models.config import (
     ModelConfig,
+    RotaryConfig,
     SceneTextConfig,
     StackConfig,
     TextConfig,
@@ -35,6 +36,11 @@ CLIP_STACK = replace(STACK, activation="quick_gelu")
 CLIP_VISION = replace(VIT, stack=CLIP_STACK, patch_bias=False, embedding_norm=True, crop=1.0)
 SIGLIP_STACK = replace(STACK, activation="gelu_tanh")
 SIGLIP_VISION = VisionConfig(SIGLIP_STACK, 27, 8, class_token=False, pooling="attention")
+ROTARY = RotaryConfig(100.0, span=5.0, shift=1.0)
+DINOV3 = replace(GIANT, absolute_positions=False, rotary=ROTARY, float_pixels=True)
+PERCEPTION = replace(
+    VIT, stack=replace(STACK, key_bias=True), rotary=ROTARY, pooling="attention", pool_heads=4
+)
 
 BERT_STACK = StackConfig(12, 2, 3, 20, post_norm=True, final_norm=False, norm_eps=1e-12)
 BERT = TextConfig(BERT_STACK, vocab_size=50, length=12)

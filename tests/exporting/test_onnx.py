@@ -38,6 +38,8 @@ MODELS = {
     "clip": pair(replace(CLIP_VISION, crop_to_even=True), CLIP_TEXT),
     "means": pair(replace(BEIT, pooling="mean"), SENTENCES),
     "dinov2": ModelConfig(models.GIANT, None),
+    "dinov3": ModelConfig(models.DINOV3, None),
+    "perception": pair(models.PERCEPTION, CLIP_TEXT),
     "video": models.VIDEO,
     "vista": models.VISTA,
     "late_fusion": models.LATE_FUSION,

@@ -41,12 +41,13 @@ POOLED = {"first": "tokens[:, 0]", "mean": "(tokens * inputs.attention_mask[...,
 
 ONNX_PICTURES = """\
 def fit(picture):
-    picture = picture.convert("RGB")
 {fit}
 
 
-pixels = np.stack([fit(picture) for picture in pictures])
+pixels = np.stack([{fitted} for picture in pictures])
 """
+AS_BYTES = 'fit(picture.convert("RGB"))'
+AS_FLOATS = 'np.dstack([fit(band.convert("F")) for band in picture.convert("RGB").split()])'
 SQUASH = "    return np.asarray(picture.resize(({size}, {size}), Image.Resampling.{resampling}))"
 CROP = """\
     width, height = ({short} * side // min(picture.size) for side in picture.size)
@@ -145,7 +146,8 @@ def _onnx_pictures(config: ModelConfig) -> str:
         whole="round" if vision.crop_to_even else "int",
         resampling=vision.resampling.upper(),
     )
-    program = ONNX_PICTURES.format(fit=fit) + 'inputs = {"pixels": pixels}\n'
+    fitted = AS_FLOATS if vision.float_pixels else AS_BYTES
+    program = ONNX_PICTURES.format(fit=fit, fitted=fitted) + 'inputs = {"pixels": pixels}\n'
     if reader := config.scene_text:
         late = ONNX_LATE_FUSION.format(prompt=reader.prompt.split(), shortest=SHORTEST_WORD)
         program += ONNX_OCR + (late if reader.late else ONNX_SCENE_TEXT)

@@ -132,8 +132,9 @@ def _graphs(bundle: Bundle) -> dict[str, Graph]:
 def _random_pictures(
     config: ModelConfig, frames: tuple[int, ...], rng: np.random.Generator
 ) -> Inputs:
-    side = config.vision_side.image_size
-    inputs = {"pixels": rng.integers(256, size=(CHECKED_ROWS, *frames, side, side, 3), dtype="u1")}
+    vision = config.vision_side
+    pixels = rng.integers(256, size=(CHECKED_ROWS, *frames, *vision.frame_shape), dtype="u1")
+    inputs = {"pixels": pixels.astype(vision.pixel_type)}
     if not config.scene_text:
         return inputs
     encoder = config.scene_text.encoder

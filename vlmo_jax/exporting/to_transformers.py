@@ -65,6 +65,8 @@ def _check_whole(config: ModelConfig) -> None:
         raise inexpressible("it reads the text in a picture, as ViSTA does")
     if config.vision and config.vision.stack.time_layers:
         raise inexpressible("it attends across the frames of a video")
+    if config.vision and config.vision.rotary and config.vision.absolute_positions:
+        raise inexpressible("it is a Perception Encoder, for which transformers has no class")
     heads = "heads", "codebook_size", "head_weights"
     require(config, "a dual encoder", ("vision", "text", "dual_encoder", "logit_bias", *heads))
     if not config.vision and not config.text_stack.post_norm:
@@ -124,6 +126,8 @@ def _image_processor(vision: VisionConfig) -> Json:
             "do_center_crop": True,
             "crop_size": size,
         }
+    if vision.float_pixels:
+        fitting["image_processor_type"] = "DINOv3ViTImageProcessor"
     return {
         **fitting,
         "do_convert_rgb": True,

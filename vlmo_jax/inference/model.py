@@ -131,6 +131,7 @@ class LoadedModel:
     def preprocess(self, images: Picture | Iterable[Picture]) -> Pixels:
         """What `encode_images` takes: uint8 pixels, with each picture as a clip of one frame.
 
+        DINOv3's are float32, also from 0 to 255.
         For a model that reads scene text it is a pair of those and the words that OCR found.
         """
         rows = read_ahead(lambda image: self._run.visual([image]), _not_empty(images, "preprocess"))

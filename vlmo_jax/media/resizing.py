@@ -8,13 +8,13 @@ import importlib.util
 import math
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Real, UInt8
 from PIL import Image
 
 from vlmo_jax.models import any_shape
 from vlmo_jax.models.config import VisionConfig
 
-Pixels = UInt8[np.ndarray, "height width 3"]
+Pixels = Real[np.ndarray, "height width 3"]  # of the config's `pixel_type`
 Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
 
 # A JPEG decoder shrinks with a crude filter, whose traces only a further shrinking by this much
@@ -43,14 +43,20 @@ def input_size(width: float, height: float, config: VisionConfig) -> tuple[int, 
 
 def as_frame(image: Image.Image, config: VisionConfig) -> Pixels:
     """A resized picture, as the model takes it."""
-    return any_shape.pack(np.asarray(image), config) if config.max_patches else np.asarray(image)
+    pixels = np.asarray(image, config.pixel_type)
+    return any_shape.pack(pixels, config) if config.max_patches else pixels
 
 
-def as_seen(frame: Pixels, config: VisionConfig) -> Pixels:
+def as_seen(frame: Pixels, config: VisionConfig) -> UInt8[np.ndarray, "height width 3"]:
     """The picture that a frame's patches cover."""
     if config.max_patches:
         return any_shape.unpack(frame, config)
-    return frame[: config.covered, : config.covered]
+    return as_bytes(frame[: config.covered, : config.covered])
+
+
+def as_bytes(frame: Pixels) -> UInt8[np.ndarray, "height width 3"]:
+    """For showing a frame that may hold floats."""
+    return frame.round().clip(0, 255).astype(np.uint8)
 
 
 def resampling(config: VisionConfig) -> Image.Resampling:
@@ -59,8 +65,14 @@ def resampling(config: VisionConfig) -> Image.Resampling:
 
 def fit(image: Image.Image, config: VisionConfig, exact: bool = True) -> Pixels:
     """The model's input, as evaluation makes it: the whole picture, or a square from its centre."""
+    if config.float_pixels and exact:  # Pillow has floats only in pictures of one channel
+        return np.dstack([_fitted(band.convert("F"), config, exact) for band in image.split()])
+    return as_frame(_fitted(image, config, exact), config)
+
+
+def _fitted(image: Image.Image, config: VisionConfig, exact: bool) -> Image.Image:
     if not config.crop:
-        return as_frame(resize(image, input_size(*image.size, config), config, exact), config)
+        return resize(image, input_size(*image.size, config), config, exact)
     size = config.image_size
     short = round(size / config.crop)
     width, height = (short * side // min(image.size) for side in image.size)
@@ -69,9 +81,9 @@ def fit(image: Image.Image, config: VisionConfig, exact: bool = True) -> Pixels:
     if max(width, height) > 8 * short:  # enlarging all of a very thin picture could take gigabytes
         zoom = min(image.size) / short
         box = (left * zoom, top * zoom, (left + size) * zoom, (top + size) * zoom)
-        return np.asarray(image.resize((size, size), resampling(config), box))
+        return image.resize((size, size), resampling(config), box)
     resized = resize(image, (width, height), config, exact)
-    return np.asarray(resized.crop((left, top, left + size, top + size)))
+    return resized.crop((left, top, left + size, top + size))
 
 
 def resize(

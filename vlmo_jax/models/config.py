@@ -64,6 +64,9 @@ class VisionConfig:
     rotary: RotaryConfig | None = None
     # With a budget of patches, a picture keeps its shape. `image_size` is then only the positions'.
     max_patches: int = 0
+    float_pixels: bool = False  # resized pixels are not rounded to bytes, as in DINOv3's processor
+    pool_heads: int = 0  # of the attention pooling; 0 is as many as the stack has
+    pool_mlp_width: int = 0  # likewise
 
     @property
     def grid(self) -> int:
@@ -87,6 +90,11 @@ class VisionConfig:
         if self.max_patches:  # as models/any_shape.py packs it
             return 1 + self.max_patches, self.patch_size**2, 3
         return self.image_size, self.image_size, 3
+
+    @property
+    def pixel_type(self) -> str:
+        """Either way, black is 0 and white is 255."""
+        return "float32" if self.float_pixels else "uint8"
 
     @property
     def size_in_words(self) -> str:

@@ -1,11 +1,13 @@
 """A stack's last tokens to one vector."""
 
+from dataclasses import replace
+
 import flax.linen as nn
 import jax.numpy as jnp
 from einops import repeat
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import MASK_VALUE, Attention, Lengths
+from vlmo_jax.models.attention import Attention, Bias, Lengths, mask_bias
 from vlmo_jax.models.block import Expert
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import TextConfig, VisionConfig
@@ -27,19 +29,25 @@ class VisionPool(nn.Module):
 
         Only pictures of any shape have `lengths`, and those are pooled by attention.
         """
-        stack, pooling = self.config.stack, self.config.pooling
+        pooling, patches = self.config.pooling, x[:, int(self.config.class_token) :]
+        if pooling == "attention":
+            if keep is None:
+                return self._attend(x, None, lengths)
+            return self._attend(patches, mask_bias(keep)[:, None, None], lengths)
         if pooling == "first" and keep is None:
             return x[:, 0]
-        x = x[:, int(self.config.class_token) :]
-        if pooling != "attention":
-            mean = x.mean(axis=1, where=None if keep is None else keep[..., None])
-            return layer_norm(stack.norm_eps, "norm")(mean) if pooling == "mean" else mean
-        # SigLIP's: one learned query reads all tokens.
-        probe = self.param("probe", normal, (stack.width,))
-        probes = repeat(probe, "d -> b 1 d", b=x.shape[0])
-        bias = None if keep is None else jnp.where(keep, 0, MASK_VALUE)[:, None, None]
-        pooled = Attention(stack.heads, self.compute, name="attention")(probes, x, bias, lengths)
-        return Expert(stack, self.compute, name="expert")(pooled.astype(jnp.float32))[:, 0]
+        mean = patches.mean(axis=1, where=None if keep is None else keep[..., None])
+        return layer_norm(self.config.stack.norm_eps, "norm")(mean) if pooling == "mean" else mean
+
+    @nn.nowrap
+    def _attend(self, x: Hidden, bias: Bias, lengths: Lengths) -> Float[Array, "batch width"]:
+        """SigLIP's and Perception Encoder's: one learned query reads all tokens."""
+        config, stack = self.config, self.config.stack
+        probes = repeat(self.param("probe", normal, (stack.width,)), "d -> b 1 d", b=x.shape[0])
+        attention = Attention(config.pool_heads or stack.heads, self.compute, name="attention")
+        sizes = replace(stack, mlp_width=config.pool_mlp_width or stack.mlp_width)
+        pooled = attention(probes, x, bias, lengths).astype(jnp.float32)
+        return Expert(sizes, self.compute, name="expert")(pooled)[:, 0]
 
 
 class TextPool(nn.Module):

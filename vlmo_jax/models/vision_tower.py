@@ -116,7 +116,7 @@ class VisionTower(Tower):
         x = self.stack.finish(self.stack(self.embed(frames), until=layers))
         patches = x[:, int(vision.class_token) : vision.tokens - vision.registers]
         alone = rearrange(patches, "b n d -> (b n) 1 d")
-        alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # pooling skips a class token
+        alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # also as its own class token
         vectors = self.vector(alone, Tokens.of(VISION, alone), among=None)
         return vectors.reshape(*frames.shape[:2], patches.shape[1], -1)
 

@@ -25,6 +25,7 @@ CLASSES = {
     "ChineseCLIP": Defaults(square=False, crops=True),
     "CLIP": Defaults(square=False, crops=True),
     "DeiT": Defaults(square=True, crops=True),
+    "DINOv3ViT": Defaults(square=True, crops=False),
     "Siglip": Defaults(square=False, crops=False),
     "ViT": Defaults(square=True, crops=False),
 }
@@ -40,6 +41,12 @@ class Geometry(NamedTuple):
 def is_known(images: Mapping[str, Any]) -> bool:
     """A family that has a processor of its own reads that one's settings itself."""
     return _kind(images) in ("", *CLASSES)
+
+
+def resizes_floats(images: Mapping[str, Any], default: bool) -> bool:
+    """DINOv3's processor rescales a picture first. Any other resizes its bytes."""
+    floats = kind == "DINOv3ViT" if (kind := _kind(images)) else default
+    return floats and images.get("do_rescale") is not False
 
 
 def _kind(images: Mapping[str, Any]) -> str:

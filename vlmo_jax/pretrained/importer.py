@@ -27,6 +27,8 @@ class Importer:
         self.table: Table = {}
         self.weights: Weights = {}
         self.unused: list[str] = []
+        # The ends of our modules' paths where theirs have no bias, which equals one of zeros.
+        self.absent_biases: list[str] = []
 
     def __contains__(self, key: str) -> bool:
         return key in self.left
@@ -65,8 +67,10 @@ class Importer:
         return Bundle(config, self.weights, tokenizer, tuple(self.unused))
 
     def _move(self, shapes: dict[str, Shape]) -> None:
-        moved = set()
+        moved, zeros = set(), tuple(f"/{module}/bias" for module in self.absent_biases)
         for path, shape in shapes.items():
+            if path.endswith(zeros):
+                self.weights[path] = np.zeros(shape, np.float32)
             if path not in self.weights and (entry := find(self.table, path)):
                 self.weights[path] = self._read(entry, shape, is_kernel=path.endswith("/kernel"))
                 moved.add(entry.name)

@@ -20,8 +20,9 @@ from vlmo_jax.pretrained.tokenizer_options import folder_tokenizer, tokenizer_be
 FAMILIES = {family.model_type: family for family in registry.TRANSFORMERS if family.read}
 READABLE = (
     f"vlmo-jax reads transformers models of the types {', '.join(sorted(FAMILIES))}; "
-    "sentence-transformers models and LoRA adapters built on those; open_clip's ViT models; and "
-    "the files that the authors of VLMo, ViSTA, Frozen-in-Time and BEiT released."
+    "sentence-transformers models and LoRA adapters built on those; open_clip's ViT, SigLIP and "
+    "Perception Encoder models; and the files that the authors of VLMo, ViSTA, Frozen-in-Time "
+    "and BEiT released."
 )
 
 

@@ -29,8 +29,8 @@ def with_image_size(bundle: Bundle, size: int) -> Bundle:
     weights = dict(bundle.weights)
     if old.absolute_positions:
         token, grid = np.split(weights["patch_embedding/positions"], [int(old.class_token)])
-        # DINOv2 with registers is the one family that learned with antialiasing.
-        bicubic = _antialiased_bicubic if old.registers else _bicubic
+        # DINOv2 with registers antialiases, and so does timm for Perception Encoder.
+        bicubic = _antialiased_bicubic if old.registers or old.rotary else _bicubic
         grid = _resample(grid, bicubic(old.grid, new.grid))
         weights["patch_embedding/positions"] = np.concatenate([token, grid])
     if old.relative_bias:

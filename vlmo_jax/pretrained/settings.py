@@ -49,6 +49,8 @@ def read_json(path: Path, kind: type = dict) -> Any:
 def preprocessing(settings: Settings, **defaults: Any) -> dict[str, Any]:
     """The fields of a VisionConfig that say how a picture becomes the model's square input."""
     fields = colours_and_filter(settings, **defaults)
+    usually = defaults.get("float_pixels", False)
+    fields["float_pixels"] = image_processor.resizes_floats(settings.images, usually)
     if geometry := settings.geometry:
         fields["crop"] = geometry.crop
     return fields

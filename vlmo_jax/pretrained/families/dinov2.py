@@ -39,7 +39,7 @@ def read(file: Importer, settings: Settings) -> VisionConfig:
     stack = read_stack({"layer_norm_eps": 1e-6} | model, layer_scale=1.0)
     _, mlp_width = file.shape(f"encoder.layer.0.mlp.{'weights_out' if gated else 'fc2'}.weight")
     if not model.get("qkv_bias", True):
-        vit.zero_attention_biases(file, stack)
+        file.absent_biases += vit.QKV_BIASES
     return VisionConfig(
         replace(stack, mlp_width=mlp_width, activation="swiglu" if gated else stack.activation),
         model.get("image_size", 224),

@@ -48,6 +48,12 @@ OPTIONS: Options = {
     "pictures.resize_mode": ("shortest", "squash"),
     "pictures.mode": ("RGB",),
 }
+TIMM_OPTIONS: Options = {  # of a vision tower from timm that pools by attention
+    **dict.fromkeys(["vision.timm_model_name", "vision.timm_model_kwargs"]),
+    **dict.fromkeys(["vision.timm_model_pretrained", "vision.timm_drop_path"]),
+    "vision.timm_pool": ("map",),
+}
+TIMM_SIZES = {"img_size", "patch_size", "embed_dim", "depth", "mlp_ratio"}  # the tensors show these
 
 
 def _block(modality: str) -> Table:
@@ -119,8 +125,9 @@ def read_config(folder: Path, families: Iterable[Family]) -> tuple[Config, Famil
     if others := _unsupported(config, {**OPTIONS, **family.options}):
         raise UserError(
             f"{path} describes an open_clip model with {', '.join(others[:3])}. vlmo-jax reads "
-            "its plain ViT models, such as ViT-B-32 and ViT-H-14, and its SigLIPs of a fixed "
-            "resolution, such as timm/ViT-B-16-SigLIP."
+            "its plain ViT models, such as ViT-B-32 and ViT-H-14; its SigLIPs of a fixed "
+            "resolution, such as timm/ViT-B-16-SigLIP; and Perception Encoder's Core models, such "
+            "as timm/PE-Core-B-16."
         )
     return config, family
 
@@ -164,6 +171,27 @@ def preprocessing(config: Config) -> dict[str, Any]:
         "crop": 0.0 if pictures.get("resize_mode") == "squash" else 1.0,
         "crop_to_even": True,  # as torchvision does
     }
+
+
+def timm_trunk(file: Importer, config: Config, **usual: Any) -> dict[str, Any]:
+    """Gives the vision tower's tensors timm's names, and returns the arguments it was built with.
+
+    The config may change those that are `usual` for its model, and no others.
+    """
+    if not config.pictures:  # a run that started from released weights did not use the defaults
+        raise UserError(
+            f"{config.folder / CONFIG} has no preprocess_cfg, so it does not say how pictures were "
+            "prepared. Copy the file of that name from the hub repository of the model that "
+            "training started from."
+        )
+    changes = config.vision.get("timm_model_kwargs") or {}
+    if others := sorted(changes.keys() - usual.keys() - TIMM_SIZES):
+        raise UserError(
+            f"{file.origin} changes {', '.join(others)} in timm's "
+            f"{config.vision['timm_model_name']}. This variant is not supported."
+        )
+    file.rename(r"^visual\.trunk\.", "")
+    return usual | changes
 
 
 def text_tower(file: Importer, config: Config) -> TextConfig:

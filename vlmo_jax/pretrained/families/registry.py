@@ -5,8 +5,10 @@ from vlmo_jax.pretrained.families import (
     bert,
     clip,
     dinov2,
+    dinov3,
     naflex,
     open_clip,
+    perception_encoder,
     siglip,
     timm_siglip,
     vit,
@@ -19,6 +21,7 @@ TRANSFORMERS = (
     *bert.FAMILIES,
     *clip.FAMILIES,
     *beit.FAMILIES,
+    *dinov3.FAMILIES,
     *dinov2.FAMILIES,
     *vit.FAMILIES,
 )
@@ -26,4 +29,5 @@ TRANSFORMERS = (
 OPEN_CLIP = (
     open_clip.PLAIN,
     timm_siglip.FAMILY,
+    perception_encoder.FAMILY,
 )

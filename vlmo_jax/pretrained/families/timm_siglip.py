@@ -7,7 +7,7 @@ import json
 import re
 from dataclasses import replace
 
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.pretrained import cleaning
@@ -15,21 +15,17 @@ from vlmo_jax.pretrained.families import open_clip, siglip, timm_vit
 from vlmo_jax.pretrained.family import Family
 from vlmo_jax.pretrained.importer import Importer
 from vlmo_jax.pretrained.settings import Settings
-from vlmo_jax.pretrained.table import Part, Table, attention, expert, under
 from vlmo_jax.pretrained.tokenizer_options import OPTIONS, WHOLE, folder_tokenizer
 from vlmo_jax.storage.hub import local_or_hub
 
 NAMES = r"vit_(base|large|so400m|giantopt)_patch\d+_siglip_\d+"
 # timm has GELU's tanh form only in the sizes that came with SigLIP 2.
 WITH_TANH = r"base_patch32|large_patch16_siglip_512|so400m_patch16|giantopt"
-SIZES = {"img_size", "patch_size", "embed_dim", "depth", "mlp_ratio"}  # the tensors show these
 ACTIVATIONS = "gelu", "gelu_tanh"  # timm's names are ours
 
 CONFIG_OPTIONS: open_clip.Options = {
-    **dict.fromkeys(["vision.timm_model_name", "vision.timm_model_kwargs"]),
-    **dict.fromkeys(["vision.timm_model_pretrained", "vision.timm_drop_path"]),
+    **open_clip.TIMM_OPTIONS,
     **dict.fromkeys(["text.hf_tokenizer_name", "text.no_causal_mask", "text.proj_bias"]),
-    "vision.timm_pool": ("map",),
     "vision.timm_proj": ("none",),
     "text.pool_type": ("last",),
     "text.proj_type": ("linear", "none"),
@@ -41,24 +37,12 @@ CONFIG_OPTIONS: open_clip.Options = {
 NEEDED_VISION = "timm_pool", "timm_proj"
 NEEDED_TEXT = "no_causal_mask", "pool_type", "norm_kwargs", "hf_tokenizer_name", "tokenizer_kwargs"
 
-POOL: Table = {
-    "probe": "latent",
-    **attention("q", Part("kv", 0, 2), Part("kv", 1, 2), "proj"),
-    **expert("expert", "norm", "mlp.fc1", "mlp.fc2"),
-}
-TABLE = timm_vit.TABLE | under("vision_pool/", "attn_pool.", POOL)
-
 
 def read(file: Importer, config: open_clip.Config) -> ModelConfig:
     path = config.folder / open_clip.CONFIG
     for section, keys in [(config.vision, NEEDED_VISION), (config.text, NEEDED_TEXT)]:
         if absent := [key for key in keys if not section.get(key)]:
             raise UserError(f"{path} has no {absent[0]}, so its towers are not SigLIP's.")
-    if not config.pictures:  # a run that started from released weights did not use the defaults
-        raise UserError(
-            f"{path} has no preprocess_cfg, so it does not say how pictures were prepared. Copy "
-            "the file of that name from the hub repository of the model that training started from."
-        )
     text = open_clip.text_tower(file, config)
     assert text.stack
     activation = "gelu_tanh" if config.text.get("act_kwargs") else text.stack.activation
@@ -68,18 +52,17 @@ def read(file: Importer, config: open_clip.Config) -> ModelConfig:
 
 
 def _vision(file: Importer, config: open_clip.Config) -> VisionConfig:
-    name, changes = config.vision["timm_model_name"], config.vision.get("timm_model_kwargs") or {}
-    changes = {key: value for key, value in changes.items() if key not in SIZES}
-    heads = changes.pop("num_heads", 12 if "base" in name else 16)
-    activation = changes.pop("act_layer", "gelu_tanh" if re.search(WITH_TANH, name) else "gelu")
-    if changes or activation not in ACTIVATIONS:
-        raise UserError(
-            f"{file.origin} changes timm's {name} by {changes or activation}. This variant is not "
-            "supported."
-        )
-    file.rename(r"^visual\.trunk\.", "")
-    file.table |= TABLE
-    vision = timm_vit.read_sizes(file, heads)
+    name = config.vision["timm_model_name"]
+    arguments = open_clip.timm_trunk(
+        file,
+        config,
+        num_heads=12 if "base" in name else 16,
+        act_layer="gelu_tanh" if re.search(WITH_TANH, name) else "gelu",
+    )
+    if (activation := arguments["act_layer"]) not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    file.table |= timm_vit.TABLE | timm_vit.POOL
+    vision = timm_vit.read_sizes(file, arguments["num_heads"])
     return replace(
         vision,
         stack=replace(vision.stack, activation=activation),

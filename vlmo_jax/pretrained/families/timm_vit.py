@@ -5,7 +5,15 @@ import math
 from vlmo_jax.models.config import StackConfig, VisionConfig
 from vlmo_jax.models.tokens import VISION
 from vlmo_jax.pretrained.importer import Importer
-from vlmo_jax.pretrained.table import Convolution, Table, expert, stacked_attention, under
+from vlmo_jax.pretrained.table import (
+    Convolution,
+    Part,
+    Table,
+    attention,
+    expert,
+    stacked_attention,
+    under,
+)
 
 HEAD_WIDTH = 64  # the usual one, since shapes do not tell
 
@@ -18,6 +26,12 @@ TABLE: Table = {
     **under(*LAYERS, ATTENTION | expert(VISION, "norm2", "mlp.fc1", "mlp.fc2")),
     "stack/norm": "norm",
 }
+LATENT_ATTENTION: Table = {
+    "probe": "latent",
+    **attention("q", Part("kv", 0, 2), Part("kv", 1, 2), "proj"),
+    **expert("expert", "norm", "mlp.fc1", "mlp.fc2"),
+}
+POOL = under("vision_pool/", "attn_pool.", LATENT_ATTENTION)
 
 
 def usual_heads(width: int) -> int:

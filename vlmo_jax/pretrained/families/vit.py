@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from vlmo_jax.models.config import StackConfig, VisionConfig
+from vlmo_jax.models.config import VisionConfig
 from vlmo_jax.models.tokens import VISION
 from vlmo_jax.pretrained.exporter import Exporter, Json
 from vlmo_jax.pretrained.family import Export, Family, read_stack, write_stack, write_vision
@@ -14,6 +12,7 @@ from vlmo_jax.pretrained.table import Convolution, Padded, Table, attention, exp
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 CENTRE_CROP: dict[str, Any] = dict(IMAGENET, resampling="bilinear", crop=1.0, crop_to_even=True)
+QKV_BIASES = "attention/query", "attention/value"  # we keep none on the keys
 
 LAYERS = "stack/layer_{n}/", "encoder.layer.{n}."
 ATTENTION = attention("attention.query", "attention.key", "attention.value", "output.dense")
@@ -38,7 +37,7 @@ def read(file: Importer, settings: Settings) -> VisionConfig:
     model = settings.model
     stack = read_stack(model)
     if not model.get("qkv_bias", True):
-        zero_attention_biases(file, stack)
+        file.absent_biases += QKV_BIASES
     size, patch = model.get("image_size", 224), model.get("patch_size", 16)
     return VisionConfig(stack, size, patch, **preprocessing(settings, resampling="bilinear"))
 
@@ -47,14 +46,6 @@ def write(out: Exporter, vision: VisionConfig) -> Json:
     out.move(TABLE)
     out.scaling("pooler.dense", vision.stack.width)  # ours is the class token as it is
     return write_vision(vision, "ViT") | write_stack(vision.stack, "ViT") | {"pooler_act": "linear"}
-
-
-def zero_attention_biases(file: Importer, stack: StackConfig) -> None:
-    """Our queries and values always have a bias, and one of zeros is the same as none."""
-    for layer in range(stack.layers):
-        for name in ("query", "value"):
-            path = f"stack/layer_{layer}/attention/{name}/bias"
-            file.weights[path] = np.zeros(stack.width, np.float32)
 
 
 FAMILIES = (Family("vit", read, Export("ViTModel", VisionConfig, lambda vision: True, write)),)

@@ -18,6 +18,7 @@ from PIL import Image
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.maps import patch_vectors
+from vlmo_jax.media.resizing import as_bytes
 from vlmo_jax.media.video import Video, read_frames
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.querying.searcher import Searcher
@@ -67,7 +68,7 @@ class Previews:
         patches, vector = self._patches(embedder, file, segment), self._word(embedder, word)
         # A model that squashes has seen the whole picture, which then keeps its shape and detail.
         if run.config.vision_side.crop:
-            picture = Image.fromarray(run.frames([picture])[0]).resize((SIDE, SIDE))
+            picture = Image.fromarray(as_bytes(run.frames([picture])[0])).resize((SIDE, SIDE))
         vision = run.config.vision_side
         grid = heat(embedder, patches, vector)
         width, height = (side * vision.covered // vision.image_size or 1 for side in picture.size)
