@@ -27,7 +27,7 @@ import onnxruntime
 import openvino
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, SiglipVisionModel
+from transformers import AutoImageProcessor, SiglipVisionModel, logging
 
 import vlmo_jax
 from benchmarks.photos import LARGE, SMALL, write_photos
@@ -67,10 +67,12 @@ def write_graph(file: Path) -> None:
     """transformers' own model, as torch exports it."""
     model, example = SiglipVisionModel.from_pretrained(SIGLIP), torch.zeros(2, 3, 224, 224)
     names = {"input_names": ["pixels"], "output_names": ["tokens", "pooled"]}
-    torch.onnx.export(model, (example,), file, dynamic_shapes=[{0: "batch"}], **names)
+    shapes = [{0: "batch"}]
+    torch.onnx.export(model, (example,), file, dynamic_shapes=shapes, verbose=False, **names)
 
 
 def all_sides(graph: Path) -> dict[str, Side]:
+    logging.set_verbosity_error()  # each load would list the text tower's unused weights
     torch.set_num_threads(1)
     write_graph(graph)
     one_thread = onnxruntime.SessionOptions()

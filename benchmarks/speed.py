@@ -36,11 +36,13 @@ QUEUED = 8 * (2 + (os.cpu_count() or 1))  # more than a loader holds ready: 20 b
 HEADER = "row          samples/s: ours     peer  ratio  GFLOP  of machine  peak GiB: ours  peer"
 
 
-def serve(side: str, row: str, sizes: list[int], *compiled: bool) -> None:
+def serve(cpu_time: bool, side: str, row: str, sizes: list[int], *compiled: bool) -> None:
     """Sets one side up. Then it answers each line of seconds with a timing that long."""
     answers, sys.stdout, shape = sys.stdout, sys.stderr, Shape(*sizes)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     loader = row == "input"
+    # A loader's work is done in other processes, whose CPU time this one cannot see.
+    clock = time.process_time if cpu_time and not loader else time.perf_counter
     module = importlib.import_module(f"benchmarks.sides.{'inputs' if loader else side}")
     if not loader and module.GPU != GPU:
         sys.exit(f"The {side} side is {'not ' * GPU}on a GPU, so the two would not be comparable.")
@@ -50,11 +52,11 @@ def serve(side: str, row: str, sizes: list[int], *compiled: bool) -> None:
         work = getattr(module, side if loader else row)(shape, *compiled)
 
     def timed(steps: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(steps):
             result = work.step()
         work.wait(result)
-        return (time.perf_counter() - start) / steps
+        return (clock() - start) / steps
 
     def answer(**facts: float) -> None:
         unit = 1 if sys.platform == "darwin" else 1024
@@ -78,7 +80,7 @@ class Side(subprocess.Popen):
     def __init__(self, python: str, side: str, row: str, shape: Shape, *compiled: bool) -> None:
         """Only a peer is told whether to use torch.compile."""
         arguments = [side, row, astuple(shape), *compiled]
-        command = [python, __file__, f"--serve={json.dumps(arguments)}"]
+        command = [python, __file__, *sys.argv[1:], f"--serve={json.dumps(arguments)}"]
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.facts: dict[str, float] = {}
 
@@ -135,6 +137,7 @@ def main() -> None:
     parser.add_argument("--batch_size", type=int, help="else each row's own")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each side")
     parser.add_argument("--seconds", type=float, default=10, help="of a turn; at least one step")
+    parser.add_argument("--cpu_time", action="store_true", help="for one core of a busy machine")
     parser.add_argument("--peer_python", default=sys.executable, help="one that has torch")
     parser.add_argument("--compiled_peer_only", action="store_true", help="on a GPU, to save time")
     parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
@@ -142,7 +145,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=getattr(Shape, name))
     flags, rows = parser.parse_args(), []
     if flags.serve:
-        return serve(*flags.serve)
+        return serve(flags.cpu_time, *flags.serve)
     if unknown := set(names := flags.rows.split(",")) - BATCHES.keys():
         parser.error(f"no row {unknown.pop()!r}; choose from {', '.join(BATCHES)}")
 
