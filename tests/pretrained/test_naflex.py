@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from tests.exporting.models import TEXTS, assert_same_vectors, run_card
+from tests.exporting.models import BERT, TEXTS, assert_same_vectors, pair, random_bundle, run_card
 from tests.helpers import REFERENCE, noise_picture, run, write_video
 from tests.pretrained.test_transformers import BODY, close, randomised, transformers
 from vlmo_jax.configs import finetune
@@ -16,6 +16,7 @@ from vlmo_jax.exporting.to_transformers import write_transformers
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.resizing import as_seen, fit, input_size
 from vlmo_jax.models.compute import Compute
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.vision_tower import PATCH_DROPOUT
 
@@ -113,6 +114,14 @@ def test_its_export_gives_our_vectors_and_reads_back(folder, model, tmp_path):
     assert type(found["model"]).__name__ == "Siglip2Model"
     assert_same_vectors(found, model, PICTURES)
     assert read_checkpoint(tmp_path).config == bundle.config
+
+
+def test_its_vision_tower_is_exported_alone_but_with_no_other_text_tower(model, tmp_path):
+    vision = model.module.config.vision
+    with pytest.raises(vlmo_jax.UserError, match="only with SigLIP's own text tower"):
+        write_transformers(random_bundle(pair(vision, BERT)), tmp_path)
+    write_transformers(random_bundle(ModelConfig(vision, None)), tmp_path)
+    assert_same_vectors(run_card(tmp_path, pictures=PICTURES), vlmo_jax.load(tmp_path), PICTURES)
 
 
 def test_a_map_has_the_pictures_shape(model):

@@ -67,7 +67,7 @@ def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, fl
     if config.vision and config.vision.max_patches:
         raise UserError(
             "--format=onnx writes graphs for square pictures, and this model takes any shape. Use "
-            "--format=transformers."
+            "--format=transformers, or leave out --format for this library's own."
         )
     graphs = _graphs(bundle)
     with jax.default_matmul_precision("highest"):  # an accelerator would round to fewer bits

@@ -84,6 +84,8 @@ def _family(part: VisionConfig | TextConfig | ModelConfig) -> Family:
 
 
 def _write_any_pair(out: Exporter, config: ModelConfig) -> Json:
+    if config.vision_side.max_patches:  # that class would not pass it a picture's shape
+        raise inexpressible("NaFlex's vision tower pairs there only with SigLIP's own text tower")
     vision = _family(config.vision_side).write(out, config.vision, "vision_model.")
     text = _family(config.text_side).write(out, config.text, "text_model.")
     if config.text_side.pooling == "mean":
