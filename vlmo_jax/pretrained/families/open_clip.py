@@ -216,9 +216,7 @@ def text_tower(file: Importer, config: Config) -> TextConfig:
 
 def pair(file: Importer, vision: VisionConfig, text: TextConfig) -> ModelConfig:
     file.table |= HEADS
-    if "logit_bias" not in file:
-        return ModelConfig(vision, text, dual_encoder=True)
-    return ModelConfig(vision, text, dual_encoder=True, logit_bias=True)
+    return ModelConfig(vision, text, dual_encoder=True, logit_bias="logit_bias" in file)
 
 
 def _stack(
