@@ -23,6 +23,7 @@ from tests.pods.jobs import Job
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.embedding import writing
+from vlmo_jax.embedding.items import of_folder
 from vlmo_jax.embedding.tables import TableMaker
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -337,3 +338,9 @@ def test_two_hosts_write_what_one_does(embed, photos, trained, tmp_path):
     assert together["id"] == alone["id"] and "5.png" in job.output(0)
     assert "Wrote" not in job.output(1)
     close(together["embedding"], alone["embedding"])
+
+
+def test_a_left_out_files_name_cannot_break_its_warning(tmp_path, capsys):
+    (tmp_path / "two\nlines\x1b[2J.txt").touch()
+    of_folder(tmp_path)
+    assert "two?lines?[2J.txt" in capsys.readouterr().err

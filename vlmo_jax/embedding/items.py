@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlmo_jax.console import log
-from vlmo_jax.data import READERS, Example, Source
+from vlmo_jax.data import READERS, Example, Source, brief
 from vlmo_jax.data.folders.images import media_fields
 from vlmo_jax.data.writing.load import load
 from vlmo_jax.distributed.hosts import is_leader
@@ -83,7 +83,7 @@ def of_folder(path: Path) -> Items:
     if others and is_leader():
         log.warning(
             f"Files left out, as they are no pictures or videos that we read: {len(others):,}, the "
-            f"first being {others[0]}. For captions beside pictures, give --format."
+            f"first being {brief(others[0])}. For captions beside pictures, give --format."
         )
 
     def item(name: str) -> Item:
