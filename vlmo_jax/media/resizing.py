@@ -66,7 +66,8 @@ def resampling(config: VisionConfig) -> Image.Resampling:
 def fit(image: Image.Image, config: VisionConfig, exact: bool = True) -> Pixels:
     """The model's input, as evaluation makes it: the whole picture, or a square from its centre."""
     if config.float_pixels and exact:  # Pillow has floats only in pictures of one channel
-        return np.dstack([_fitted(band.convert("F"), config, exact) for band in image.split()])
+        bands = (_fitted(band.convert("F"), config, exact) for band in image.split())
+        return np.dstack([np.asarray(band) for band in bands])
     return as_frame(_fitted(image, config, exact), config)
 
 
