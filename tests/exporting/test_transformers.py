@@ -143,12 +143,12 @@ def test_other_models_are_refused_with_the_cause(config, cause, tmp_path):
 def test_a_field_that_the_exporter_does_not_know_is_never_ignored(tmp_path):
     @dataclass(frozen=True)
     class Later(VisionConfig):
-        rotary: bool = False
+        windowed: bool = False
 
     bundle = random_bundle(ModelConfig(Later(STACK, 24, 8), None))
     write_transformers(bundle, tmp_path)
-    with pytest.raises(vlmo_jax.UserError, match="rotary=True"):
-        config = ModelConfig(Later(STACK, 24, 8, rotary=True), None)
+    with pytest.raises(vlmo_jax.UserError, match="windowed=True"):
+        config = ModelConfig(Later(STACK, 24, 8, windowed=True), None)
         write_transformers(replace(bundle, config=config), tmp_path)
 
 

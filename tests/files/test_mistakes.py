@@ -54,9 +54,9 @@ def test_a_dataset_smaller_than_a_batch_with_long_captions(prepare, tmp_path, ca
     _, copies = np.unique(next(batches)["picture_id"], return_counts=True)
     batches.close()
     assert copies.tolist() == [2] * 4
-    printed = capsys.readouterr().out
-    assert "A batch of 8 repeats some of the 4 samples" in printed
-    assert "25.0% of the captions in a/train are cut at the model's 16 tokens" in printed
+    printed = capsys.readouterr()
+    assert "A batch of 8 repeats some of the 4 samples" in printed.out
+    assert "25.0% of the captions in a/train are cut at the model's 16 tokens" in printed.err
 
 
 def test_scores_say_what_they_lack(prepare, trained, vlmo, tmp_path):

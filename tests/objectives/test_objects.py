@@ -87,7 +87,7 @@ def test_the_papers_loss_with_objects_in_all_some_one_or_none(streams, symmetric
 
 @pytest.mark.parametrize(
     ("time_layers", "layers"),
-    [(0, CachedLayers(2, 2)), pytest.param(1, CachedLayers(1, 1), marks=pytest.mark.slow)],
+    [(0, CachedLayers(2, 1)), pytest.param(1, CachedLayers(1, 1), marks=pytest.mark.slow)],
     ids=["whole towers that pool their first token", "under time"],
 )
 def test_anchors_and_tags_come_from_the_cache(time_layers, layers, tmp_path, monkeypatch):

@@ -202,7 +202,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
         "must be some words": ["search", out, " "],
         "top must be from 1": ["search", out, QUERY, "--top=0"],
         "is no file": ["search", out, "--like", tmp_path / "absent.png"],
-        "an ITM head": ["search", tmp_path / "dual-index", QUERY, "--rerank=3"],
+        "trained with loss.itm": ["search", tmp_path / "dual-index", QUERY, "--rerank=3"],
     }.items():
         code, printed = vlmo(*arguments)
         assert code == 1 and message in printed, printed

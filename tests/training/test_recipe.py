@@ -117,7 +117,7 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
         "questions": 96,
         "step": 6,
     }
-    assert "needs a model with an ITC head" in vlmo("eval", *flags)[1]
+    assert "needs a dual encoder" in vlmo("eval", *flags)[1]
     with pytest.raises(vlmo_jax.UserError, match="ITM head"):
         model.match(noise_picture(), "a")
 

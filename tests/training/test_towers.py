@@ -72,4 +72,4 @@ def test_a_vision_model_grows_language_experts(sources, data_dir):
 def test_a_model_without_an_itm_head_cannot_rerank(sources, data_dir, vlmo):
     flags = f"--checkpoint={sources}/siglip", "--dataset=toy", f"--data_dir={data_dir}"
     code, message = vlmo("eval", *flags, "--rerank=5")
-    assert code == 1 and "--rerank needs a model with an ITM head" in message
+    assert code == 1 and "--rerank needs a model that was trained with loss.itm" in message

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.config import ModelConfig
@@ -18,6 +17,7 @@ from vlmo_jax.models.layers import RowKeys, fold
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.cross_entropy import cross_entropy
 from vlmo_jax.objectives.mlm import MaskedLanguageModelling
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Feature, Row
@@ -60,7 +60,7 @@ class Captioning(Objective):
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.TASK)
         logits = word_logits(model, batch.frames, batch.tokens, batch["mask_id"], keys)
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.tokens[:, 1:])
+        losses = cross_entropy(logits, batch.tokens[:, 1:])
         lengths = batch.lengths - batch["is_cut"]  # or it would learn to stop in mid-sentence
         return losses, jnp.arange(1, batch.tokens.shape[1]) < lengths[:, None]
 

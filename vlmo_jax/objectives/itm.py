@@ -7,7 +7,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
@@ -28,6 +27,7 @@ from vlmo_jax.objectives.base import (
     RowLosses,
 )
 from vlmo_jax.objectives.contrastive import differ, draw_negatives, similarities
+from vlmo_jax.objectives.cross_entropy import cross_entropy
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.parts import fetch_rows
 from vlmo_jax.pipeline.batch import Batch
@@ -102,7 +102,7 @@ class ImageTextMatching(Objective):
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         logits = self.logits(model, batch, keys)
         own_pair = jnp.broadcast_to(jnp.arange(logits.shape[1]) == 0, logits.shape[:2])
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, own_pair.astype(jnp.int32))
+        losses = cross_entropy(logits, own_pair.astype(jnp.int32))
         return losses, own_pair | batch["drawn"][:, None]
 
     def logits(self, model: Model, batch: Batch, keys: Keys) -> Float[Array, "batch pairs 2"]:

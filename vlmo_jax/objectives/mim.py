@@ -11,7 +11,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.compute import Compute
@@ -21,6 +20,7 @@ from vlmo_jax.models.layers import Hidden, RowKeys, dense, fold
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.vision_tower import Frames, middle_frame
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.cross_entropy import cross_entropy
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.features import MaskedPatches
 
@@ -62,7 +62,7 @@ class MaskedImageModelling(Objective):
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.MASKED_PATCHES)
         logits, codes = predicted_codes(model, batch.frames, batch.masked_patches, keys)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, codes), batch.masked_patches
+        return cross_entropy(logits, codes), batch.masked_patches
 
 
 class PatchHead(nn.Module):

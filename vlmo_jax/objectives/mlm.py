@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Int
 
 from vlmo_jax.models.compute import Compute
@@ -16,6 +15,7 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.models.text_tower import Lengths
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.cross_entropy import cross_entropy
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.features import MaskedWords
 
@@ -44,7 +44,7 @@ class MaskedLanguageModelling(Objective):
         )
         used = batch.masked_labels >= 0
         labels = jnp.where(used, batch.masked_labels, 0)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels), used
+        return cross_entropy(logits, labels), used
 
 
 class WordHead(nn.Module):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from vlmo_jax.models.config import ModelConfig
@@ -16,6 +15,7 @@ from vlmo_jax.models.text_tower import Lengths
 from vlmo_jax.models.tower import Purpose
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.cross_entropy import cross_entropy
 from vlmo_jax.objectives.vqa import Classifier
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.features import Captions, Label, PicturePair
@@ -39,7 +39,7 @@ class VisualReasoning(Objective):
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.TASK)
         logits = truth_logits(model, batch.frames, batch.tokens, batch.lengths, keys)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, batch.label)
+        return cross_entropy(logits, batch.label)
 
 
 def truth_logits(

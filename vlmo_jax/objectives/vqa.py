@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from vlmo_jax.models.compute import Compute
@@ -16,6 +15,7 @@ from vlmo_jax.models.model import Model
 from vlmo_jax.models.text_tower import Lengths
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
+from vlmo_jax.objectives.cross_entropy import binary_cross_entropy
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.features import AnswerScores, Pictures
 
@@ -38,7 +38,7 @@ class QuestionAnswering(Objective):
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.TASK)
         logits = answer_logits(model, batch.frames, batch.tokens, batch.lengths, keys)
-        return optax.sigmoid_binary_cross_entropy(logits, batch.answer_scores).sum(axis=1)
+        return binary_cross_entropy(logits, batch.answer_scores).sum(axis=1)
 
 
 class Classifier(nn.Module):
