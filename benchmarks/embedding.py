@@ -31,6 +31,7 @@ from transformers import AutoImageProcessor, SiglipVisionModel, logging
 
 import vlmo_jax
 from benchmarks.photos import LARGE, SMALL, write_photos
+from vlmo_jax.models.hardware import has_bfloat16_units
 
 SIGLIP = "google/siglip-base-patch16-224"
 CALLS = [(SMALL, 1), (SMALL, 5), (SMALL, 17), (SMALL, 48), (LARGE, 8)]  # a size, and how many
@@ -79,9 +80,10 @@ def all_sides(graph: Path) -> dict[str, Side]:
     one_thread.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph, one_thread)
     compiled = openvino.Core().compile_model(graph, "CPU", {"INFERENCE_NUM_THREADS": 1})
+    # Without the units, bfloat16 takes transformers seven times as long.
+    types = ["float32", "bfloat16"] if has_bfloat16_units() else ["float32"]
     return {
-        "transformers, float32": in_transformers(torch.float32),
-        "transformers, bfloat16": in_transformers(torch.bfloat16),
+        **{f"transformers, {name}": in_transformers(getattr(torch, name)) for name in types},
         "ONNX Runtime": from_files(lambda pixels: session.run(["pooled"], {"pixels": pixels})[0]),
         "OpenVINO": from_files(lambda pixels: compiled(pixels)["pooled"]),
         "ours, float32": vlmo_jax.load(SIGLIP, dtype="float32").embed_images,

@@ -12,7 +12,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tests.helpers import ROOT, micro_model, model_of, random_batch, random_params
-from vlmo_jax.models import hardware
+from vlmo_jax.models import compiler, hardware
 from vlmo_jax.models.attention import attend
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.hardware import choose_compute
@@ -27,8 +27,8 @@ def default_precision():
 
 @pytest.mark.parametrize(("flag", "dtype"), [("avx512_bf16", "bfloat16"), ("avx2", "float32")])
 def test_a_cpu_gets_bfloat16_only_if_it_has_the_units(flag, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "CPU_INFO", tmp_path / "cpuinfo")
-    hardware.CPU_INFO.write_text(f"flags\t: fpu sse {flag} fma\n")
+    monkeypatch.setattr(compiler, "CPU_INFO", tmp_path / "cpuinfo")
+    compiler.CPU_INFO.write_text(f"flags\t: fpu sse {flag} fma\n")
     assert choose_compute() == Compute(dtype, cpu=True, exact=False)
     assert choose_compute("float32") == Compute("float32", cpu=True, exact=True)
     with jax.default_matmul_precision("highest"):

@@ -2,7 +2,6 @@
 
 import logging
 from functools import cache
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,10 @@ from jaxtyping import Array, Float
 
 from vlmo_jax.errors import unknown
 from vlmo_jax.models.attention import attend
-from vlmo_jax.models.compiler import compiler_options
+from vlmo_jax.models.compiler import compiler_options, cpu_has
 from vlmo_jax.models.compute import Compute
 
 DTYPES = ("auto", "float32", "bfloat16")
-CPU_INFO = Path("/proc/cpuinfo")
 FULL_PRECISION = ("highest", "float32")  # what JAX_DEFAULT_MATMUL_PRECISION may ask for
 AMPERE = 8.0  # the compute capability with which NVIDIA's cards got bfloat16 and fused attention
 
@@ -41,7 +39,7 @@ def choose_compute(dtype: str = "auto", deterministic: bool = False) -> Compute:
 def has_bfloat16_units() -> bool:
     """A T4 or a V100 has none. Of CPUs, AMD's have them from Zen 4, and recent Xeons do."""
     if jax.default_backend() == "cpu":
-        return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text().split()
+        return cpu_has("avx512_bf16")
     return not _is_nvidia() or float(jax.local_devices()[0].compute_capability) >= AMPERE
 
 

@@ -1,18 +1,59 @@
 """A stack's last tokens to one vector."""
 
 from dataclasses import replace
+from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
-from einops import repeat
+from einops import rearrange
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Attention, Bias, Lengths, mask_bias
+from vlmo_jax.models.attention import Bias, Lengths, attend, mask_bias
 from vlmo_jax.models.block import Expert
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.embeddings import PatchMask
 from vlmo_jax.models.layers import Hidden, dense, layer_norm, normal
+
+
+class Weights(nn.Module):
+    """Those of a linear layer, for a product that is taken in another order."""
+
+    bias: bool = True
+
+    @nn.compact
+    def __call__(self, width: int) -> tuple[Float[Array, "width width"], Array | float]:
+        kernel = self.param("kernel", partial(normal, axis=0), (width, width))
+        return kernel, self.param("bias", nn.initializers.zeros, (width,)) if self.bias else 0.0
+
+
+class ProbeAttention(nn.Module):
+    """`Attention` for one query that all rows share, with its weights and a sixtieth of its work.
+
+    No token needs a key or a value:  q · (W_k x) = (W_kᵀ q) · x,  and  Σ a (W_v x) = W_v Σ a x.
+    """
+
+    heads: int
+    compute: Compute
+
+    @nn.compact
+    def __call__(
+        self, probe: Float[Array, "width"], x: Hidden, bias: Bias, lengths: Lengths
+    ) -> Float[Array, "batch 1 width"]:
+        (batch, _, width), heads = x.shape, self.heads
+        w_q, b_q = Weights(name="query")(width)
+        w_k, _ = Weights(bias=False, name="key")(width)
+        w_v, b_v = Weights(name="value")(width)
+        w_k, w_v = (rearrange(w, "w (h d) -> w h d", h=heads) for w in (w_k, w_v))
+        einsum = partial(jnp.einsum, precision="highest")
+        q = (einsum("w,wq->q", probe, w_q) + b_q).reshape(heads, -1)
+        # The heads are the queries of one wide head, for whose depth `attend` would scale.
+        queries = einsum("hd,whd->hw", q, w_k) * heads**0.5
+        queries = jnp.broadcast_to(queries[:, None], (batch, heads, 1, width))
+        tokens = x[:, :, None].astype(jnp.float32)
+        means = attend(queries, tokens, tokens, bias, lengths)[:, :, 0]
+        values = einsum("bhw,whd->bhd", means, w_v).reshape(batch, 1, width) + b_v
+        return dense(width, self.compute, "out")(values)
 
 
 class VisionPool(nn.Module):
@@ -43,10 +84,10 @@ class VisionPool(nn.Module):
     def _attend(self, x: Hidden, bias: Bias, lengths: Lengths) -> Float[Array, "batch width"]:
         """SigLIP's and Perception Encoder's: one learned query reads all tokens."""
         config, stack = self.config, self.config.stack
-        probes = repeat(self.param("probe", normal, (stack.width,)), "d -> b 1 d", b=x.shape[0])
-        attention = Attention(config.pool_heads or stack.heads, self.compute, name="attention")
+        probe = self.param("probe", normal, (stack.width,))
+        attention = ProbeAttention(config.pool_heads or stack.heads, self.compute, name="attention")
         sizes = replace(stack, mlp_width=config.pool_mlp_width or stack.mlp_width)
-        pooled = attention(probes, x, bias, lengths).astype(jnp.float32)
+        pooled = attention(probe, x, bias, lengths).astype(jnp.float32)
         return Expert(sizes, self.compute, name="expert")(pooled)[:, 0]
 
 
