@@ -17,12 +17,14 @@ from tests.helpers import (
     random_batch,
     random_params,
     run,
+    start_of,
     toy_config,
 )
 from vlmo_jax import Captions, Feature, Objective, Pictures, UserError
 from vlmo_jax.checkpoints.runs import saved_step
 from vlmo_jax.experiment.identity import identity
 from vlmo_jax.experiment.start import starting_point
+from vlmo_jax.objectives.heads import fitted_weights
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -151,3 +153,35 @@ def test_an_objective_that_gives_a_nan_is_named_and_the_rate_is_not_blamed(
     with pytest.raises(UserError, match=f"{what} of the objective 'mine' is not finite") as caught:
         vlmo_jax.train(config, tmp_path, objectives=[(1.0, mine)])
     assert "learning_rate" not in str(caught.value)
+
+
+class Matching(Objective):
+    """It trains the library's head on a token of its own choice, and so never calls the pooler."""
+
+    name, inputs = "matching", (Pictures(), Captions())
+    uses_fusion_encoder, standard_heads = True, ("itm",)
+
+    def row_losses(self, model, batch, keys):
+        return model.itm_head(model.fuse(batch.frames, batch.tokens, batch.lengths)[:, 0]) ** 2
+
+
+def test_a_standard_head_brings_what_a_loaded_model_reads_it_through(data_dir):
+    config = toy_config(data_dir)
+    config.loss.update(itc=0.0, itm=0.0, mlm=0.0)
+    config.objectives = [(1.0, Matching())]
+    bundle, _ = start_of(config, [Dataset("toy", data_dir)["train"]])
+    assert {"pooler/kernel", "itm_head/kernel"} <= bundle.weights.keys()
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"itm_head/bais": np.ones(2)}, "'itm_head/bias'"),
+        ({"itm_head/bias": np.ones(3)}, r"\(3,\)"),
+    ],
+)
+def test_fitted_weights_have_to_be_the_heads(weights, message):
+    objective = Matching()
+    objective.fit = lambda *_: weights
+    with pytest.raises(UserError, match=message):
+        fitted_weights(objective, micro_model(), [], seed=0)

@@ -12,7 +12,9 @@ from tests.exporting.models import BERT, TEXTS, assert_same_vectors, pair, rando
 from tests.helpers import REFERENCE, noise_picture, run, write_video
 from tests.pretrained.test_transformers import BODY, close, randomised, transformers
 from vlmo_jax.configs import finetune
+from vlmo_jax.evaluation.figure import draw_maps
 from vlmo_jax.exporting.to_transformers import write_transformers
+from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.resizing import as_seen, fit, input_size
 from vlmo_jax.models.compute import Compute
@@ -124,7 +126,8 @@ def test_its_vision_tower_is_exported_alone_but_with_no_other_text_tower(model, 
     assert_same_vectors(run_card(tmp_path, pictures=PICTURES), vlmo_jax.load(tmp_path), PICTURES)
 
 
-def test_a_map_has_the_pictures_shape(model):
+def test_a_map_has_the_pictures_shape(model, tmp_path):
+    draw_maps(word_maps(model._run, PICTURES[1], ["dog"], 0, 0), ["dog"], tmp_path / "map.png")
     assert model.attention_maps(PICTURES[1], ["dog", "beach"]).shape == (2, 1, 7, 3)
 
 

@@ -118,7 +118,7 @@ def test_vqa(trained, data_dir, tmp_path, vlmo):
         "step": 6,
     }
     assert "needs a dual encoder" in vlmo("eval", *flags)[1]
-    with pytest.raises(vlmo_jax.UserError, match="ITM head"):
+    with pytest.raises(vlmo_jax.UserError, match=r"trained with loss\.itm"):
         model.match(noise_picture(), "a")
 
 

@@ -53,7 +53,7 @@ def draw_maps(maps: Maps, words: Sequence[str], path: Path) -> None:
     """A word's colours span its cosines over the whole clip, blended half and half with it."""
 
     def blended(frame: np.ndarray, heat: np.ndarray) -> np.ndarray:
-        large = Image.fromarray(heat).resize(frame.shape[:2], Image.Resampling.BILINEAR)
+        large = Image.fromarray(heat).resize(frame.shape[1::-1], Image.Resampling.BILINEAR)
         return (frame / 255 + colormaps["inferno"](np.asarray(large))[..., :3]) / 2
 
     rows: list[Row] = [("", list(maps.frames))]

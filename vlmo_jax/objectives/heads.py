@@ -1,15 +1,16 @@
 """Gives a model the heads that objectives bring, and finds their weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Key
 
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.models.model import Heads, Model, param_shapes
@@ -18,10 +19,17 @@ from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.loss import built_in
 from vlmo_jax.pipeline.batch import Batch
 
+POOLED_HEADS = {"itm", "vqa", "nlvr2"}  # a loaded model reads them through the pooler
+
 
 def adapted(config: ModelConfig, objectives: Sequence[Objective]) -> ModelConfig:
     """The model with what these objectives need, and with the standard heads that they train."""
     standard = [built_in(name) for each in objectives for name in each.standard_heads]
+    if headless := [each.name for each in standard if not each.standard_heads]:
+        raise UserError(
+            f"{headless[0]!r} has no head for standard_heads. For the vectors and the temperature, "
+            "set uses_dual_encoder."
+        )
     for objective in (*standard, *objectives):
         config = objective.adapt(config)
     names = {each.name for each in standard if each.heads(config)}
@@ -77,6 +85,8 @@ def first_weights(
         embedded = phases.embed(model, fed, batch, keys)
         _, batch = phases.contrast(model, fed, embedded, batch, keys)
         phases.row_losses(model, fed, batch, keys)
+        if config.is_mome and POOLED_HEADS.intersection(config.heads):
+            model.fusion.pooler(jnp.zeros((1, config.text_stack.width)))
 
     @jax.jit  # which drops the rest of the model, since no head's start depends on it
     def init(key: Key[Array, ""], example: Batch) -> FlatParams:
@@ -93,6 +103,23 @@ def first_weights(
     if idle := model.heads.modules.keys() - {path.partition("/")[0] for path in weights}:
         raise UserError(f"The head {idle.pop()!r} has no parameters, or no objective calls it.")
     return weights
+
+
+def fitted_weights(
+    objective: Objective, config: ModelConfig, batches: Iterable[Batch], seed: int
+) -> Mapping[str, np.ndarray]:
+    """What the objective's `fit` gives, which have to be weights of heads."""
+    fitted = objective.fit(config, batches, np.random.default_rng(seed))
+    shapes = dict(config.head_weights)
+    for path, weight in fitted.items():
+        if path not in shapes:
+            raise unknown(f"path in `fit` of {objective.name!r}:", path, shapes)
+        if np.shape(weight) != shapes[path]:
+            raise UserError(
+                f"`fit` of {objective.name!r} gives {path} the shape {np.shape(weight)}, and the "
+                f"head's is {shapes[path]}."
+            )
+    return fitted
 
 
 def with_head_weights(config: ModelConfig, weights: FlatParams) -> ModelConfig:

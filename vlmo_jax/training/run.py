@@ -47,7 +47,7 @@ from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.objectives import calibration
-from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
+from vlmo_jax.objectives.heads import fitted_weights, heads_of, weights_of_other_heads
 from vlmo_jax.objectives.phases import Terms
 from vlmo_jax.parallel import cores
 from vlmo_jax.pipeline.batch import Batch
@@ -177,7 +177,7 @@ class Run:
         fresh_modules = {path.partition("/")[0] for path in self._fresh}
         for objective in self.loss.objectives:
             if fresh_modules & objective.heads(model).keys():
-                imported |= objective.fit(model, self._batches(), np.random.default_rng(seed))
+                imported |= fitted_weights(objective, model, self._batches(), seed)
         if model.scene_text and model.scene_text.late and FUSION_PROJECTION not in imported:
             imported[FUSION_PROJECTION] = self._first_fusion_projection(imported)
         return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
