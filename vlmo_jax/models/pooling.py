@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from vlmo_jax.models.attention import Bias, Lengths, attend, mask_bias
+from vlmo_jax.models.attention import Lengths, mask_bias
 from vlmo_jax.models.block import Expert
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import TextConfig, VisionConfig
 from vlmo_jax.models.embeddings import PatchMask
 from vlmo_jax.models.layers import Hidden, dense, layer_norm, normal
+from vlmo_jax.models.tower import Among
 
 
 class Weights(nn.Module):
@@ -38,7 +39,7 @@ class ProbeAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, probe: Float[Array, "width"], x: Hidden, bias: Bias, lengths: Lengths
+        self, probe: Float[Array, "width"], x: Hidden, keep: Among
     ) -> Float[Array, "batch 1 width"]:
         (batch, _, width), heads = x.shape, self.heads
         w_q, b_q = Weights(name="query")(width)
@@ -47,11 +48,10 @@ class ProbeAttention(nn.Module):
         w_k, w_v = (rearrange(w, "w (h d) -> w h d", h=heads) for w in (w_k, w_v))
         einsum = partial(jnp.einsum, precision="highest")
         q = (einsum("w,wq->q", probe, w_q) + b_q).reshape(heads, -1)
-        # The heads are the queries of one wide head, for whose depth `attend` would scale.
-        queries = einsum("hd,whd->hw", q, w_k) * heads**0.5
-        queries = jnp.broadcast_to(queries[:, None], (batch, heads, 1, width))
-        tokens = x[:, :, None].astype(jnp.float32)
-        means = attend(queries, tokens, tokens, bias, lengths)[:, :, 0]
+        scores = einsum("hw,bnw->bhn", einsum("hd,whd->hw", q, w_k), x) / q.shape[1] ** 0.5
+        if keep is not None:
+            scores += mask_bias(keep)[:, None]
+        means = einsum("bhn,bnw->bhw", nn.softmax(scores), x)
         values = einsum("bhw,whd->bhd", means, w_v).reshape(batch, 1, width) + b_v
         return dense(width, self.compute, "out")(values)
 
@@ -72,22 +72,23 @@ class VisionPool(nn.Module):
         """
         pooling, patches = self.config.pooling, x[:, int(self.config.class_token) :]
         if pooling == "attention":
-            if keep is None:
-                return self._attend(x, None, lengths)
-            return self._attend(patches, mask_bias(keep)[:, None, None], lengths)
+            if keep is not None:
+                return self._attend(patches, keep)
+            unpadded = None if lengths is None else jnp.arange(x.shape[1]) < lengths[:, None]
+            return self._attend(x, unpadded)
         if pooling == "first" and keep is None:
             return x[:, 0]
         mean = patches.mean(axis=1, where=None if keep is None else keep[..., None])
         return layer_norm(self.config.stack.norm_eps, "norm")(mean) if pooling == "mean" else mean
 
     @nn.nowrap
-    def _attend(self, x: Hidden, bias: Bias, lengths: Lengths) -> Float[Array, "batch width"]:
+    def _attend(self, x: Hidden, keep: Among) -> Float[Array, "batch width"]:
         """SigLIP's and Perception Encoder's: one learned query reads all tokens."""
         config, stack = self.config, self.config.stack
         probe = self.param("probe", normal, (stack.width,))
         attention = ProbeAttention(config.pool_heads or stack.heads, self.compute, name="attention")
         sizes = replace(stack, mlp_width=config.pool_mlp_width or stack.mlp_width)
-        pooled = attention(probe, x, bias, lengths).astype(jnp.float32)
+        pooled = attention(probe, x, keep).astype(jnp.float32)
         return Expert(sizes, self.compute, name="expert")(pooled)[:, 0]
 
 

@@ -93,7 +93,7 @@ class Aggregation(nn.Module):
 
         v = stack(patches, vision_keys, until=first)
         s = self._encode(ocr, fold(ocr_keys, ENCODER))
-        f = repeat(self.param("fusion_token", normal, v.shape[-1:]), "d -> b 1 d", b=len(v))
+        f = repeat(self.param("fusion_token", normal, v.shape[-1:]), "d -> b 1 d", b=v.shape[0])
         for layer, gate in enumerate(self._gates()):
             # [FUS] goes last among the patches, where a gate can shut it out.
             v_in = patches.replace(x=v, depth=first + layer).with_one_more(f)

@@ -94,10 +94,10 @@ class TextTower(Tower):
 
     def _weights(self, x: Hidden, lengths: Lengths | None, among: Among) -> Float[Array, "batch _"]:
         """Each token's share of the pooled vector. A tower that reads its last ignores `among`."""
-        pooling, (batch, count, _) = self.config.text_side.pooling, x.shape
+        pooling, count = self.config.text_side.pooling, x.shape[1]
         if among is not None and pooling != "last":
             return among / jnp.maximum(among.sum(axis=1, keepdims=True), 1)
         if lengths is None or pooling == "first":
-            return jnp.full((batch, count), 1 / count)
+            return jnp.ones_like(x[..., 0]) / count
         place, length = jnp.arange(count), lengths[:, None]
         return place == length - 1 if pooling == "last" else (place < length) / length
