@@ -50,6 +50,7 @@ nav:
       - docs/reference.md
   - The papers:
       - docs/vlmo.md
+      - docs/fusion.md
       - docs/captioning.md
       - docs/vista.md
       - docs/oa_trans.md

@@ -29,14 +29,18 @@ def found(places: Places, k: int) -> Float[np.ndarray, "seeds queries"]:
     return np.atleast_2d(places[..., RECALL_AT.index(k)])
 
 
-def gain(places: Places, baseline: Places, owners: Owners) -> str:
-    """The change in R@1, averaged over any seeds, and its 95% interval."""
-    change = found(places, 1).mean(axis=0) - found(baseline, 1).mean(axis=0)
-    queries = np.bincount(owners)
-    changes = np.bincount(owners, weights=100 * change)
+def interval(values: Float[np.ndarray, "queries"], owners: Owners, form: str = ".1f") -> str:
+    """Their mean in percent, and its 95% interval."""
+    _, owners = np.unique(owners, return_inverse=True)
+    queries, sums = np.bincount(owners), np.bincount(owners, weights=100 * values)
     drawn = np.random.default_rng(0).integers(len(queries), size=(DRAWS, len(queries)))
-    low, high = np.percentile(changes[drawn].sum(axis=1) / queries[drawn].sum(axis=1), [2.5, 97.5])
-    return f"{100 * change.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+    low, high = np.percentile(sums[drawn].sum(axis=1) / queries[drawn].sum(axis=1), [2.5, 97.5])
+    return f"{100 * values.mean():{form}} ({low:{form}} to {high:{form}})"
+
+
+def gain(places: Places, baseline: Places, owners: Owners) -> str:
+    """The change in R@1, averaged over any seeds."""
+    return interval(found(places, 1).mean(axis=0) - found(baseline, 1).mean(axis=0), owners, "+.1f")
 
 
 def recall(places: Places, k: int) -> str:

@@ -1,8 +1,12 @@
-"""NLVR2. Set `init_from` to a pre-trained VLMo. Presets: base, base_plus, large, tiny."""
+"""NLVR2. Set `init_from` to a pre-trained VLMo.
+
+Presets: base, base_plus, large and tiny; and siglip, for fusion layers above frozen SigLIP.
+"""
 
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.configs.vlmo_siglip import on_siglip
 from vlmo_jax.experiment.config import shipped
 
 DROP_PATH = {"base_plus": 0.2, "large": 0.15}
@@ -10,6 +14,10 @@ DROP_PATH = {"base_plus": 0.2, "large": 0.15}
 
 @shipped
 def get_config(size: str = "base") -> ConfigDict:
+    if size == "siglip":
+        config = on_siglip()
+        config.loss.nlvr2 = 1.0
+        return config
     config = base_config(size)
     config.dataset = "nlvr2"
     config.image_size = 384

@@ -1,8 +1,12 @@
-"""Stage 3: pairs, with ITC, ITM and MLM. Presets: base, base_plus, large and tiny."""
+"""Stage 3: pairs, with ITC, ITM and MLM.
+
+Presets: base, base_plus, large and tiny; and siglip, for fusion layers above frozen SigLIP.
+"""
 
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.configs.vlmo_siglip import on_siglip
 from vlmo_jax.experiment.config import shipped
 
 LEARNING_RATES = {"base_plus": 1e-4, "large": 5e-5}
@@ -10,6 +14,13 @@ LEARNING_RATES = {"base_plus": 1e-4, "large": 5e-5}
 
 @shipped
 def get_config(size: str = "base") -> ConfigDict:
+    if size == "siglip":
+        config = on_siglip()
+        config.dataset = "flickr8k"
+        config.loss.update(itc=1.0, itm=1.0, mlm=0.25)
+        config.fusion.text_tower = True
+        config.update(epochs=2, learning_rate=5e-4)
+        return config
     config = base_config(size)
     config.dataset = "coco,visual_genome,sbu,cc3m"
     config.image_size = 224

@@ -1,13 +1,22 @@
-"""VQA. Set `init_from` to a pre-trained VLMo. Presets: base, base_plus, large, tiny."""
+"""VQA. Set `init_from` to a pre-trained VLMo.
+
+Presets: base, base_plus, large and tiny; and siglip, for fusion layers above frozen SigLIP.
+"""
 
 from ml_collections import ConfigDict
 
 from vlmo_jax import base_config
+from vlmo_jax.configs.vlmo_siglip import on_siglip
 from vlmo_jax.experiment.config import shipped
 
 
 @shipped
 def get_config(size: str = "base") -> ConfigDict:
+    if size == "siglip":
+        config = on_siglip()
+        config.loss.vqa = 1.0
+        config.update(epochs=4, learning_rate=1e-3)
+        return config
     config = base_config(size)
     config.dataset = "vqav2"
     config.image_size = 480

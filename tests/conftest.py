@@ -26,7 +26,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
-    """Cuts of the rendered datasets: toy, and toy_pairs, _signs, _clips, _text and _images."""
+    """Cuts of the rendered datasets: toy, toy_pairs, toy_signs, toy_clips and more."""
     from tests.helpers import build_toys
 
     return build_toys(tmp_path_factory.mktemp("datasets"))

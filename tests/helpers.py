@@ -25,6 +25,7 @@ from vlmo_jax.experiment.start import starting_point
 from vlmo_jax.models import sizes
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.sizes import Size
+from vlmo_jax.objectives import itm
 from vlmo_jax.objectives.heads import heads_of
 from vlmo_jax.objectives.itm import ImageTextMatching
 from vlmo_jax.objectives.loss import LossConfig
@@ -51,7 +52,7 @@ def start_of(config, splits=()):
 
 
 def samples_of(split, terms):
-    return samples_for(split, LossConfig(tuple((term, 1.0) for term in terms)).objectives)
+    return samples_for(split, LossConfig(tuple((term, 1.0) for term in terms)).objectives)[0]
 
 
 def with_parts(config, *names):
@@ -101,6 +102,19 @@ def random_batch(config, rows, seed=0):
 
 def run(model, params, method, *inputs):
     return jax.jit(lambda p, *x: model.apply({"params": p}, *x, method=method))(params, *inputs)
+
+
+def on_pixels(head):
+    """A head of the fused pass, as a method of a picture's frames and a text's tokens."""
+
+    def method(model, frames, tokens, lengths, keys=None):
+        picture, text = model.fusion.picture(frames, keys), model.fusion.text(tokens, lengths, keys)
+        return head(model, picture, text, keys)
+
+    return method
+
+
+match_logits = on_pixels(itm.match_logits)
 
 
 def with_scene_text(model, frames, ocr):
@@ -176,6 +190,7 @@ def build_toys(folder):
         "toy": scenes,
         "toy_pairs": cut("scenes_pairs"),
         "toy_signs": cut("scenes_signs"),
+        "toy_reading": cut("scenes_reading"),
         "toy_clips": cut("scenes_clips"),
         "toy_text": [replace(each, pictures=(), questions=()) for each in scenes],
         "toy_images": [replace(each, captions=(), questions=()) for each in scenes],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from vlmo_jax.data.example import Example
-from vlmo_jax.data.rendered import motion, scenes, signs
+from vlmo_jax.data.rendered import motion, reading, scenes, signs
 
 RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
     "scenes": scenes.simple,
@@ -12,5 +12,6 @@ RENDERED: dict[str, Callable[[int], Iterable[Example]]] = {  # each takes a seed
     "scenes_signs": signs.signs,
     "scenes_posters": signs.posters,
     "scenes_far_signs": signs.far_signs,
+    "scenes_reading": reading.reading,
     "scenes_clips": motion.clips,
 }

@@ -61,7 +61,7 @@ def posters(seed: int) -> Iterator[Example]:
     """
     rng = random.Random(seed)
     for split, scenes in scenes_by_split(rng, shapes=2).items():
-        vocabulary = _vocabulary(split)
+        vocabulary = vocabulary_of(split)
         for number, (shape, _) in enumerate(scenes * (6 if split == "train" else 1)):
             places = rng.sample(_free((shape,)), rng.randint(1, 3))
             boards = {place: _phrase(vocabulary, rng) for place in sorted(places)}
@@ -79,24 +79,24 @@ def far_signs(seed: int) -> Iterator[Example]:
     """
     rng = random.Random(seed)
     for split, scenes in scenes_by_split(rng, shapes=2).items():
-        vocabulary = _vocabulary(split)
+        vocabulary = vocabulary_of(split)
         for number, scene in enumerate(scenes if split == "train" else scenes[:128]):
-            words = [_word_or_name(vocabulary, rng, names=0.5) for _ in range(rng.randint(1, 10))]
+            words = [word_or_name(vocabulary, rng, names=0.5) for _ in range(rng.randint(1, 10))]
             quoted = rng.choice([" ", " and "]).join(words[: rng.choice([1, 2, 2, 2, 3])])
             rng.shuffle(words)
-            lines = [_anywhere(word, rng) for word in words]
-            picture = partial(_render, scene, (), (), rng.getrandbits(32))
+            lines = [anywhere(word, rng.uniform(3, 6), rng) for word in words]
+            picture = partial(render, scene, (), (), rng.getrandbits(32))
             caption, read = rng.choice(QUOTES).format(quoted), _misread(lines, rng)
             yield Example(f"{split}-{number}", split, [picture], [caption], scene_text=read)
 
 
-def _vocabulary(split: str) -> list[str]:
+def vocabulary_of(split: str) -> list[str]:
     """A tenth of the words for `val`, a tenth for `test`, and the rest for training."""
     tenths = {"val": [0], "test": [1]}.get(split, range(2, 10))
     return [word for number, word in enumerate(WORDS) if number % 10 in tenths]
 
 
-def _word_or_name(words: Sequence[str], rng: random.Random, names: float) -> str:
+def word_or_name(words: Sequence[str], rng: random.Random, names: float) -> str:
     """With the chance `names`, it is made up of one word's start and another's end."""
     if rng.random() < 1 - names:
         return rng.choice(words)
@@ -104,8 +104,7 @@ def _word_or_name(words: Sequence[str], rng: random.Random, names: float) -> str
     return first[: rng.randint(2, 4)] + second[-rng.randint(2, 4) :]
 
 
-def _anywhere(word: str, rng: random.Random) -> Found:
-    height = rng.uniform(3, 6)
+def anywhere(word: str, height: float, rng: random.Random) -> Found:
     width = height * sum(map(_advance, word))
     x, y = rng.uniform(1, SIDE - width - 1), rng.uniform(1, SIDE - height - 1)
     style = rng.choice([str.upper, str.title])
@@ -117,7 +116,7 @@ def _free(scene: Scene) -> list[str]:
 
 
 def _phrase(words: Sequence[str], rng: random.Random) -> list[str]:
-    phrase = [_word_or_name(words, rng, names=0.3) for _ in range(rng.randint(1, 3))]
+    phrase = [word_or_name(words, rng, names=0.3) for _ in range(rng.randint(1, 3))]
     for _ in range(rng.randint(0, 2)):
         phrase.insert(rng.randrange(len(phrase)), rng.choice(SMALL_WORDS))
     return phrase
@@ -127,7 +126,7 @@ def _example(
     id: str, split: str, scene: Scene, boards: Signs, caption: str, rng: random.Random
 ) -> Example:
     lines = [line for place, words in boards.items() for line in _lay_out(place, words, rng)]
-    picture = partial(_render, scene, tuple(boards), lines, rng.getrandbits(32))
+    picture = partial(render, scene, tuple(boards), lines, rng.getrandbits(32))
     return Example(id, split, [picture], [caption], scene_text=_misread(lines, rng))
 
 
@@ -153,7 +152,7 @@ def _lay_out(place: str, words: Sequence[str], rng: random.Random) -> Iterator[F
         yield Found(word, (x - across, middle - down, x + across, middle + down), (SIDE, SIDE))
 
 
-def _render(scene: Scene, places: Sequence[str], lines: Sequence[Found], seed: int) -> bytes:
+def render(scene: Scene, places: Sequence[str], lines: Sequence[Found], seed: int) -> bytes:
     image = draw_shapes(scene, 0.02, seed).resize((SIDE, SIDE), Image.Resampling.BOX)
     draw = ImageDraw.Draw(image)
     for x, y in (PLACES[place] for place in places):

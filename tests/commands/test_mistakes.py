@@ -58,7 +58,7 @@ PREPARE = "prepare scenes --data_dir={tmp} "
         (TRAIN + ONLY + "--config.loss.tag=1", "adds to the matching loss"),
         (TRAIN + "--config.objects.tags=after_caption", "Set loss.tag above 0"),
         (TRAIN + "--config.objects.visual=anchor", "need objects"),
-        (TRAIN + "--config.loss.vqa=1", "each train alone"),
+        (TRAIN + "--config.loss.nlvr2=1", "each train alone"),
         (TRAIN + "--config.batch_size=1", "needs negatives"),
         (TRAIN + "--config.dtype=float8", "Unknown dtype"),
         (TRAIN + "--config.model.vl_layers=99", "vl_layers must be at most"),

@@ -10,12 +10,12 @@ from flax.traverse_util import unflatten_dict
 from scipy.special import log_softmax
 
 from tests.helpers import model_of, random_batch, random_params, random_weights, run
-from tests.objectives.test_captioning import MASK, captioning_model
+from tests.objectives.test_captioning import MASK, captioning_model, word_logits
 from vlmo_jax.inference.beam_search import beam_search
 from vlmo_jax.inference.captioner import Captioner
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.objectives.captioning import word_logits
 from vlmo_jax.objectives.heads import heads_of
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Markers
 
 START, END = 0, 1
@@ -96,7 +96,8 @@ def test_cached_logits_equal_uncached_however_beams_branch(relative_bias, dtype,
     model = Captioner(config, Compute(dtype), heads_of(config), markers=MARKERS, beams=beams)
     predict = jax.jit(lambda *inputs: model.apply({"params": params}, *inputs, method="predict"))
 
-    memory, texts = run(model, params, "read_picture", frames), np.zeros((2, beams, 5), np.int32)
+    memory = run(model, params, lambda self, x: self.read_picture(self.fusion.picture(x)), frames)
+    texts = np.zeros((2, beams, 5), np.int32)
     cached, written = [], []
     for place in range(4):
         parents, words = rng.integers(beams, size=(2, beams)), rng.integers(30, size=(2, beams))
@@ -136,7 +137,7 @@ def test_a_models_captions_are_those_of_an_uncached_search(beams):
         Captioner(config, heads=heads_of(config), markers=MARKERS, beams=beams),
         params,
         "caption",
-        frames,
+        Batch({"frames": frames}),
     )
     assert captions.tolist() == [best(row) for row in range(rows)]
     assert len(np.unique(captions, axis=0)) > 1

@@ -11,12 +11,11 @@ import pytest
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tests.helpers import ROOT, micro_model, model_of, random_batch, random_params
+from tests.helpers import ROOT, match_logits, micro_model, model_of, random_batch, random_params
 from vlmo_jax.models import compiler, hardware
 from vlmo_jax.models.attention import attend
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.hardware import choose_compute
-from vlmo_jax.objectives.itm import match_logits
 
 
 @pytest.fixture(autouse=True)

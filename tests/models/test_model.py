@@ -8,6 +8,7 @@ import pytest
 
 from tests.helpers import (
     MICRO,
+    match_logits,
     micro_model,
     model_of,
     random_batch,
@@ -20,7 +21,6 @@ from vlmo_jax.checkpoints.bundle import weight_shapes
 from vlmo_jax.models.layers import Compute, dropout_scale, unit
 from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.models.vision_tower import PATCH_DROPOUT
-from vlmo_jax.objectives.itm import match_logits
 
 CONFIG = micro_model(drop_path=0.5)
 PARAMS, BATCH = random_params(CONFIG), random_batch(CONFIG, 4)

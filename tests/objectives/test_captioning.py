@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 from tests.helpers import MICRO, model_of, random_batch, random_params, run, vlmo
 from vlmo_jax import UserError
 from vlmo_jax.models.layers import Compute
-from vlmo_jax.objectives.captioning import CaptionTargets, word_logits
+from vlmo_jax.objectives.captioning import CaptionTargets, mask_logits
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.tokenizer import Tokenizer, learn_tokenizer
 
@@ -33,6 +33,10 @@ def captioning_batch(config, rows):
         "mask_id": np.full(rows, MASK),
         "is_cut": np.arange(rows) == 3,
     }
+
+
+def word_logits(model, frames, *text):
+    return mask_logits(model, model.fusion.picture(frames), *text)
 
 
 def unilm_logits(model, frames, prefix):
@@ -132,4 +136,4 @@ def test_the_markers_are_berts():
 def test_a_tokenizer_that_cannot_write_is_refused(spoil, fault):
     tokenizer = Tokenizer(spoil(learn_tokenizer(["a dog"], 30, 8).to_json()))
     with pytest.raises(UserError, match=fault):
-        _ = tokenizer.markers
+        tokenizer.check_can_write(at_masks=True)

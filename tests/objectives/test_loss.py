@@ -10,6 +10,7 @@ from scipy.special import log_softmax, logsumexp
 
 from tests.helpers import (
     given_negatives,
+    match_logits,
     micro_model,
     model_of,
     random_batch,
@@ -20,7 +21,7 @@ from tests.helpers import (
 from vlmo_jax import UserError
 from vlmo_jax.models.stack import Stack
 from vlmo_jax.objectives.contrastive import contrastive_loss
-from vlmo_jax.objectives.itm import ImageTextMatching, match_logits
+from vlmo_jax.objectives.itm import ImageTextMatching
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.mim import predicted_codes
 from vlmo_jax.objectives.pairs import NegativeOptions

@@ -11,7 +11,7 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors.numpy import load_file
 
-from tests.helpers import REFERENCE, given_negatives, model_of, run
+from tests.helpers import REFERENCE, given_negatives, model_of, on_pixels, run
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models import relative_bias
 from vlmo_jax.models.block import Block
@@ -19,7 +19,7 @@ from vlmo_jax.objectives.contrastive import draw_negatives
 from vlmo_jax.objectives.itm import Negatives
 from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.objectives.mlm import masked_word_logits
-from vlmo_jax.objectives.nlvr2 import truth_logits
+from vlmo_jax.objectives.nlvr2 import both_pictures, truth_logits
 from vlmo_jax.objectives.vqa import answer_logits
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pretrained.families import vlmo
@@ -181,20 +181,32 @@ def test_negatives_are_drawn_with_the_releases_weights(ref):
         np.testing.assert_allclose(shares, weights / weights.sum(1, keepdims=True), atol=0.015)
 
 
-def pooled(model, frames, *text):
-    return model.fusion.pooled(model.fusion.picture(frames), *text)
+@on_pixels
+def pooled(model, *sides):
+    return model.fusion.pooled(*sides)
+
+
+def masked_words(model, frames, *text):
+    return masked_word_logits(
+        model, None if frames is None else model.fusion.picture(frames), *text
+    )
+
+
+def truth(model, frames, *text):
+    pictures = both_pictures(model, Batch({"frames": frames}))
+    return truth_logits(model, pictures, model.fusion.text(*text))
 
 
 def test_itm_and_mlm_logits(ref):
     batch, matching = Batch(ref.batch), given_negatives(ref.negatives)
-    mined = matching.mine(None, {}, batch, ref.keys)
+    mined = matching.mine(model_of(ref.bundle.config), {}, batch, ref.keys)
     logits = ref.run(
         lambda model, *inputs: matching.logits(model, *inputs), batch | mined, ref.keys
     )
     close(logits.swapaxes(0, 1).reshape(-1, 2), ref["itm_logits"])
     masked = batch["masked_tokens"], batch["lengths"], batch["masked_positions"]
-    close(ref.run(masked_word_logits, ref.frames, *masked), ref["mlm_logits"])
-    close(ref.run(masked_word_logits, None, *masked), ref["text_mlm_logits"])
+    close(ref.run(masked_words, ref.frames, *masked), ref["mlm_logits"])
+    close(ref.run(masked_words, None, *masked), ref["text_mlm_logits"])
 
 
 def test_pretraining_losses_and_every_gradient(ref):
@@ -228,14 +240,17 @@ def test_retrieval_loss(ref):
 
 
 def test_vqa(ref):
-    close(ref.run(answer_logits, ref.frames, *ref.text, bundle=ref.finetuned), ref["vqa_logits"])
+    close(
+        ref.run(on_pixels(answer_logits), ref.frames, *ref.text, bundle=ref.finetuned),
+        ref["vqa_logits"],
+    )
     batch = ref.batch | {"answer_scores": ref["vqa_targets"]}
     close(ref.loss({"vqa": 1.0}, batch, ref.finetuned)[0], ref["loss_vqa"])
 
 
 def test_nlvr2(ref):
     frames = np.stack([ref["images"], ref["nlvr2_second_images"]], axis=1)
-    close(ref.run(truth_logits, frames, *ref.text, bundle=ref.finetuned), ref["nlvr2_logits"])
+    close(ref.run(truth, frames, *ref.text, bundle=ref.finetuned), ref["nlvr2_logits"])
     batch = ref.batch | {"frames": frames, "label": ref["nlvr2_labels"]}
     close(ref.loss({"nlvr2": 1.0}, batch, ref.finetuned)[0], ref["loss_nlvr2"])
 

@@ -15,10 +15,9 @@ import pytest
 from PIL import Image, ImageDraw
 
 import vlmo_jax
-from tests.helpers import ROOT, frame_numbers, noise_picture, write_video
+from tests.helpers import ROOT, frame_numbers, match_logits, noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
-from vlmo_jax.objectives.itm import match_logits
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search.indexing import destination, writer

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
+from tests.exporting.models import SIGLIP, random_bundle
 from tests.helpers import ROOT, TOY_MODEL
+from vlmo_jax.checkpoints.exports import write_export
 
 NOTEBOOKS = ROOT / "colab"
 
@@ -27,7 +29,7 @@ def execute(name, folder, **settings):
 
 def test_notebooks_have_no_outputs_and_install_alike():
     notebooks = [json.loads(path.read_text())["cells"] for path in NOTEBOOKS.glob("*.ipynb")]
-    assert len(notebooks) == 4
+    assert len(notebooks) == 5
     for cells in notebooks:
         assert cells[0]["source"][0].startswith("REPOSITORY = ")
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
@@ -60,6 +62,13 @@ def test_fine_tune(tmp_path, checkpoint):
     settings = {"steps": 2, "batch_size": 8}
     assert len(execute("fine_tune", tmp_path, CHECKPOINT=str(checkpoint), SETTINGS=settings)) == 4
     assert vlmo_jax.load(tmp_path / "mine-model").embed_texts("a clock").shape == (1, 16)
+
+
+@pytest.mark.slow
+def test_one_model(tmp_path):
+    write_export(random_bundle(SIGLIP), tmp_path / "towers")
+    settings = {"steps": 4, "batch_size": 8, "fusion.width": 16}
+    assert len(execute("one_model", tmp_path, CHECKPOINT="towers", SETTINGS=settings)) == 3
 
 
 @pytest.mark.slow

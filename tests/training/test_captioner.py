@@ -121,11 +121,10 @@ def test_pictures_without_references_are_captioned_and_not_scored(babbler, tmp_p
         assert len(json.loads((tmp_path / "p.json").read_text())) == 4
 
 
-@pytest.mark.parametrize("size", ["tiny", "small", "base", "base_plus", "large"])
+@pytest.mark.parametrize("size", ["tiny", "siglip", "base", "base_plus", "large"])
 def test_every_preset_passes_the_checks(size):
     settings = checked(vlmo_captioning.get_config(size))
     assert [name for name, weight in settings.loss.items() if weight] == ["caption"]
-    assert bool(settings.model.hinted_masks) == (size == "small")
 
 
 def test_a_pretrained_word_head_is_kept(tmp_path, data_dir):

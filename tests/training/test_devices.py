@@ -9,7 +9,9 @@ import jax
 import numpy as np
 import pytest
 
+from tests.exporting.models import SIGLIP
 from tests.helpers import MICRO, ROOT, model_of, random_batch, random_weights, vlmo
+from tests.models.test_fusion_layers import SLOTS, above, batch_for
 from vlmo_jax.distributed import sharding
 from vlmo_jax.distributed.sharding import batch_sharding, make_mesh
 from vlmo_jax.errors import UserError
@@ -49,10 +51,36 @@ def compare():
     assert max(np.prod(list(map(int, shape.split(",")))) for shape in held) <= ROWS * MICRO.width
 
 
-def test_sharding_remat_and_accumulation_change_no_number_and_gather_no_batch():
+def compare_fusion_layers():
+    """With towers that learn too."""
+    terms = ("itc", "itm", "mlm", "caption")
+    config, optimizer = above(SIGLIP, *terms, sign_slots=SLOTS, dropout=0.3), OptimizerConfig(1, 9)
+    batch, loss = batch_for(config, 16), LossConfig(tuple((name, 1.0) for name in terms))
+
+    def step_on(mesh):
+        state = make_init(model_of(config), optimizer, mesh)(0, random_weights(config))
+        step = make_step(model_of(config), loss, optimizer, mesh)
+        return step(state, jax.device_put(batch, batch_sharding(mesh)), 0)[1]
+
+    expected = step_on(make_mesh(jax.devices()[:1]))
+    for mesh in make_mesh(None, "data"), make_mesh(None, "full"), make_mesh(None, "hybrid", 4):
+        for name, value in step_on(mesh).items():
+            np.testing.assert_allclose(value, expected[name], rtol=1e-4, err_msg=name)
+
+
+def on_eight_devices(function):
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
-    script = f"from {__name__} import compare; compare()"
+    script = f"from {__name__} import {function.__name__} as function; function()"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, check=True)
+
+
+def test_sharding_remat_and_accumulation_change_no_number_and_gather_no_batch():
+    on_eight_devices(compare)
+
+
+@pytest.mark.slow
+def test_no_sharding_changes_a_number_of_fusion_layers():
+    on_eight_devices(compare_fusion_layers)
 
 
 @pytest.mark.parametrize(

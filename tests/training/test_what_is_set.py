@@ -137,7 +137,7 @@ def test_a_run_that_began_with_flips_by_default_resumes_with_them(workdir, data_
         ("vlmo_stage1 vlmo_pretrain vlmo_retrieval vlmo_vqa vlmo_nlvr2", True),
         ("vista:s vista:l,ctc oa_trans:msrvtt", True),
         ("finetune linear_probe unified:base vlmo_captioning oa_trans:pretrain", False),
-        ("vlmo_captioning:small vlmo_retrieval:small vlmo_pretrain:tiny oa_trans:siglip", False),
+        ("vlmo_captioning:siglip vlmo_retrieval:small vlmo_pretrain:tiny oa_trans:siglip", False),
     ],
 )
 def test_only_a_papers_preset_flips(names, flips):

@@ -23,6 +23,7 @@ from vlmo_jax.checkpoints.bundle import (
     write_description,
 )
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import FusionConfig
 from vlmo_jax.storage.full_disk import explain_full_disk
 
 WEIGHTS, CARD = "model.safetensors", "README.md"
@@ -118,6 +119,11 @@ def _checksum(weights: Weights) -> str:
     return f"{checksum:08x}"
 
 
+def _describe_fusion(fusion: FusionConfig) -> str:
+    clips = f", which read {fusion.frames} frames of a video" if fusion.frames > 1 else ""
+    return f"{fusion.stack.layers}{clips}{'; they need OCR' if fusion.sign_slots else ''}"
+
+
 def model_card(bundle: Bundle) -> str:
     config = bundle.config
     frames = config.vision and config.vision.stack.frames
@@ -128,6 +134,7 @@ def model_card(bundle: Bundle) -> str:
         "Video": frames and f"attention across up to {frames} frames",
         "Text": config.text and f"up to {config.text.length} tokens",
         "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",
+        "Fusion layers": config.fusion and _describe_fusion(config.fusion),
         "Heads": ", ".join(config.heads),
     }
     if bundle.step is not None:

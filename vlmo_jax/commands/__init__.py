@@ -18,6 +18,7 @@ VERBS = {
     "eval": "score a checkpoint",
     "embed": "write the vectors of a folder, a table or a dataset to Parquet",
     "caption": "write a caption for each picture",
+    "answer": "answer a question about a picture",
     "attend": "draw where a model finds words in a picture or a video",
     "export": "write a checkpoint as a self-contained folder",
     "index": "embed a folder of pictures and videos",

@@ -1,7 +1,7 @@
 """usage: vlmo caption CKPT FILE... [--beams=3]
 
-Prints a line for each picture or video: its name, a tab and a caption. Of a video it reads the
-middle frame. CKPT is a model that was trained with loss.caption.
+Prints a line for each picture or video: its name, a tab and a caption. CKPT is a model that was
+trained with loss.caption.
 """
 
 from itertools import islice
@@ -27,17 +27,21 @@ def main(arguments: list[str]) -> None:
     if not any(Path(file).is_file() for file in files):  # which need not wait for the model
         raise UserError(printable(_why_no_file(files[0])))
 
-    from vlmo_jax.inference.captioner import BEAMS, caption_row, check_captioning, write_captions
+    from vlmo_jax.inference.captioner import BEAMS, check_captioning, write_captions
+    from vlmo_jax.inference.fused import picture_row, visual_of
     from vlmo_jax.inference.model import open_runner
+    from vlmo_jax.pipeline.batch import Batch
 
     run, _ = open_runner(checkpoint, batch_size=options.batch_size, dtype=options.dtype)
     beams, unread = options.beams or BEAMS, 0
     check_captioning(run, beams)
 
-    def read(file: str) -> tuple[str, tuple | str]:
+    def read(file: str) -> tuple[str, Batch | str]:
         """With its row, or why it has none."""
         try:
-            return file, caption_row(run, file) if Path(file).is_file() else _why_no_file(file)
+            if not Path(file).is_file():
+                return file, _why_no_file(file)
+            return file, picture_row(run, visual_of(run, file))
         except (UserError, OSError) as error:  # the other files still get their captions
             return file, str(error)
 
@@ -51,7 +55,8 @@ def main(arguments: list[str]) -> None:
             else:
                 names.append(file)
                 rows.append(row)
-        for name, caption in zip(names, write_captions(run, rows, len(rows), beams), strict=True):
+        captions = write_captions(run, rows.__getitem__, [len(x.frames) > 1 for x in rows], beams)
+        for name, caption in zip(names, captions, strict=True):
             print(printable(name), printable(caption), sep="\t", flush=True)
     if unread:
         raise UserError(f"{unread} of the {len(files)} files could not be read.")

@@ -3,7 +3,7 @@
 FORMAT, for your own data: table, questions, classes, sidecar, webdataset, tfds, images, text.
 For a benchmark: karpathy, coco, visual_genome, vqav2, nlvr2, pair_list, textcaps, msrvtt, msvd,
 didemo, lsmdc, webvid. Rendered, with no SOURCE: scenes, scenes_hard, scenes_pairs, scenes_signs,
-scenes_posters, scenes_far_signs, scenes_clips.
+scenes_posters, scenes_far_signs, scenes_reading, scenes_clips.
 """
 
 from collections.abc import Callable, Iterable

@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
 import numpy as np
-from jaxtyping import UInt8
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.reader import SplitReader
 from vlmo_jax.evaluation.similarity import Indices
 from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
+from vlmo_jax.inference.fused import picture_row
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.objectives.base import ContrastiveObjective, features_of
 from vlmo_jax.objectives.loss import built_in
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import lacking
+from vlmo_jax.pipeline.record import Word
 
 Note = Callable[..., None]  # takes words for the heading, and keys for the file of scores
 
@@ -49,19 +51,20 @@ class Exam:
         With `run_ocr`, a model that reads scene text gets it from OCR if none has read the split.
         """
         reading = run.config.scene_text
-        if shuffle_ocr and not (reading and split.has_scene_text):
+        if shuffle_ocr and not ((reading or run.config.sign_slots) and split.has_scene_text):
             raise UserError(
                 "--shuffle_ocr needs a model and a dataset with scene text. Leave it out."
             )
         self.run, self.split, self.frames = run, split, run.clip_length(frames)
         # Under aggregation the image token sees the words too, through the fusion token.
         needs_words = reading is not None and not (reading.late and reading.ranking == "image")
+        needs_words |= bool(run.config.sign_slots)
         self._runs_ocr = run_ocr and needs_words and not split.ocr_done
         self._shuffles_pictures, self._shuffles_ocr = shuffle_pictures, shuffle_ocr
         own, others = np.arange(len(split)), shuffled_records(len(split))
         self._pictures_of = others if shuffle_pictures else own
         self._words_of = others if shuffle_pictures or shuffle_ocr else own
-        self._is_clip = split.counts["frames"][self._pictures_of] > 1
+        self.is_clip = split.counts["frames"][self._pictures_of] > 1
         reader = SplitReader(split)
         self.read, self.all_texts = reader.read, reader.all_texts
 
@@ -79,19 +82,31 @@ class Exam:
     def shown(self, record: int) -> Visual:
         """The frames and the scene text that the dual encoder is given for a record."""
         stored = self.read(int(self._pictures_of[record])).frames
-        words = self.read(int(self._words_of[record])).scene_text
-        return Visual(shown_frames(stored, self.frames), None if self._runs_ocr else words)
+        return Visual(shown_frames(stored, self.frames), self._words(record))
 
-    def pixels(self, record: int, count: int = 1) -> UInt8[np.ndarray, "count height width 3"]:
-        """What the fusion encoder is given: one frame, or NLVR2's two pictures."""
-        own = self.read(int(self._pictures_of[record]))
-        return self.run.frames(own.frames[:count] if count > 1 else [own.middle_frame])
+    def _words(self, record: int) -> Sequence[Word] | None:
+        return None if self._runs_ocr else self.read(int(self._words_of[record])).scene_text
+
+    def fused(self, record: int) -> Visual:
+        """The frames and the scene text that the fused pass is given for a record."""
+        own, frames = self.read(int(self._pictures_of[record])), self.run.config.fused_frames
+        pictures = shown_frames(own.frames, frames) if frames > 1 else [own.middle_frame]
+        return Visual(pictures, self._words(record))
+
+    def picture_row(self, record: int) -> Batch:
+        return picture_row(self.run, self.fused(record))
+
+    def pair_row(self, record: int) -> Batch:
+        """NLVR2's two pictures."""
+        return Batch(
+            {"frames": self.run.frames(self.read(int(self._pictures_of[record])).frames[:2])}
+        )
 
     def visuals(self) -> Embedded:
         """A vector for each record. Call it before `all_texts`, so that each is read only once."""
         vectors = np.empty((len(self.split), self.run.config.embedding_width), np.float32)
         inputs = np.empty(len(self.split), object)
-        for records in (np.flatnonzero(~self._is_clip), np.flatnonzero(self._is_clip)):
+        for records in (np.flatnonzero(~self.is_clip), np.flatnonzero(self.is_clip)):
             vectors[records], inputs[records] = self._of_one_shape(records)
         return Embedded(vectors, inputs.tolist())
 
@@ -100,7 +115,7 @@ class Exam:
 
     def visuals_by_frame(self) -> Embedded:
         """A vector for each frame of each record. A picture is a clip whose frames are alike."""
-        counts = np.where(self._is_clip, self.frames, 1)
+        counts = np.where(self.is_clip, self.frames, 1)
         owners, firsts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
 
         def one_frame(row: int) -> Visual:
@@ -108,12 +123,12 @@ class Exam:
             return Visual([pictures[row - firsts[owners[row]]]], words)
 
         vectors, inputs = self.encoder.visuals(one_frame, len(owners))
-        rows = firsts[:, None] + np.outer(self._is_clip, np.arange(self.frames))
+        rows = firsts[:, None] + np.outer(self.is_clip, np.arange(self.frames))
         return Embedded(vectors[rows], list(map("".join, np.array(inputs)[rows])))
 
-    def percent_cut(self, texts: Sequence[str]) -> float:
-        """Of these, the texts that are longer than the model reads."""
-        return 100 * self.run.text_tokenizer.share_cut(texts) if texts else 0
+    def percent_cut(self, texts: Sequence[str], length: int) -> float:
+        """Of these, the texts that have more tokens."""
+        return 100 * self.run.text_tokenizer.with_length(length).share_cut(texts) if texts else 0
 
     def unreadable(self, texts: Sequence[str]) -> list[str]:
         """Those of which the tokenizer loses half or more."""

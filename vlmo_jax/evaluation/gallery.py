@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from vlmo_jax.evaluation.ranking import rank
 from vlmo_jax.evaluation.recall import Ranks
 from vlmo_jax.evaluation.reranking import rerank
 from vlmo_jax.evaluation.similarity import Indices, Side, count_twins, first_alike, sides
-from vlmo_jax.objectives.itm import match_logits
+from vlmo_jax.inference.fused import Pairs
 
 # What matches a caption: its own picture; any picture with a caption spelt alike; or, as in the
 # loss, any picture with a caption of the same tokens, and any copy of such a picture.
@@ -85,19 +86,14 @@ class Gallery:
 
         Pairs that are the same to the model are scored once, so that they tie.
         """
-        exam = self.exam
-        first_texts = first_alike(_tokens(exam, self.captions))[texts]
+        first_texts = first_alike(_tokens(self.exam, self.captions))[texts]
         pairs = np.stack([first_alike(self.shown)[visuals], first_texts], axis=1)
         distinct, row_of = np.unique(pairs, axis=0, return_inverse=True)
+        return self._pairs.matched(*distinct.T)[row_of, 1]
 
-        def pair(row: int) -> tuple:
-            visual, text = distinct[row]
-            return exam.pixels(visual), *exam.run.text(self.captions[text])
-
-        logits = exam.run(match_logits, pair, len(distinct))[:, 1]
-        if not np.isfinite(logits).all():
-            raise UserError("The ITM head gives scores that are not finite. Leave out --rerank.")
-        return logits[row_of]
+    @cached_property
+    def _pairs(self) -> Pairs:
+        return Pairs(self.exam.run, self.exam.picture_row, self.exam.is_clip, self.captions)
 
 
 def _tokens(exam: Exam, captions: Sequence[str]) -> list[bytes]:

@@ -14,8 +14,11 @@ def cached_layers(
 ) -> CachedLayers:
     if not settings.cache_frozen:
         return CachedLayers()
-    if not model.dual_encoder:
-        raise UserError("cache_frozen serves the dual encoder. Set loss.itc or loss.sigmoid.")
+    if not (model.dual_encoder or model.fusion):
+        raise UserError(
+            "cache_frozen serves the dual encoder and fusion layers. Set loss.itc, loss.sigmoid "
+            "or fusion.layers."
+        )
     if settings.model.drop_path or settings.model.patch_dropout:
         raise UserError(
             "With cache_frozen, frozen layers compute a picture once, so they can have no noise. "

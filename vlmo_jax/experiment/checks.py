@@ -6,7 +6,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.objectives.base import Objective
-from vlmo_jax.pipeline.feature import pictures_read, texts_read
+from vlmo_jax.pipeline.feature import pictures_read
 
 
 def check(settings: Settings, devices: int) -> None:
@@ -47,13 +47,10 @@ def _check_batch(settings: Settings, devices: int) -> None:
 
 
 def _check_one_kind_of_sample(objectives: Sequence[Objective]) -> None:
-    """A row holds a caption or a question, and a picture or a pair of pictures."""
-    texts = {texts_read(each.inputs): each.name for each in objectives}
+    """A row holds a picture or a pair of pictures."""
     pictures = {pictures_read(each.inputs): each.name for each in objectives}
-    if "captions" in texts and "questions" in texts:
-        clash = f"{texts['questions']} reads questions and {texts['captions']} reads captions"
-    elif 1 in pictures and 2 in pictures:
-        clash = f"{pictures[2]} reads pairs of pictures and {pictures[1]} reads single ones"
-    else:
-        return
-    raise UserError(f"{clash}, so they each train alone. Set one of their weights to 0.")
+    if 1 in pictures and 2 in pictures:
+        raise UserError(
+            f"{pictures[2]} reads pairs of pictures and {pictures[1]} reads single ones, so they "
+            "each train alone. Set one of their weights to 0."
+        )

@@ -11,7 +11,7 @@ from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.pipeline.batches import Source, parse_mixture
 from vlmo_jax.pipeline.datasets import Dataset, Split
-from vlmo_jax.pipeline.feature import lacking
+from vlmo_jax.pipeline.feature import lacking, pictures_read, texts_read
 from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
@@ -22,12 +22,12 @@ class TrainingData:
     """The datasets of a run's mixture."""
 
     datasets: list[Dataset]
-    samples: list[Samples]  # of each one's train split
+    samples: list[Samples]  # of each one's train split, with captions and questions apart
     sources: list[Source]  # the same, with pictures and clips apart, and with their weights
 
     @property
     def splits(self) -> list[Split]:
-        return [each.split for each in self.samples]
+        return [each["train"] for each in self.datasets]
 
     @property
     def epoch(self) -> int:
@@ -37,7 +37,9 @@ class TrainingData:
 def training_data(settings: Settings, objectives: Sequence[Objective]) -> TrainingData:
     mixture = parse_mixture(settings.dataset)
     datasets = open_datasets(mixture, settings.data_dir)
-    samples = [samples_for(dataset["train"], objectives) for dataset in datasets]
+    fusing = bool(settings.fusion.layers)
+    by_dataset = [samples_for(dataset["train"], objectives, fusing) for dataset in datasets]
+    samples = [each for kinds in by_dataset for each in kinds]
     for objective in objectives:
         if all(objective.name in each.skipped for each in samples):
             raise UserError(
@@ -54,25 +56,42 @@ def training_data(settings: Settings, objectives: Sequence[Objective]) -> Traini
             "keeps it."
         )
     sources = [
-        Source(part, weight * len(part) / len(whole) if weight else len(part))
-        for whole, weight in zip(samples, mixture.values(), strict=True)
-        for part in whole.by_shape()
+        Source(part, weight * len(part) / sum(map(len, kinds)) if weight else len(part))
+        for kinds, weight in zip(by_dataset, mixture.values(), strict=True)
+        for kind in kinds
+        for part in kind.by_shape()
     ]
     return TrainingData(datasets, samples, sources)
 
 
-def samples_for(split: Split, objectives: Sequence[Objective]) -> Samples:
-    """The split's samples, with the features of those objectives that it can feed."""
+def samples_for(
+    split: Split, objectives: Sequence[Objective], fusion_layers: bool = False
+) -> list[Samples]:
+    """The split's samples, with the features of those objectives that it can feed.
+
+    A row holds a caption or a question, so a split whose objectives read both gives two kinds.
+    """
     fed = [each for each in objectives if not lacking(features_of([each]), split)]
     if not fed:
         reasons = "; ".join(_needs(each, split) for each in objectives)
         raise UserError(f"{split.name} has nothing for this run's losses: {reasons}.")
-    return Samples(
-        split,
-        features_of(fed),
-        skipped=tuple(each.name for each in objectives if each not in fed),
-        for_dual_encoder=any(each.uses_dual_encoder for each in fed),
-    )
+
+    def samples(own: Sequence[Objective]) -> Samples:
+        features, skipped = features_of(own), (x.name for x in objectives if x not in own)
+        whole_clips = any(each.uses_dual_encoder for each in own)
+        whole_clips |= fusion_layers and pictures_read(features) == 1
+        return Samples(split, features, tuple(skipped), whole_clips)
+
+    return list(map(samples, by_text(fed)))
+
+
+def by_text(objectives: Sequence[Objective]) -> list[list[Objective]]:
+    """Those that can train on a caption, and those that can on a question."""
+    read = [texts_read(features_of([each])) for each in objectives]
+    return [
+        [each for each, own in zip(objectives, read, strict=True) if own in ("", kind)]
+        for kind in sorted(set(read) - {""}) or [""]
+    ]
 
 
 def row_context(
@@ -92,8 +111,8 @@ def _needs(objective: Objective, split: Split) -> str:
 def skipped_terms(data: TrainingData, objectives: Sequence[Objective]) -> list[str]:
     """A sentence for each dataset whose batches leave some terms out."""
     lines = []
-    for samples in data.samples:
-        if skipped := [each for each in objectives if each.name in samples.skipped]:
-            missing = lacking(features_of(skipped), samples.split)
-            lines.append(f"{samples.name} skips {', '.join(samples.skipped)}. It has no {missing}.")
+    for split in data.splits:
+        if skipped := [each for each in objectives if lacking(features_of([each]), split)]:
+            names, missing = (each.name for each in skipped), lacking(features_of(skipped), split)
+            lines.append(f"{split.name} skips {', '.join(names)}. It has no {missing}.")
     return lines

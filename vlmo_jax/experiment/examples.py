@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlmo_jax.experiment.data import row_context, samples_for
+from vlmo_jax.experiment.data import by_text, row_context, samples_for
 from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
@@ -23,16 +23,17 @@ from vlmo_jax.pipeline.tokenizer import Tokenizer
 def example_batches(
     settings: Settings, splits: Sequence[Split], model: ModelConfig, tokenizer: Tokenizer | None
 ) -> Iterator[Batch]:
-    """A batch of one row for each split. Without splits, one that feeds every objective."""
+    """A batch of one row for each split. Without splits, those that feed every objective."""
     objectives = loss_config(settings).objectives
-    sources = [samples_for(split, objectives).by_shape()[0] for split in splits]
+    kinds = (x for split in splits for x in samples_for(split, objectives, bool(model.fusion)))
+    sources = [each.by_shape()[0] for each in kinds]
     context = row_context(settings, model, tokenizer)
-    for samples in sources or [_made_up_samples(settings, model)]:
+    for samples in sources or _made_up_samples(settings, model):
         row = one_row(samples, context, 0, np.random.default_rng(0))
         yield Batch({name: array[None] for name, array in row.items()}, samples.skipped)
 
 
-def _made_up_samples(settings: Settings, model: ModelConfig) -> Samples:
+def _made_up_samples(settings: Settings, model: ModelConfig) -> Iterator[Samples]:
     """They are clips, if the config is one for video."""
     objectives = loss_config(settings).objectives
     Image.new("RGB", (8, 8)).save(picture := BytesIO(), "PNG")
@@ -41,8 +42,10 @@ def _made_up_samples(settings: Settings, model: ModelConfig) -> Samples:
         record = feature.example(record)
     split: Any = _OneRecord(record)
     video = (settings.video.frames or model.vision_side.stack.frames or 1) > 1
-    dual = any(each.uses_dual_encoder for each in objectives)
-    return Samples(split, features_of(objectives), (), dual, clips=True if video and dual else None)
+    for own in by_text(objectives):
+        whole = bool(model.fusion) or any(each.uses_dual_encoder for each in own)
+        skipped = tuple(each.name for each in objectives if each not in own)
+        yield Samples(split, features_of(own), skipped, whole, True if video and whole else None)
 
 
 class _OneRecord(list[Record]):

@@ -11,10 +11,12 @@ from vlmo_jax.experiment.optimizer import DECAYED, OptimizerConfig, OptimizerOpt
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.fusion import SECOND_IMAGE_TYPE
-from vlmo_jax.models.model import tower_paths
+from vlmo_jax.models.fusion_layers import DEVIATION, MEAN
+from vlmo_jax.models.model import is_dual_encoders, tower_paths
 from vlmo_jax.models.scene_text import in_encoder
 from vlmo_jax.models.tower import Prefixes
 from vlmo_jax.objectives.mim import CODEBOOK
+from vlmo_jax.objectives.vqa import MEANINGS
 from vlmo_jax.pretrained.report import module_names
 
 SHOWN_MODULES = 8
@@ -25,11 +27,16 @@ def optimizer_config(settings: Settings, epoch: int, model: ModelConfig) -> Opti
     options, paths = settings.optimizer, weight_shapes(model)
     values = {field.name: getattr(options, field.name) for field in fields(OptimizerOptions)}
     values["rate_multipliers"] = _checked_multipliers(options, paths)
-    frozen = frozenset({CODEBOOK}).union(*_frozen(settings, model).values())
+    measured = (path for path in paths if path.endswith((MEAN, DEVIATION)))
+    frozen = frozenset({CODEBOOK, MEANINGS, *measured}).union(*_frozen(settings, model).values())
     if frozen.issuperset(paths):
         raise UserError("Every parameter is frozen. Narrow optimizer.freeze.")
     steps = settings.steps or math.ceil(settings.epochs * epoch / settings.batch_size)
     adapted = frozenset(_adapted(model) if settings.lora.rank else ())
+    if adapted and adapted <= frozen:
+        raise UserError(
+            "Every matrix that lora.rank would adapt is frozen. Set it to 0, or freeze less."
+        )
     return OptimizerConfig(
         settings.learning_rate, steps, settings.lora, settings.seed, frozen, adapted, **values
     )
@@ -62,7 +69,7 @@ def _frozen(settings: Settings, model: ModelConfig) -> dict[str, list[str]]:
     if count := options.freeze_layers:
         groups[f"optimizer.freeze_layers={count}"] = _under(_lower_layers(model, count), paths)
     if options.lock:
-        groups[f"optimizer.lock={options.lock}"] = _under(_locked_tower(settings, model), paths)
+        groups[f"optimizer.lock={options.lock}"] = _under(_locked(settings, model), paths)
     if settings.lora.rank:  # projections, heads and the temperature train in full
         groups[f"lora.rank={settings.lora.rank}"] = _beside_adapted(model)
     return groups
@@ -78,16 +85,21 @@ def _lower_layers(model: ModelConfig, count: int) -> Prefixes:
     return *prefixes, SECOND_IMAGE_TYPE
 
 
-def _locked_tower(settings: Settings, model: ModelConfig) -> Prefixes:
-    """With its projection, so that its vectors stay. A new pair of towers has new projections."""
+def _locked(settings: Settings, model: ModelConfig) -> Prefixes:
+    """With their projections, so that the vectors stay. A new pair of towers has new ones."""
     if model.is_mome or not model.text:
         raise UserError(
             "optimizer.lock needs two towers, and a VLMo's pictures and texts share one stack. "
             "Use optimizer.freeze, as the vlmo_stage2 config does."
         )
-    tower = tower_paths(model)[settings.optimizer.lock]
-    whole = *tower.trunk, *tower.additions
-    return whole if settings.init_text_from else (*whole, tower.projection)
+    lock, towers = settings.optimizer.lock, tower_paths(model)
+    if lock == "both" and not settings.init_text_from:
+        return tuple(path for path in weight_shapes(model) if is_dual_encoders(path, model))
+    prefixes: list[str] = []
+    for tower in towers.values() if lock == "both" else [towers[lock]]:
+        prefixes += *tower.trunk, *tower.additions
+        prefixes += [] if settings.init_text_from else [tower.projection]
+    return tuple(prefixes)
 
 
 def _adapted(model: ModelConfig) -> list[str]:

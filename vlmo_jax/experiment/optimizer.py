@@ -65,7 +65,7 @@ class OptimizerOptions:
     rate_multipliers: tuple[tuple[str, float], ...] = ()  # the first pattern that matches counts
     freeze: tuple[str, ...] = ()
     freeze_layers: int = 0
-    lock: str = option("", choices=("", "vision", "text"))  # a tower that stays as it is
+    lock: str = option("", choices=("", "vision", "text", "both"))  # the towers that stay
     ema: float = option(0.0, high=0.99999)  # the decay of a moving average of the weights
 
 

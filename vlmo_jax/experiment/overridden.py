@@ -49,7 +49,7 @@ def _overridden(settings: Settings, bundle: Bundle, model: ModelConfig) -> dict[
         differs("model.embedding_width", source.embedding_width)
         if not model.text_side.projection_relu:
             is_set("model.projections", "has its own projections")
-    if source.answers and "vqa" in model.heads and not settings.answers:
+    if source.answers and "vqa" in model.heads and not (settings.answers or model.fusion):
         is_set("model.min_answer_count", "has its own answers")
     return found
 

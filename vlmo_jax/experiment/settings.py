@@ -46,9 +46,22 @@ class ModelOptions:
     drop_path: float = option(0.0, high=0.99)
     patch_dropout: float = option(0.0, high=0.99)
     learned_vocab_size: int = 4096
-    hinted_masks: bool | None = None
     codebook_size: int = option(8192, low=2)
     min_answer_count: int = 9
+
+
+@dataclass(frozen=True)
+class FusionOptions:
+    """The keys `fusion.*`."""
+
+    layers: int = 0
+    width: int | None = option(None, low=1)
+    grid: int | None = option(None, low=1)
+    text_length: int | None = option(None, low=3)
+    text_tower: bool | None = None
+    scene_text: int | None = option(None, high=512)
+    dropout: float = option(0.3, high=0.99)
+    drop_path: float = option(0.1, high=0.99)
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,7 @@ class Settings:
     learning_rate: float = 2e-4
     image_size: int | None = None
     augment: bool = True
+    label_smoothing: float = option(0.0, high=0.99)
     seed: int = option(0, high=2**31 - 1)
 
     init_from: str = ""
@@ -109,6 +123,7 @@ class Settings:
     cache_frozen: bool = False
 
     model: ModelOptions = field(default_factory=ModelOptions)
+    fusion: FusionOptions = field(default_factory=FusionOptions)
     scene_text: SceneTextOptions = field(default_factory=SceneTextOptions)
     video: VideoOptions = field(default_factory=VideoOptions)
     objects: ObjectOptions = field(default_factory=ObjectOptions)

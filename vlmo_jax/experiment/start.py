@@ -14,11 +14,12 @@ from vlmo_jax.experiment.examples import example_batches
 from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.experiment.settings import ModelOptions, Settings, VideoOptions
+from vlmo_jax.experiment.start_fusion import fusion_answers, with_fusion_layers, with_words
 from vlmo_jax.experiment.start_heads import with_heads
 from vlmo_jax.experiment.start_scene_text import caption_encoder_copy, with_scene_text
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.clips import CLIP_FRAMES
-from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
+from vlmo_jax.models.config import BLANK, ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.models.fusion import SECOND_IMAGE_TYPE
 from vlmo_jax.models.layers import FlatParams
 from vlmo_jax.models.model import TOWERS
@@ -27,6 +28,8 @@ from vlmo_jax.models.sizes import Size, vlmo
 from vlmo_jax.models.vision_tower import VisionTower
 from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.objectives.heads import first_weights, with_head_weights
+from vlmo_jax.objectives.vqa import OF_EACH_ANSWER
+from vlmo_jax.objectives.words import WORD_BIAS
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.feature import texts_read
@@ -84,7 +87,18 @@ def _model(
         vision, text = _with_language_experts(vision, tokenizer, settings.model)
 
     towers = ModelConfig(vision, text, source.config.dual_encoder, source.config.logit_bias)
-    model = with_heads(towers, objectives, settings.model)
+    towers = with_fusion_layers(towers, source.config.fusion, settings, splits)
+    model = with_heads(towers, objectives, settings)
+    if (
+        model.fusion
+        and source.config.fusion
+        and source.config.dual_encoder
+        and not model.dual_encoder
+    ):
+        raise UserError(
+            f"The fusion layers of {settings.init_from} read its towers' vectors, which no loss of "
+            "this run would keep. Set optimizer.lock=both, or loss.itc=1."
+        )
     model = _with_time(model, settings.video)
     model = with_scene_text(model, source, settings.scene_text)
     if model.vision_side.max_patches:
@@ -94,12 +108,16 @@ def _model(
             "In late fusion the text tower also reads the pictures' words, so optimizer.lock="
             "vision would not keep their vectors. Leave it out."
         )
-    if MaskedWords() in features_of(objectives) and tokenizer and tokenizer.mask_id is None:
+    masks_words = MaskedWords() in features_of(objectives)
+    if masks_words and not model.fusion and tokenizer and tokenizer.mask_id == BLANK:
         raise UserError("The tokenizer has no [MASK] token. Set loss.mlm to 0.")
     if "caption" in model.heads and tokenizer:
-        tokenizer.check_can_write()
+        tokenizer.check_can_write(at_masks=not model.fusion)
+    if model.fusion and tokenizer and {"caption", "mlm"}.intersection(model.heads):
+        model = with_words(model, tokenizer, splits)
     if "vqa" in model.heads:
-        model = replace(model, answers=_answers(source.config, settings, splits))
+        answers = _answers(source.config, settings, splits, model)
+        model = replace(model, answers=answers)
     return model, tokenizer if text else None
 
 
@@ -228,11 +246,15 @@ def _texts(split: Split) -> Iterator[str]:
         yield from (question.text for question in record.questions)
 
 
-def _answers(source: ModelConfig, settings: Settings, splits: Sequence[Split]) -> tuple[str, ...]:
-    if not settings.answers:
-        questions = (question for split in splits for r in split for question in r.questions)
-        return source.answers or learn_answers(questions, settings.model.min_answer_count)
-    return read_answers(settings.answers)
+def _answers(
+    source: ModelConfig, settings: Settings, splits: Sequence[Split], model: ModelConfig
+) -> tuple[str, ...]:
+    if settings.answers:
+        return read_answers(settings.answers)
+    if model.fusion:
+        return fusion_answers(model, source.answers, splits, settings.model.min_answer_count)
+    questions = (question for split in splits for r in split for question in r.questions)
+    return source.answers or learn_answers(questions, settings.model.min_answer_count)
 
 
 def _with_time(model: ModelConfig, options: VideoOptions) -> ModelConfig:
@@ -258,7 +280,10 @@ def _transfer(
         projection = VisionTower.paths(model).projection
         weights = {p: w for p, w in weights.items() if not p.startswith(projection)}
     if model.answers != source.config.answers:
-        weights = {p: w for p, w in weights.items() if not p.startswith("vqa_head/out/")}
+        weights = {p: w for p, w in weights.items() if not p.startswith(OF_EACH_ANSWER)}
+    if model.fusion and WORD_BIAS in weights:  # a new word starts as the rarest
+        new_words = len(model.fusion.words) - len(weights[WORD_BIAS])
+        weights[WORD_BIAS] = np.pad(weights[WORD_BIAS], (0, new_words), "minimum")
     copied = {}
     new_encoder = model.scene_text and not model.scene_text.late and not source.config.scene_text
     if model.scene_text and new_encoder and source.config.text:

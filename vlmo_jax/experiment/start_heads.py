@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.experiment.settings import ModelOptions
+from vlmo_jax.experiment.settings import ModelOptions, Settings
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.objectives.base import Objective, features_of
 from vlmo_jax.objectives.heads import adapted
@@ -12,16 +12,17 @@ from vlmo_jax.pipeline.feature import pictures_read
 
 
 def with_heads(
-    source: ModelConfig, objectives: Sequence[Objective], options: ModelOptions
+    source: ModelConfig, objectives: Sequence[Objective], settings: Settings
 ) -> ModelConfig:
-    dual = any(each.uses_dual_encoder for each in objectives)
+    options = settings.model
+    # Locked towers keep their vectors, whatever else trains.
+    dual = source.dual_encoder and settings.optimizer.lock == "both"
+    dual = dual or any(each.uses_dual_encoder for each in objectives)
     fused = any(each.uses_fusion_encoder for each in objectives)
     fused = fused and pictures_read(features_of(objectives)) > 0  # a text alone fuses with nothing
     model = _with_vl_experts(source, fused, options)
     model = _regularised(model, options)
     model = _with_projections(model, dual, options)
-    if model.text and fused and options.hinted_masks is not None:
-        model = replace(model, text=replace(model.text, hinted_masks=options.hinted_masks))
 
     # A start's bias stays, since `match` reads it. The run keeps it calibrated.
     model = replace(model, dual_encoder=dual, logit_bias=dual and source.logit_bias)
@@ -34,16 +35,21 @@ def with_heads(
 
 
 def _with_vl_experts(model: ModelConfig, fused: bool, options: ModelOptions) -> ModelConfig:
-    if fused and not model.is_mome:
+    if fused and not (model.is_mome or model.fusion):
         raise UserError(
-            "Two towers cannot fuse a picture with a text, so they train with loss.itc alone. "
-            "For the other losses start from a VLMo, or from a vision model without init_text_from."
+            "Two towers cannot fuse a picture with a text, which this run's losses need. Give them "
+            "layers that do, with --config.fusion.layers=2."
+        )
+    if model.fusion and not fused:
+        raise UserError(
+            "No loss of this run fuses a picture with a text. Set fusion.layers=0, or add one, "
+            "such as loss.caption."
         )
     stack = model.vision_side.stack
     vl_layers = stack.vl_layers if options.vl_layers is None else options.vl_layers
     if vl_layers > stack.layers:
         raise UserError(f"model.vl_layers must be at most the {stack.layers} layers.")
-    stack = replace(stack, vl_layers=vl_layers if fused and stack.experts else 0)
+    stack = replace(stack, vl_layers=vl_layers if fused and model.is_mome and stack.experts else 0)
     return replace(model, vision=replace(model.vision_side, stack=stack))
 
 

@@ -16,6 +16,8 @@ from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import tower_paths
 from vlmo_jax.models.vision_tower import VisionTower
+from vlmo_jax.objectives.vqa import OF_EACH_ANSWER
+from vlmo_jax.objectives.words import WORD_BIAS
 from vlmo_jax.pretrained.exporter import TRAINING_ONLY
 from vlmo_jax.pretrained.report import module_names
 from vlmo_jax.pretrained.resize import with_frames, with_image_size, with_text_length
@@ -27,7 +29,6 @@ SET_BY_A_RUN = {
     *("hinted_masks", "max_patches"),
     *("pooling", "projection", "projection_bias", "projection_relu"),
 }
-ANSWER_LAYER = "vqa_head/out/"
 LEAST_COSINE = 0.2  # of two stacks' kernels: near 0 if trained apart, and near 1 after fine-tuning
 
 
@@ -37,7 +38,13 @@ def mix(tuned: Bundle, start: Bundle, share: float) -> tuple[Bundle, tuple[str, 
     _check_related(tuned, start)
     shared = tuned.weights.keys() & start.weights.keys()
     if tuned.config.answers != start.config.answers:  # its classes are other ones
-        shared = {path for path in shared if not path.startswith(ANSWER_LAYER)}
+        shared = {path for path in shared if not path.startswith(OF_EACH_ANSWER)}
+    if (
+        tuned.config.fusion
+        and start.config.fusion
+        and tuned.config.fusion.words != start.config.fusion.words
+    ):
+        shared.discard(WORD_BIAS)
     if tuned.config.dual_encoder and not start.config.dual_encoder:  # the run made its own
         projection = VisionTower.paths(tuned.config).projection
         shared = {path for path in shared if not path.startswith(projection)}

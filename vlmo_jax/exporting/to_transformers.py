@@ -67,7 +67,7 @@ def _check_whole(config: ModelConfig) -> None:
         raise inexpressible("it attends across the frames of a video")
     if config.vision and config.vision.rotary and config.vision.absolute_positions:
         raise inexpressible("it is a Perception Encoder, for which transformers has no class")
-    heads = "heads", "codebook_size", "head_weights"
+    heads = "fusion", "heads", "answers", "codebook_size", "head_weights"
     require(config, "a dual encoder", ("vision", "text", "dual_encoder", "logit_bias", *heads))
     if not config.vision and not config.text_stack.post_norm:
         raise inexpressible("a text tower by itself has to be of BERT's kind")

@@ -5,12 +5,11 @@ ancestors. So the picture is cached once for all beams, and no key or value is e
 
     slots    [ picture ][ place 0 of each beam ][ place 1 of each beam ] ...
 
-A step reads each beam's newest word and a [MASK] behind it. The next step's words then overwrite
-the masks' slots.
+A step reads each beam's newest word. In a MoME it also reads a [MASK] behind that, whose slot the
+next step's word then takes.
 """
 
 import copy
-import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,19 +18,23 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Bool, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.beam_search import Logits, PerBeam, Place, beam_search
-from vlmo_jax.inference.runner import Rows, Runner
-from vlmo_jax.media.pictures import Picture
-from vlmo_jax.media.video import is_video
+from vlmo_jax.inference.fused import Flags, Numbers, by_kind
+from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.attention import CACHE, KeyValueCache, mask_bias
+from vlmo_jax.models.config import BLANK
+from vlmo_jax.models.fusion import Side
 from vlmo_jax.models.layers import Hidden
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.tokens import Positions
-from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.captioning import mask_hints
+from vlmo_jax.objectives.fused import picture_of
+from vlmo_jax.objectives.words import choices, word_logits
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.tokenizer import Markers
 
 BEAMS, MAX_BEAMS = 3, 64
@@ -42,76 +45,97 @@ SPACED_JOINT = re.compile(r"(?<=\w) (-|'(?= (?:s|t|d|m|re|ve|ll)\b)) (?=\w)")
 class Memory(NamedTuple):
     """What one step of decoding hands to the next."""
 
+    picture: Side
     caches: list[KeyValueCache]  # one for each layer
     seen: Bool[Array, "batch beams slots"]  # the picture, and each beam's own words
 
 
 class Captioner(Model):
-    """The model, with decoding. It predicts what `objectives.captioning.word_logits` does."""
+    """The model, with decoding. It predicts what `objectives.captioning` trains it to.
+
+    The search works on the numbers of the model's `choices`, which in a MoME are the tokens.
+    """
 
     markers: Markers = Markers(0, 0, 0)
     beams: int = BEAMS
 
-    def caption(self, frames: Frames) -> Int[Array, "batch length"]:
-        shape = len(frames), self.beams, self.config.text_side.length
-        memory = self.read_picture(frames)
-        return beam_search(self.predict, memory, shape, self.markers.start, self.markers.end)
+    def caption(self, batch: Batch) -> Int[Array, "batch length"]:
+        picture, start, end = picture_of(self, batch), self.markers.start, self.markers.end
+        if self.config.fusion:
+            start, end = BLANK, self.config.fusion.words.index(end)
+        shape = batch.size, self.beams, self._places
+        chosen = beam_search(self.predict, self.read_picture(picture), shape, start, end)
+        return self._tokens(chosen, picture)
 
-    def read_picture(self, frames: Frames) -> Memory:
+    @property
+    def _places(self) -> int:
+        """Fusion layers start from a BLANK, which is no part of the text."""
+        return self.config.fused_text_length + bool(self.config.fusion)
+
+    def _tokens(self, chosen: Int[Array, "batch n"], picture: Side) -> Int[Array, "batch n"]:
+        tokens = jnp.take_along_axis(choices(self.config, len(chosen), picture), chosen, axis=1)
+        return jnp.where(chosen == BLANK, BLANK, tokens)
+
+    def read_picture(self, picture: Side) -> Memory:
         """The picture sees no text, so its keys and values hold for every step."""
-        stack, picture = self.config.text_stack, self.fusion.picture(frames)
-        batch, slots = len(frames), self._slot_positions()
-        is_picture = jnp.asarray(slots) < picture.count
+        stack, (batch, count, _) = self.config.fused_stack, picture.x.shape
+        slots = self._slot_positions(count)
+        is_picture = jnp.asarray(slots) < count
         shape = batch, len(slots), stack.heads, stack.width // stack.heads
         empty = jnp.zeros(shape, self.compute.stream)
-        mask = jnp.broadcast_to(mask_bias(is_picture), (1, picture.count, len(slots)))
+        mask = jnp.broadcast_to(mask_bias(is_picture), (1, count, len(slots)))
         _, caches = self._with_caches(
             [KeyValueCache(empty, empty, start=jnp.array(0))] * stack.layers,
-            lambda model: model.fusion(picture, mask=mask, slots=slots),
+            lambda model: model.fusion(
+                model.fusion.picture_tokens(picture), mask=mask, slots=slots
+            ),
         )
-        return Memory(caches, jnp.broadcast_to(is_picture, (batch, self.beams, len(slots))))
+        return Memory(
+            picture, caches, jnp.broadcast_to(is_picture, (batch, self.beams, len(slots)))
+        )
 
-    def _slot_positions(self) -> Positions:
-        patches, length = self.config.vision_side.tokens, self.config.text_side.length
-        return np.concatenate([np.arange(patches), patches + np.arange(length).repeat(self.beams)])
+    def _slot_positions(self, of_picture: int) -> Positions:
+        of_words = of_picture + np.arange(self._places).repeat(self.beams)
+        return np.concatenate([np.arange(of_picture), of_words])
 
     def predict(
-        self, memory: Memory, words: PerBeam, parents: PerBeam, place: Place
+        self, memory: Memory, chosen: PerBeam, parents: PerBeam, place: Place
     ) -> tuple[Logits, Memory]:
-        """The logits of the token after `words`, each of which continues its parent's beam."""
-        beams, slots = self.beams, jnp.arange(memory.seen.shape[-1])
-        tokens = jnp.concatenate([words, jnp.full_like(words, self.markers.mask)], axis=1)
-        positions = jnp.repeat(jnp.array([place, place + 1]), beams)
-
-        start = self.config.vision_side.tokens + place * beams
+        """The logits of what follows the `chosen` words, each of which continues its parent."""
+        beams, picture, slots = self.beams, memory.picture, jnp.arange(memory.seen.shape[-1])
+        start = picture.x.shape[1] + place * beams
         word_slots = start + jnp.arange(beams)[:, None]
         inherited = jnp.take_along_axis(memory.seen, parents[..., None], axis=1)
-        words_see = inherited | (slots == word_slots)
-        masks_see = words_see | (slots == word_slots + beams)
-        visible = jnp.concatenate([words_see, masks_see], axis=1)
+        words, words_see = self._tokens(chosen, picture), inherited | (slots == word_slots)
 
-        def logits_of_masks(model: Captioner) -> Logits:
-            text = model.fusion.words(tokens, positions, mask_hints(self.config, words))
-            mask, of_masks = mask_bias(visible)[:, None], slice(beams, None)
-            return model.mlm_head(model.fusion(text, None, of_masks, mask, self._slot_positions()))
+        tokens, positions, visible = words, jnp.full(beams, place), words_see
+        if self.config.is_mome:
+            tokens = jnp.concatenate([words, jnp.full_like(words, self.markers.mask)], axis=1)
+            positions = jnp.concatenate([positions, positions + 1])
+            visible = jnp.concatenate([visible, visible | (slots == word_slots + beams)], axis=1)
+
+        def logits_of_last(model: Captioner) -> Logits:
+            side = model.hinted(tokens, positions, mask_hints(self.config, words))
+            text, mask = model.fusion.text_tokens(side, positions), mask_bias(visible)[:, None]
+            all_slots = self._slot_positions(picture.x.shape[1])
+            hidden = model.fusion(text, None, slice(-beams, None), mask, all_slots)
+            return word_logits(model, hidden, picture)
 
         caches = [cache._replace(start=start) for cache in memory.caches]
-        logits, caches = self._with_caches(caches, logits_of_masks)
-        return logits, Memory(caches, words_see)
+        logits, caches = self._with_caches(caches, logits_of_last)
+        return logits, Memory(picture, caches, words_see)
 
     def _with_caches(
         self, caches: list[KeyValueCache], run: Callable[["Captioner"], Hidden]
     ) -> tuple[Hidden, list[KeyValueCache]]:
         """`run` on a model whose attentions read and write these caches, as a pure function."""
-        layers = [f"layer_{number}" for number in range(len(caches))]
-        tree = {
-            layer: {"attention": {CACHE: cache}}
-            for layer, cache in zip(layers, caches, strict=True)
-        }
-        variables = {"params": self.variables["params"], CACHE: {"stack": tree}}
+        stack = self.fusion.layers.path
+        paths = [(*stack, f"layer_{n}", "attention", CACHE) for n in range(len(caches))]
+        tree = unflatten_dict(dict(zip(paths, caches, strict=True)))
+        variables = {"params": self.variables["params"], CACHE: tree}
         changed: Any
         output, changed = self.clone(parent=None).apply(variables, method=run, mutable=CACHE)
-        return output, [changed[CACHE]["stack"][layer]["attention"][CACHE] for layer in layers]
+        return output, [flatten_dict(changed[CACHE])[path] for path in paths]
 
 
 def check_captioning(run: Runner, beams: int = BEAMS) -> None:
@@ -120,25 +144,22 @@ def check_captioning(run: Runner, beams: int = BEAMS) -> None:
         raise UserError(f"beams must be a whole number from 1 to {MAX_BEAMS}, not {beams!r}.")
 
 
-def caption_row(run: Runner, file: Picture) -> tuple:
-    """The pixels of a picture, or of a video's middle frame."""
-    if isinstance(file, str | os.PathLike) and is_video(file):
-        return (run.frames(run.clip(file, 1)),)
-    return (run.frames([file]),)
-
-
-def write_captions(run: Runner, rows: Rows, count: int, beams: int = BEAMS) -> list[str]:
-    """A caption for each row, which is a tuple of one array of frames."""
+def write_captions(
+    run: Runner, row: Callable[[int], Batch], is_clip: Flags, beams: int = BEAMS
+) -> list[str]:
+    """A caption for each picture or clip. `row` gives the `picture_row` of its number."""
     check_captioning(run, beams)
     tokenizer = run.text_tokenizer
     # Each row has a mask of its own, which is no case for cuDNN, and there is no backward pass.
     compute = replace(run.model.compute, cudnn=False, remat=False)
     writer = copy.copy(run)  # the same weights on the same devices, under a module that decodes
-    writer.model = Captioner(
-        run.config, compute, run.model.heads, markers=tokenizer.markers, beams=int(beams)
-    )
-    blocks = writer.blocks(Captioner.caption, rows, count)
-    return [close_up(tokenizer.decode(tokens)) for block in blocks for tokens in block]
+    same = run.config, compute, run.model.heads, run.model.cached_layers
+    writer.model = Captioner(*same, markers=tokenizer.markers, beams=int(beams))
+
+    def write(numbers: Numbers) -> np.ndarray:
+        return writer.joined(Captioner.caption, lambda n: (row(int(numbers[n])),), len(numbers))
+
+    return [close_up(tokenizer.decode(tokens)) for tokens in by_kind(is_clip, write)]
 
 
 def close_up(text: str) -> str:

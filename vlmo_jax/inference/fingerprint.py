@@ -9,6 +9,7 @@ from flax.traverse_util import flatten_dict
 
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
+from vlmo_jax.models.model import is_dual_encoders
 from vlmo_jax.pipeline.tokenizer import Tokenizer
 from vlmo_jax.storage.digests import digest
 
@@ -26,13 +27,15 @@ PROBES = (
 def fingerprint(config: ModelConfig, params: Params, tokenizer: Tokenizer | None) -> str:
     """Of the weights, the architecture, the preprocessing, the pooling and the tokenizer.
 
-    It is the same for a workdir and its export, and whatever type the model computes in.
+    It is the same for a workdir and its export, and whatever type the model computes in. Fusion
+    layers and their heads move no vector, so a model with them is known by its towers.
     """
     sides = [_described(side) for side in (config.vision, config.text, config.scene_text)]
     description = [sides, tokenizer and _behaviour(tokenizer)]
     parts: list[bytes | np.ndarray] = [json.dumps(description, sort_keys=True).encode()]
     for path, weight in sorted(flatten_dict(params, sep="/").items()):
-        if path not in IDLE_WEIGHTS:
+        is_above = config.fusion and not is_dual_encoders(path, config)
+        if path not in IDLE_WEIGHTS and not is_above:
             parts += [path.encode(), np.asarray(weight, "<f4")]
     return digest(*parts)
 

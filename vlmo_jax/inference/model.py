@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,12 @@ from PIL import Image
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
 from vlmo_jax.checkpoints.exports import write_export
+from vlmo_jax.console import log
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.inference.captioner import BEAMS, caption_row, write_captions
+from vlmo_jax.inference.captioner import BEAMS, write_captions
 from vlmo_jax.inference.encoder import Encoder, Vectors, Visual
+from vlmo_jax.inference.fused import Pairs, answers, is_video_file, picture_row, visual_of
 from vlmo_jax.inference.maps import word_maps
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
@@ -31,15 +34,15 @@ from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
-from vlmo_jax.objectives.itm import match_logits
-from vlmo_jax.objectives.vqa import answer_logits
 from vlmo_jax.parallel import read_ahead
-from vlmo_jax.pipeline.record import Word
+from vlmo_jax.pipeline.batch import Batch
+from vlmo_jax.pipeline.record import Word, encodable
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
 PathLike = str | os.PathLike
 Pixels = Frames | tuple[Frames, SceneText]
+Found = Iterable[tuple[str, Sequence[float]]]  # a picture's words, each with its box
 
 
 class Tokens(NamedTuple):
@@ -173,7 +176,7 @@ class LoadedModel:
     def embed_images(
         self,
         images: Picture | Iterable[Picture],
-        scene_text: Iterable[Iterable[tuple[str, Sequence[float]]]] | None = None,
+        scene_text: Iterable[Found] | None = None,
     ) -> Vectors:
         """One unit-length float32 row per picture.
 
@@ -181,7 +184,7 @@ class LoadedModel:
         of (word, (x0, y0, x1, y1)), in shares of the picture's width and height.
         """
         images = _as_list(images)
-        words = [None] * len(images) if scene_text is None else _as_words(scene_text, len(images))
+        words = _as_words(scene_text, len(images))
         encoder = Encoder(self._run)
         return encoder.visuals(lambda n: Visual([images[n]], words[n]), len(images)).vectors
 
@@ -221,25 +224,50 @@ class LoadedModel:
             cosines = np.sum(self.embed_images(images) * self.embed_texts(texts), axis=1)
             logit = model.inverse_temperature() * cosines + model.logit_bias()
             return np.asarray(jax.nn.sigmoid(logit))
-        logits = self._run(match_logits, lambda n: self._pair(images[n], texts[n]), len(texts))
-        logits = logits.reshape(-1, 2)
+        pairs = Pairs(self._run, partial(self._row, images), _are_clips(images), texts)
+        logits = pairs.matched(_first_of_same(images), np.arange(len(texts)))
         return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 
-    def answer(self, image: Picture, question: str) -> str:
-        """The best of the answers that the model was trained with."""
-        self._run.require_head("vqa", "answer")
-        logits = self._run(answer_logits, [self._pair(image, question)], 1)
-        return self._run.config.answers[logits.argmax()]
+    @overload
+    def answer(self, image: Picture, question: str, scene_text: Found | None = None) -> str: ...
 
-    def caption(self, images: Picture | Iterable[Picture], beams: int = BEAMS) -> list[str]:
-        """A caption for each picture, or for the middle frame of each video file.
+    @overload
+    def answer(
+        self, image: Picture, question: list[str], scene_text: Found | None = None
+    ) -> list[str]: ...
+
+    def answer(
+        self, image: Picture, question: str | list[str], scene_text: Found | None = None
+    ) -> str | list[str]:
+        """The best of the answers that the model was trained with, or a word that it reads.
+
+        `image` may be a video file. A list of questions gives a list, and is far quicker than
+        asking each. `scene_text` is the picture's words as in `embed_images`, in place of OCR.
+        """
+        questions = question if isinstance(question, list) else [question]
+        (words,) = _as_words(None if scene_text is None else [scene_text], 1)
+        visual, of_picture = visual_of(self._run, image, words), np.zeros(len(questions), int)
+        given = answers(self._run, lambda _: visual, _are_clips([image]), of_picture, questions)
+        length = self._run.config.fused_text_length
+        if questions and self._run.text_tokenizer.with_length(length).share_cut(
+            list(map(encodable, questions))
+        ):
+            log.warning(f"the model reads only the first {length} tokens of a question.")
+        return given if isinstance(question, list) else given[0]
+
+    def caption(
+        self,
+        images: Picture | Iterable[Picture],
+        beams: int = BEAMS,
+        scene_text: Iterable[Found] | None = None,
+    ) -> list[str]:
+        """A caption for each picture or video file. `scene_text` is as in `embed_images`.
 
         It is the most probable one that a search with so many `beams` finds. 1 is greedy.
         """
         images = _as_list(images)
-        return write_captions(
-            self._run, lambda n: caption_row(self._run, images[n]), len(images), beams
-        )
+        row = partial(self._row, images, words=_as_words(scene_text, len(images)))
+        return write_captions(self._run, row, _are_clips(images), beams)
 
     def attention_maps(
         self, file: Picture, words: str | Iterable[str], frames: int = 0, layers: int = 0
@@ -250,13 +278,24 @@ class LoadedModel:
         """
         return word_maps(self._run, file, _as_list(words), frames, layers).cosines
 
-    def _pair(self, image: Picture, text: str) -> tuple:
-        return self._run.frames([image]), *self._run.text(text)
+    def _row(self, files: list, number: int, words: Sequence[list[Word] | None] = ()) -> Batch:
+        own_words = words[number] if words else None
+        return picture_row(self._run, visual_of(self._run, files[number], own_words))
 
     def _require_vectors(self) -> None:
         config = self._run.config
         if config.vision and config.text:  # a lone tower gives its pooled output
             self._run.require_vectors("Embedding")
+
+
+def _are_clips(files: list) -> list[bool]:
+    return list(map(is_video_file, files))
+
+
+def _first_of_same(items: list) -> Int[np.ndarray, "items"]:
+    """For each item the number of the first that is the same object, as in `[photo] * 5`."""
+    first: dict[int, int] = {}
+    return np.array([first.setdefault(id(item), number) for number, item in enumerate(items)], int)
 
 
 def _stacked(rows: Sequence[np.ndarray]) -> Array:
@@ -273,7 +312,9 @@ def _not_empty(items: Any, purpose: str) -> list:
     return items
 
 
-def _as_words(scene_text: Iterable[Any], pictures: int) -> Sequence[list[Word] | None]:
+def _as_words(scene_text: Iterable[Any] | None, pictures: int) -> Sequence[list[Word] | None]:
+    if scene_text is None:
+        return [None] * pictures
     try:
         words = [[Word(text, tuple(map(float, box))) for text, box in each] for each in scene_text]
         boxes = np.array([word.box for each in words for word in each if word.text.encode()])

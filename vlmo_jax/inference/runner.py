@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,14 +36,14 @@ Rows = Iterable[tuple] | Callable[[int], tuple]
 
 ROWS_PER_DEVICE = 32
 PADDING_ON_A_CPU = 1 / 16  # the most, as a share of a call's rows
-Method = Callable[..., Array]  # of the bound model and some columns
+Method = Callable[..., Any]  # of the bound model and some columns, to arrays with a row for each
 
 
 def apply_method(
-    model: Model, method: Method, mesh: Mesh, params: Params, *inputs: Array, **options: Array
-) -> Array:
+    model: Model, method: Method, mesh: Mesh, params: Params, *inputs: Any, **options: Array
+) -> Any:
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        return replicate(method(model.bind({"params": params}), *inputs, **options))
+        return jax.tree.map(replicate, method(model.bind({"params": params}), *inputs, **options))
 
 
 class Runner:
@@ -115,9 +116,10 @@ class Runner:
     @property
     def least_side(self) -> int:
         """The pixels that each side of a picture or a frame has to keep when it is decoded."""
-        if not self.config.vision or self.config.scene_text:  # OCR needs them all
+        config = self.config
+        if not config.vision or config.scene_text or config.sign_slots:  # OCR needs them all
             return 0
-        return least_side(self.config.vision, self.model.compute.exact)
+        return least_side(config.vision, self.model.compute.exact)
 
     def clip_length(self, frames: int = 0) -> int:
         """How many frames to take of a clip: `frames` if the model can, else with 0 its own."""
@@ -173,7 +175,11 @@ class Runner:
             done += len(block)
         return outputs
 
-    def blocks(self, method: Method, rows: Rows, count: int) -> Iterator[np.ndarray]:
+    def joined(self, method: Method, rows: Rows, count: int) -> Any:
+        """The same, for a method that gives any tree of arrays. There must be a row."""
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *self.blocks(method, rows, count))
+
+    def blocks(self, method: Method, rows: Rows, count: int) -> Iterator[Any]:
         """The same, a batch at a time. The devices work on one while the next is being read."""
         # On an accelerator, padding costs less than compiling another size.
         padding = count * PADDING_ON_A_CPU if jax.default_backend() == "cpu" else self.batch_size
@@ -191,20 +197,20 @@ class Runner:
         ):
             batch = list(islice(rows, len(_unpadded(own, count))))
             batch += batch[-1:] * (len(own) - len(batch))
-            columns = [np.stack(column) for column in zip(*batch, strict=True)]
+            columns = list(jax.tree.map(lambda *column: np.stack(column), *batch))
             earlier, running = running, self._run_batch(method, columns)
             if earlier is not None:
-                yield np.asarray(earlier)
+                yield jax.tree.map(np.asarray, earlier)
         if running is not None:
-            yield np.asarray(running)[: count - sum(sizes[:-1])]
+            yield jax.tree.map(lambda each: np.asarray(each)[: count - sum(sizes[:-1])], running)
 
-    def _run_batch(self, method: Method, columns: list[np.ndarray]) -> Array:
+    def _run_batch(self, method: Method, columns: list[Any]) -> Any:
         """`columns` are the method's arguments, for this host's rows."""
         if method is Model.encode_text:
             columns[0] = columns[0][:, : needed_length(columns[1], self.config.text_side)]
         return self._on_devices(method, columns)
 
-    def _on_devices(self, method: Method, columns: list[np.ndarray], **named: np.ndarray) -> Array:
+    def _on_devices(self, method: Method, columns: list[Any], **named: np.ndarray) -> Any:
         inputs, options = hosts.to_devices(self._by_row, (columns, named))
         return self._apply(self.model, method, self._mesh, self._rounded_params, *inputs, **options)
 

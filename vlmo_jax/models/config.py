@@ -5,6 +5,7 @@ from dataclasses import dataclass
 # The vector that stands for a picture with scene text. The paper's switch is the fusion token
 # where OCR found something, and the image token elsewhere.
 RANKINGS = ("image", "fusion", "average", "switch")
+BLANK = -1  # in place of a token's id: an empty slot, or a hidden word where there is no [MASK]
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class TextConfig:
     projection_relu: bool = False  # Frozen-in-Time's, before the projection
     # A sentence encoder's layers on the pooled vector, each as (width, has a bias, ends in tanh).
     dense_layers: tuple[tuple[int, bool, bool], ...] = ()
-    hinted_masks: bool = False  # in captioning, a [MASK] is blended with the word before it
+    hinted_masks: bool = False  # stored captioners may blend a [MASK] with the word before it
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,20 @@ class SceneTextConfig:
 
 
 @dataclass(frozen=True)
+class FusionConfig:
+    """Vision-language layers above two towers."""
+
+    stack: StackConfig
+    grid: int  # a picture's patches are averaged into so many cells a side
+    text_length: int
+    text_tower: bool = True  # if not, it reads only the tower's word embeddings
+    dropout: float = 0.0  # of the channels that the towers give
+    frames: int = 1  # that it reads of a clip
+    sign_slots: int = 0  # tokens of the words that OCR finds in a picture
+    words: tuple[int, ...] = ()  # the tokens that it has learned to write, the commonest first
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """A whole model. A checkpoint stores it as JSON."""
 
@@ -153,6 +168,7 @@ class ModelConfig:
     second_pair: bool = False  # VLMo's vectors through the vision-language experts
     fusion_vector: bool = False  # ViSTA's, which has read the scene text
     scene_text: SceneTextConfig | None = None
+    fusion: FusionConfig | None = None
     heads: tuple[str, ...] = ()  # the built-in objectives whose heads it has, such as "itm"
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
@@ -176,6 +192,27 @@ class ModelConfig:
     @property
     def text_stack(self) -> StackConfig:
         return self.text_side.stack or self.vision_side.stack
+
+    @property
+    def fused_stack(self) -> StackConfig:
+        return self.fusion.stack if self.fusion else self.text_stack
+
+    @property
+    def fused_text_length(self) -> int:
+        return self.fusion.text_length if self.fusion else self.text_side.length
+
+    @property
+    def fused_frames(self) -> int:
+        return self.fusion.frames if self.fusion else 1
+
+    @property
+    def fuses_text_tower(self) -> bool:
+        """Whether fusion layers wait for the text tower. Matching starts from its vector."""
+        return self.fusion is not None and (self.fusion.text_tower or "itm" in self.heads)
+
+    @property
+    def sign_slots(self) -> int:
+        return self.fusion.sign_slots if self.fusion else 0
 
     @property
     def embedding_width(self) -> int:

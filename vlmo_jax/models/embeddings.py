@@ -95,13 +95,17 @@ class WordEmbedding(nn.Module):
     config: TextConfig
     width: int
 
+    def setup(self) -> None:
+        self.words = self.param("words", normal, (self.config.vocab_size, self.width))
+
+    def lookup(self, tokens: TokenIds) -> Hidden:
+        return jnp.take(replicate(self.words), tokens, axis=0)
+
     @nn.compact
     def __call__(
         self, tokens: TokenIds, keys: RowKeys = None, positions: Positions | None = None
     ) -> Hidden:
-        config = self.config
-        words = self.param("words", normal, (config.vocab_size, self.width))
-        x = jnp.take(replicate(words), tokens, axis=0)
+        config, x = self.config, self.lookup(tokens)
         if config.segment:
             x += self.param("segment", normal, (self.width,))
         if config.absolute_positions:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Key
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.embeddings import PatchMask, TokenIds
-from vlmo_jax.models.fusion import Fusion
+from vlmo_jax.models.fusion import SharedStack, Side, Signs
+from vlmo_jax.models.fusion_layers import PREFIX, FusionLayers
 from vlmo_jax.models.late_fusion import LateFusion
 from vlmo_jax.models.layers import Hidden, Params, RowKeys, Vectors
 from vlmo_jax.models.relative_bias import RelativeBias
@@ -50,7 +51,7 @@ NO_HEADS, NO_CACHED_LAYERS = Heads(), CachedLayers()
 class Model(nn.Module):
     """The dual encoder of all three papers, of CLIP and of SigLIP, and VLMo's fusion encoder.
 
-    Its parts share its scope, so their parameters lie side by side at the top of the tree. Each
+    The towers share its scope, so their parameters lie side by side at the top of the tree. Each
     head is the attribute of its name.
     """
 
@@ -60,6 +61,7 @@ class Model(nn.Module):
     cached_layers: CachedLayers = NO_CACHED_LAYERS
 
     def setup(self) -> None:
+        self.fusion: Any
         config, compute, cached = self.config, self.compute, self.cached_layers
         if vision := config.vision:
             self.relative_bias = RelativeBias(config) if vision.relative_bias else None
@@ -72,8 +74,10 @@ class Model(nn.Module):
             self.text_tower = TextTower(config, compute, self.text_stack, cached.text)
             nn.share_scope(self, self.text_tower)
         if config.is_mome:
-            self.fusion = Fusion(self.vision_tower, self.text_tower)
+            self.fusion = SharedStack(self.vision_tower, self.text_tower)
             nn.share_scope(self, self.fusion)
+        elif config.fusion:
+            self.fusion = FusionLayers(self.vision_tower, self.text_tower)
         if config.scene_text:
             reader = LateFusion if config.scene_text.late else FusionToken
             self.scene_text_reader = reader(self.vision_tower, self.text_tower)
@@ -131,7 +135,8 @@ class Model(nn.Module):
         outputs: slice = EVERY_TOKEN,
     ) -> Hidden:
         """Of a picture and a text together, the picture's first."""
-        return self.fusion.both_ways(self.fusion.picture(frames), tokens, lengths, keys, outputs)
+        picture, text = self.fusion.picture(frames, keys), self.fusion.text(tokens, lengths, keys)
+        return self.fusion.both_ways(picture, text, keys, outputs)
 
     def fuse_one_way(
         self,
@@ -149,8 +154,20 @@ class Model(nn.Module):
         token j for which `visible[i, j]` is true. With `hints`, its embedding is the mean of its
         own and that of `hints[:, i]`.
         """
-        words = self.fusion.words(tokens, positions, hints, keys)
-        return self.fusion.one_way(self.fusion.picture(frames), words, visible, keys, outputs)
+        picture, words = (
+            self.fusion.picture(frames, keys),
+            self.hinted(tokens, positions, hints, keys),
+        )
+        return self.fusion.one_way(picture, words, positions, visible, keys, outputs)
+
+    def hinted(
+        self, tokens: TokenIds, positions: Positions, hints: TokenIds | None, keys: RowKeys = None
+    ) -> Side:
+        """The words of `fuse_one_way`, for a caller that has the picture's side already."""
+        words = self.fusion.words(tokens, None, keys, positions)
+        if hints is None:
+            return words
+        return Side((words.x + self.fusion.words(hints, None, keys, positions).x) / 2)
 
     def __call__(self) -> None:
         """Touches every parameter but the heads', and so defines the parameter tree."""
@@ -168,8 +185,13 @@ class Model(nn.Module):
             self.scene_text_reader(frames, ocr)
         else:
             self.vision_tower(frames, second_pair=config.second_pair)
-        if config.is_mome:
+        if config.is_mome or config.fusion:
             self.fuse(frames, *text)
+        if config.fusion and config.fusion.words:
+            self.fusion.word_vectors()
+        if config.sign_slots:
+            signs = Signs(text[0], jnp.zeros((1, 2, 4)), jnp.ones((1, 2), bool))
+            self.fusion.picture(frames, signs=signs)
 
 
 def _computes(head: nn.Module) -> bool:
@@ -180,6 +202,11 @@ def _computes(head: nn.Module) -> bool:
 def tower_paths(config: ModelConfig) -> dict[str, Paths]:
     """Of each tower that the model has."""
     return {name: tower.paths(config) for name, tower in TOWERS.items() if getattr(config, name)}
+
+
+def is_dual_encoders(path: str, config: ModelConfig) -> bool:
+    """Whether a parameter of two towers is theirs, and not the fusion layers' or a head's."""
+    return not path.startswith(PREFIX) and path not in dict(config.head_weights)
 
 
 def with_rounded_kernels(params: Params, model: Model) -> Params:

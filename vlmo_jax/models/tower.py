@@ -11,7 +11,7 @@ from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Hidden, RowKeys, Vectors, fold
 from vlmo_jax.models.stack import Stack
-from vlmo_jax.models.tokens import Tokens
+from vlmo_jax.models.tokens import EVERY_TOKEN, Tokens
 
 Prefixes = tuple[str, ...]  # of parameters' paths
 Among = Bool[Array, "batch tokens"] | None  # the patches or words that OA-Trans pools, or all
@@ -25,6 +25,11 @@ class Purpose(IntEnum):
     VL_DROP_PATH = 2
     SECOND_IMAGE = 3
     SCENE_TEXT = 4
+    # What fusion layers take of the towers:
+    CELLS = 5
+    PICTURE_VECTOR = 6
+    TOKENS = 7
+    TEXT_VECTOR = 8
 
 
 class Embedding(NamedTuple):
@@ -90,7 +95,7 @@ class Tower(nn.Module):
         raise NotImplementedError
 
     def lower(self, tokens: Tokens, among: Among = None) -> Hidden:
-        outputs = self.pooled_tokens(tokens, among)
+        outputs = EVERY_TOKEN if self.config.fusion else self.pooled_tokens(tokens, among)
         return self.stack(tokens, until=self.cached_layers, outputs=outputs)
 
     def above(self, tokens: Tokens, lower: Hidden | None) -> Tokens:
@@ -99,8 +104,15 @@ class Tower(nn.Module):
             return tokens
         return tokens.replace(x=lower.reshape(-1, *lower.shape[-2:]), depth=self.cached_layers)
 
+    def read(self, tokens: Tokens, keys: RowKeys, among: Among = None) -> tuple[Hidden, Vectors]:
+        """All of the last layer's tokens, and their vector."""
+        x = self.stack(tokens, fold(keys, Purpose.DROP_PATH))
+        return x, self.vector(x[:, self.pooled_tokens(tokens, among)], tokens, among)
+
     def upper(self, tokens: Tokens, keys: RowKeys, among: Among, second_pair: bool) -> Embedding:
         """With `second_pair`, the pass forks where the vision-language experts begin."""
+        if self.config.fusion and tokens.depth:  # the cache then holds every token
+            return Embedding(self.read(tokens, keys, among)[1])
         outputs, own_keys = self.pooled_tokens(tokens, among), fold(keys, Purpose.DROP_PATH)
         if not second_pair:
             x = self.stack(tokens, own_keys, outputs=outputs)

@@ -39,8 +39,10 @@ class Objective:
 
     # The model gets projections and a temperature, and `embedded` holds "image" and "text".
     uses_dual_encoder: bool = False
-    # The model has to be a VLMo, and keeps its vision-language experts.
+    # The model has to be a VLMo, which keeps its vision-language experts, or have fusion layers.
     uses_fusion_encoder: bool = False
+    # If not, its texts pass no text tower, and the frozen cache need not hold them.
+    uses_text_tower: bool = True
     # The built-in objectives whose heads it trains. `match` then reads "itm", and so on.
     standard_heads: tuple[str, ...] = ()
 

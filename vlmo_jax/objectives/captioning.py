@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.config import BLANK, ModelConfig
 from vlmo_jax.models.embeddings import TokenIds
+from vlmo_jax.models.fusion import Side
 from vlmo_jax.models.layers import RowKeys, fold
 from vlmo_jax.models.model import Model
-from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Keys, Noise, Objective, RowLosses
-from vlmo_jax.objectives.cross_entropy import cross_entropy
-from vlmo_jax.objectives.mlm import MaskedLanguageModelling
+from vlmo_jax.objectives.fused import picture_of
+from vlmo_jax.objectives.words import WordLogits, word_heads, word_logits, word_losses
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.feature import Feature, Row
 from vlmo_jax.pipeline.features import Captions, Pictures
@@ -35,44 +35,70 @@ class CaptionTargets(Feature):
 
     def read(self, sample: Sample) -> Row:
         return {
-            "mask_id": np.array(sample.tokenizer.markers.mask, np.int32),
+            "mask_id": np.array(sample.tokenizer.mask_id, np.int32),
             "is_cut": np.array(sample.tokenizer.share_cut([sample.text]) > 0),
         }
 
 
 @dataclass(frozen=True)
 class Captioning(Objective):
-    """A [MASK] in the place of word t sees the picture and the words before it, and predicts w_t:
+    """Each word w_t is predicted from the picture and the words before it:
 
-        L = -mean_t log p(w_t | image, w_<t, [MASK]_t)
+        L = -mean_t log p(w_t | image, w_<t)
 
-    The mean is over all the words of the batch, and the [T_SEP] that ends each whole caption.
+    The mean is over all the words of the batch, and the token that ends each whole caption.
     """
 
     name = "caption"
     inputs = (Pictures(), Captions(), CaptionTargets())
     uses_fusion_encoder = True
+    uses_text_tower = False  # which looks both ways, and so would show each word its future
     standard_heads = ("caption",)
 
+    label_smoothing: float = 0.0
+
     def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:
-        return MaskedLanguageModelling().heads(config)
+        return word_heads(config)
 
     def row_losses(self, model: Model, batch: Batch, keys: Keys) -> RowLosses:
         keys = fold(keys, Noise.TASK)
-        logits = word_logits(model, batch.frames, batch.tokens, batch["mask_id"], keys)
-        losses = cross_entropy(logits, batch.tokens[:, 1:])
+        picture, places = picture_of(model, batch, keys), np.arange(batch.tokens.shape[1])
+        if model.config.fusion:
+            places = places[: model.config.fusion.text_length]
+            logits = next_word_logits(model, picture, batch.tokens[:, places], keys)
+        else:
+            places = places[1:]
+            logits = mask_logits(model, picture, batch.tokens, batch["mask_id"], keys)
+        labels = batch.tokens[:, places]
+        losses, known = word_losses(model.config, logits, picture, labels, self.label_smoothing)
         lengths = batch.lengths - batch["is_cut"]  # or it would learn to stop in mid-sentence
-        return losses, jnp.arange(1, batch.tokens.shape[1]) < lengths[:, None]
+        return losses, known & (places < lengths[:, None])
 
 
-def word_logits(
+def next_word_logits(
+    model: Model, picture: Side, tokens: TokenIds, keys: RowKeys = None
+) -> WordLogits:
+    """Fusion layers' prediction of each token, which is made in the place of the one before.
+
+    reads       BLANK   a    dog
+    predicts      a    dog   </s>
+    """
+    before = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=BLANK)
+    count = before.shape[1]
+    positions, visible = np.arange(count), jnp.tri(count, dtype=bool)
+    words = model.fusion.words(before, None, keys, positions)
+    fused = model.fusion.one_way(picture, words, positions, visible, keys, slice(-count, None))
+    return word_logits(model, fused, picture)
+
+
+def mask_logits(
     model: Model,
-    frames: Frames,
+    picture: Side,
     tokens: TokenIds,
     mask_id: Int[Array, "batch"],
     keys: RowKeys = None,
-) -> Float[Array, "batch length-1 vocab"]:
-    """The prediction of each token but the first, in one fused pass.
+) -> WordLogits:
+    """A MoME's prediction of each token but the first, at a [MASK] as in its pre-training.
 
     The masks stand beside the words and not in their stead, so every word is both predicted and
     seen. No token sees a later place, and so none sees the padding.
@@ -91,15 +117,15 @@ def word_logits(
     visible = earlier_word | jnp.eye(2 * count, dtype=bool)
 
     text, of_masks = jnp.concatenate([words, masks], axis=1), slice(-count, None)
-    hints = mask_hints(model.config, words)
-    fused = model.fuse_one_way(frames, text, positions, visible, keys, of_masks, hints)
-    return model.mlm_head(fused)
+    hinted = model.hinted(text, positions, mask_hints(model.config, words), keys)
+    fused = model.fusion.one_way(picture, hinted, positions, visible, keys, of_masks)
+    return word_logits(model, fused, picture)
 
 
 def mask_hints(config: ModelConfig, words: TokenIds) -> TokenIds | None:
-    """The `hints` of `fuse_one_way` for captioning's text: `words`, then a [MASK] for each.
+    """The `hints` of `Model.hinted` for captioning's text: `words`, then a [MASK] for each.
 
-    A word's hint is itself, and a mask's is the word before the one that it predicts. Without a
-    hint a mask has to find that word by attention, which a new text side learns late.
+    A word's hint is itself, and a mask's is the word before the one that it predicts. Only stored
+    checkpoints have hints.
     """
     return jnp.concatenate([words, words], axis=1) if config.text_side.hinted_masks else None

@@ -85,8 +85,8 @@ def first_weights(
         embedded = phases.embed(model, fed, batch, keys)
         _, batch = phases.contrast(model, fed, embedded, batch, keys)
         phases.row_losses(model, fed, batch, keys)
-        if config.is_mome and POOLED_HEADS.intersection(config.heads):
-            model.fusion.pooler(jnp.zeros((1, config.text_stack.width)))
+        if POOLED_HEADS.intersection(config.heads):
+            model.fusion.pooler(jnp.zeros((1, config.fused_stack.width)))
 
     @jax.jit  # which drops the rest of the model, since no head's start depends on it
     def init(key: Key[Array, ""], example: Batch) -> FlatParams:

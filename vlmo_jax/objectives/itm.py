@@ -13,11 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.models.embeddings import TokenIds
+from vlmo_jax.models.fusion import Side
 from vlmo_jax.models.layers import RowKeys, dense, fold
 from vlmo_jax.models.model import Model
-from vlmo_jax.models.text_tower import Lengths
-from vlmo_jax.models.vision_tower import Frames, middle_frame
+from vlmo_jax.models.vision_tower import middle_frame
 from vlmo_jax.objectives.base import (
     ContrastiveObjective,
     Embedded,
@@ -28,10 +27,13 @@ from vlmo_jax.objectives.base import (
 )
 from vlmo_jax.objectives.contrastive import differ, draw_negatives, similarities
 from vlmo_jax.objectives.cross_entropy import cross_entropy
+from vlmo_jax.objectives.fused import PICTURE, TEXT, picture_of, text_of
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.parts import fetch_rows
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.features import Captions, Pictures
+
+DRAWN = "drawn_"  # before the name of each array of the rows that were drawn
 
 
 class Negatives(NamedTuple):
@@ -61,7 +63,7 @@ class ImageTextMatching(Objective):
     negatives: NegativeOptions = field(default_factory=NegativeOptions)
 
     def heads(self, config: ModelConfig) -> Mapping[str, nn.Module]:
-        return {"itm_head": dense(2, Compute())}
+        return {"itm_head": dense(2, Compute(), zero=bool(config.fusion))}
 
     def check(self, others: Sequence[Objective]) -> None:
         if not any(isinstance(other, ContrastiveObjective) for other in others):
@@ -76,13 +78,11 @@ class ImageTextMatching(Objective):
     def mine(self, model: Model, embedded: Embedded, batch: Batch, keys: Keys) -> Embedded:
         """Brings each row the picture and the text that were drawn against it."""
         drawn = self.draw(model, embedded, batch, keys)
-        tokens, lengths = fetch_rows((batch.tokens, batch.lengths), drawn.text)
-        return {
-            "drawn_frames": fetch_rows(middle_frame(batch.frames), drawn.image),
-            "drawn_tokens": tokens,
-            "drawn_lengths": lengths,
-            "drawn": drawn.valid,
-        }
+        picture, text = ({x: batch[x] for x in names if x in batch} for names in (PICTURE, TEXT))
+        if model.config.fused_frames == 1:  # the others need not travel
+            picture |= {x: middle_frame(picture[x]) for x in PICTURE[:2] if x in picture}
+        others = fetch_rows(picture, drawn.image) | fetch_rows(text, drawn.text)
+        return {"drawn": drawn.valid} | {DRAWN + name: rows for name, rows in others.items()}
 
     def draw(self, model: Model, embedded: Embedded, batch: Batch, keys: Keys) -> Negatives:
         rows, allowed = jnp.arange(batch.size), batch.negative_pairs()
@@ -107,26 +107,35 @@ class ImageTextMatching(Objective):
 
     def logits(self, model: Model, batch: Batch, keys: Keys) -> Float[Array, "batch pairs 2"]:
         """For each row: its own pair, then its negatives."""
-        own, drawn = model.fusion.picture(batch.frames), model.fusion.picture(batch["drawn_frames"])
-        text = batch.tokens, batch.lengths
-        drawn_text = batch["drawn_tokens"], batch["drawn_lengths"]
+        drawn = Batch({x.removeprefix(DRAWN): batch[x] for x in batch if x.startswith(DRAWN)})
+        pass_keys = [fold(keys, Noise.MATCHING + n) for n in range(1 + self.negatives.per_row)]
+        own, other = picture_of(model, batch, pass_keys[0]), picture_of(model, drawn, pass_keys[1])
+        own_text, other_text = (Batch({x: of[x] for x in TEXT if x in of}) for of in (batch, drawn))
         if self.negatives.per_row == 1:
-            pairs = [(own.x, *text), (drawn.x, *drawn_text)]
+            pairs = [(own, own_text), (other, other_text)]
         else:
-            pairs = [(own.x, *text), (drawn.x, *text), (own.x, *drawn_text)]
-        passes = [(*pair, fold(keys, Noise.MATCHING + n)) for n, pair in enumerate(pairs)]
+            pairs = [(own, own_text), (other, own_text), (own, other_text)]
+        passes = [(*pair, keys) for pair, keys in zip(pairs, pass_keys, strict=True)]
 
         def side_by_side(*arrays: Array) -> Array:  # which keeps a row's passes on its device
             return jax.lax.collapse(jnp.stack(arrays, axis=1), 0, 2)
 
-        patches, *rest = jax.tree.map(side_by_side, *passes)
-        logits = model.itm_head(model.fusion.pooled(own.replace(x=patches), *rest))
-        return rearrange(logits.astype(jnp.float32), "(b pairs) c -> b pairs c", pairs=len(pairs))
+        pictures, texts, keys = jax.tree.map(side_by_side, *passes)
+        logits = match_logits(model, pictures, text_of(model, texts, keys), keys)
+        return rearrange(logits, "(b pairs) c -> b pairs c", pairs=len(pairs))
 
 
 def match_logits(
-    model: Model, frames: Frames, tokens: TokenIds, lengths: Lengths, keys: RowKeys = None
+    model: Model, picture: Side, text: Side, keys: RowKeys = None
 ) -> Float[Array, "batch 2"]:
-    """That each text does not describe its picture, and that it does."""
-    pooled = model.fusion.pooled(model.fusion.picture(frames), tokens, lengths, keys)
-    return model.itm_head(pooled).astype(jnp.float32)
+    """That each text does not describe its picture, and that it does.
+
+    Fusion layers start from the towers' own logit, v · t / τ + b, and learn only what it misses.
+    """
+    logits = model.itm_head(model.fusion.pooled(picture, text, keys)).astype(jnp.float32)
+    if picture.vector is None or text.vector is None:
+        return logits
+    of_towers = model.inverse_temperature() * jnp.sum(picture.vector * text.vector, axis=-1)
+    of_towers += model.logit_bias() if model.config.logit_bias else 0
+    matched = of_towers + logits[:, 1] - logits[:, 0]
+    return jnp.stack([jnp.zeros_like(matched), matched], axis=1)

@@ -70,13 +70,20 @@ def answer_scores(answers: Sequence[str]) -> dict[str, float]:
 
 def learn_answers(questions: Iterable[Question], min_count: int) -> tuple[str, ...]:
     """The agreed answers that occur often enough, in order of first appearance."""
-    counts = Counter(normalise(question.answer) for question in questions if question.answer)
-    answers = tuple(answer for answer, count in counts.items() if count >= min_count)
+    answers = tuple(
+        answer for answer, count in count_answers(questions).items() if count >= min_count
+    )
     if not answers:
-        raise UserError(
-            f"No training answer occurs {min_count} times. Lower model.min_answer_count."
-        )
+        raise no_answers(min_count)
     return answers
+
+
+def count_answers(questions: Iterable[Question]) -> Counter[str]:
+    return Counter(normalise(question.answer) for question in questions if question.answer)
+
+
+def no_answers(min_count: int) -> UserError:
+    return UserError(f"No training answer occurs {min_count} times. Lower model.min_answer_count.")
 
 
 def read_answers(path: str | Path) -> tuple[str, ...]:

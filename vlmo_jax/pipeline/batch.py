@@ -47,6 +47,10 @@ class Batch(Mapping[str, Array]):
     ocr_lengths: Int[Array, "batch"]
     ocr_boxes: Float[Array, "batch words 4"]
     ocr_found: Bool[Array, "batch"]
+    # SignWords
+    sign_tokens: Int[Array, "batch slots"]
+    sign_boxes: Float[Array, "batch slots 4"]
+    sign_starts: Bool[Array, "batch slots"]
     # Objects, Anchor and Tags
     objects_found: Bool[Array, "batch"]
     anchor: UInt8[Array, "batch 1 height width 3"]

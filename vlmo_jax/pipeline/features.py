@@ -10,7 +10,7 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import sample_indices
-from vlmo_jax.pipeline.answers import answer_scores
+from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.feature import Feature, Row, Stage, content_id
 from vlmo_jax.pipeline.masking import mask_patches, mask_words
 
@@ -104,7 +104,6 @@ class MaskedWords(Feature):
 
     def read(self, sample: Sample) -> Row:
         tokenizer = sample.tokenizer
-        assert tokenizer.mask_id is not None
         return mask_words(sample.encoded_text, tokenizer.mask_id, tokenizer.vocab_size, sample.rng)
 
 
@@ -120,18 +119,22 @@ class MaskedPatches(Feature):
 
 @dataclass(frozen=True)
 class AnswerScores(Feature):
-    """`answer_scores`: how right each of the model's answers is, from 0 to 1."""
+    """`answer_scores`: how right each of the model's answers is, from 0 to 1.
+
+    A model that reads signs also has a score for each slot of the picture's words.
+    """
 
     requires = (Questions(),)
 
     def read(self, sample: Sample) -> Row:
         classes = sample.context.answer_classes
         scores = np.zeros(len(sample.context.model.answers), np.float32)
-        given = sample.record.questions[sample.text_number].answers
-        for answer, score in answer_scores(given).items():
+        earned = answer_scores(sample.record.questions[sample.text_number].answers)
+        for answer, score in earned.items():
             if answer in classes:
                 scores[classes[answer]] = score
-        return {"answer_scores": scores}
+        of_signs = [earned.get(normalise(x.word), 0) if x.word else 0 for x in sample.sign_slots]
+        return {"answer_scores": np.concatenate([scores, of_signs], dtype=np.float32)}
 
 
 @dataclass(frozen=True)

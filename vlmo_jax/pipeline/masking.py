@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool
 
+from vlmo_jax.models.config import BLANK
+
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.tokenizer import Encoded
 
 WORD_SHARE = 0.15
 PATCH_SHARE = 75 / 196
 SMALLEST_BLOCK = 16 / 196
-UNUSED = -1
 
 
 def mask_words(
@@ -37,7 +38,7 @@ def mask_words(
             chosen += groups[index]
 
     tokens = text.tokens.copy()
-    positions, labels = np.zeros(budget, np.int32), np.full(budget, UNUSED, np.int32)
+    positions, labels = np.zeros(budget, np.int32), np.full(budget, BLANK, np.int32)
     for slot, position in enumerate(p for p in chosen if p < text.length):
         positions[slot], labels[slot] = position, tokens[position]
         draw = rng.random()

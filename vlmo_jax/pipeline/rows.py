@@ -14,6 +14,7 @@ from vlmo_jax.pipeline.object_features import AnchorAsClip, TagsInCaption
 from vlmo_jax.pipeline.sample import Context, Sample
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.scene_text import SceneTextWords
+from vlmo_jax.pipeline.signs import SignWords
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class AddFeature(grain.transforms.Map):
 def transforms(samples: Samples, context: Context) -> list[AddFeature]:
     """For the features that the objectives ask for, and those that the model and config add."""
     features = list(samples.features)
-    if context.model.scene_text and samples.for_dual_encoder:
+    if context.model.scene_text and samples.whole_clips:
         features.append(SceneTextWords())
+    if Pictures() in features and context.model.sign_slots:
+        features.append(SignWords())
     if Pictures() in features and context.objects.visual == "anchor":
         features.append(AnchorAsClip())
     if Pictures() in features and context.objects.tags == "in_caption":

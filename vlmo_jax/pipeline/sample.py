@@ -14,6 +14,7 @@ from vlmo_jax.pipeline.answers import normalise
 from vlmo_jax.pipeline.augment import Augmentation, View, evaluation_view, random_view
 from vlmo_jax.pipeline.objects import ObjectOptions
 from vlmo_jax.pipeline.record import Detection, Record
+from vlmo_jax.pipeline.signs import Slot, sign_slots
 from vlmo_jax.pipeline.tokenizer import Encoded, Tokenizer
 
 
@@ -76,6 +77,12 @@ class Sample:
     @cached_property
     def encoded_text(self) -> Encoded:
         return self.tokenizer(self.text)
+
+    @cached_property
+    def sign_slots(self) -> list[Slot]:
+        """The picture's words, as fusion layers read them."""
+        count = self.context.model.sign_slots
+        return sign_slots(self.record.scene_text, self.tokenizer, count) if count else []
 
     def picture(self, frame: int) -> Image.Image:
         """It may be smaller than it is stored, but has all the detail that the model can use."""

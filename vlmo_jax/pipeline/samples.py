@@ -18,7 +18,7 @@ class Samples:
     split: Split
     features: tuple[Feature, ...]
     skipped: tuple[str, ...] = ()  # the run's objectives that this split cannot feed
-    for_dual_encoder: bool = False  # which alone reads whole clips, and scene text
+    whole_clips: bool = False  # the dual encoder and fusion layers read them, and scene text
     clips: bool | None = None  # only the clips, only the pictures, or with None every record
 
     @property
@@ -58,7 +58,7 @@ class Samples:
 
     def by_shape(self) -> list["Samples"]:
         """Pictures and clips cannot share a batch, so a split that has both gives two sources."""
-        if not self.for_dual_encoder:
+        if not self.whole_clips:
             return [self]
         parts = replace(self, clips=False), replace(self, clips=True)
         return [part for part in parts if len(part)]

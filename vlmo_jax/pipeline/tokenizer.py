@@ -16,6 +16,7 @@ from tokenizers import normalizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.models.config import BLANK
 from vlmo_jax.storage.hub import local_or_hub
 
 BERT = "google-bert/bert-base-uncased"
@@ -62,13 +63,21 @@ class Tokenizer:
             inner.enable_truncation(length)
             inner.enable_padding(length=length, pad_id=pad_id, pad_token=pad_token)
         self.vocab_size: int = inner.get_vocab_size()
-        self.mask_id: int | None = inner.token_to_id("[MASK]")
+        mask_id = inner.token_to_id("[MASK]")
+        self.mask_id: int = BLANK if mask_id is None else mask_id
 
     def __call__(self, text: str | list[str]) -> Encoded:
         """Given a list, `words` are indices into it."""
         encoding = self._encode(text)
         length = np.int32(sum(encoding.attention_mask))
         return Encoded(np.array(encoding.ids, np.int32), length, encoding.word_ids)
+
+    def pieces(self, word: str) -> list[int]:
+        """The tokens of a word in the middle of a text."""
+        encoded = self(f" {word}")
+        return [
+            int(id) for id, of in zip(encoded.tokens, encoded.words, strict=True) if of is not None
+        ]
 
     def share_cut(self, texts: Sequence[str]) -> float:
         """Of the texts, those that lose words to the length limit."""
@@ -109,27 +118,32 @@ class Tokenizer:
 
     @cached_property
     def markers(self) -> Markers:
-        self.check_can_write()
-        assert self.mask_id is not None
-        start, end = self("").tokens[:2].tolist()
-        return Markers(start, self.mask_id, end)
+        """One that puts no token before a text starts with BLANK."""
+        empty = self("")
+        *before, end = empty.tokens[: max(empty.length, 1)].tolist()
+        return Markers(before[0] if before else BLANK, self.mask_id, end)
 
-    def check_can_write(self) -> None:
-        if self.mask_id is None:
+    def check_can_write(self, at_masks: bool) -> None:
+        """A MoME writes `at_masks`, and fusion layers do not."""
+        empty = self("")
+        if at_masks and self.mask_id == BLANK:
             fault = "has no [MASK] token"
-        elif self("").length != 2:
+        elif at_masks and empty.length != 2:
             fault = "does not put one token before a text and one after it"
+        elif not empty.length or (word := self("a")).words[word.length - 1] is not None:
+            fault = "puts no token after a text"
         elif self._inner.decoder is None:
             fault = "has no decoder to join its tokens into text"
         else:
             return
         raise UserError(
-            f"The tokenizer {fault}, which captioning needs. Start from a VLMo that has BERT's "
-            "tokenizer, or from a vision model with --config.tokenizer=learn."
+            f"The tokenizer {fault}, which captioning needs. Start from SigLIP, from a VLMo that "
+            "has BERT's tokenizer, or from a vision model with --config.tokenizer=learn."
         )
 
     def decode(self, tokens: Int[np.ndarray, "length"]) -> str:
-        return self._inner.decode(tokens.tolist())
+        text = self._inner.decode(tokens[tokens != BLANK].tolist())
+        return text.replace("</w>", " ").strip()  # CLIP's decoder leaves its ends of words in
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Tokenizer, (self.to_json(),)

@@ -63,8 +63,8 @@ def planned_model(settings: Settings, after: ModelConfig | None = None) -> Model
 
 
 def planned_batch(settings: Settings, model: ModelConfig) -> Batch:
-    """The shapes of a batch that feeds every term: of clips, if the config is one for video."""
-    (example,) = example_batches(settings, [], model, _tokenizer(model))
+    """The shapes of a batch with every term that can share one: of clips, in a config for video."""
+    example = next(example_batches(settings, [], model, _tokenizer(model)))
     return jax.tree.map(
         lambda array: jax.ShapeDtypeStruct((settings.batch_size, *array.shape[1:]), array.dtype),
         example,

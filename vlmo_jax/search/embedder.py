@@ -1,6 +1,6 @@
 """An index's model: how it is recognised, and how it reads a segment."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,12 @@ from jaxtyping import Float
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.encoder import Encoder, Visual
+from vlmo_jax.inference.fused import Pairs, picture_row
 from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.objectives.itm import match_logits
+from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.record import encodable
 from vlmo_jax.search.migration import model_with_checksum
 from vlmo_jax.search.store.database import Vectors
@@ -128,11 +129,15 @@ class Embedder:
         return notices
 
     def matched(
-        self, pictures: Iterable[Picture], count: int, text: str
+        self, picture: Callable[[int], Picture], count: int, text: str
     ) -> Float[np.ndarray, "count"]:
         """The ITM head's logit for "matched"."""
-        rows = ((self.run.frames([picture]), *self.run.text(text)) for picture in pictures)
-        return self.run(match_logits, rows, count).reshape(-1, 2)[:, 1]
+
+        def row(number: int) -> Batch:
+            return picture_row(self.run, Visual([picture(number)]))
+
+        pairs = Pairs(self.run, row, [False] * count, [text])
+        return pairs.matched(np.arange(count), np.zeros(count, int))[:, 1]
 
 
 def _lasting_name(checkpoint: str) -> str:

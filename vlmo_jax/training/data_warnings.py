@@ -17,8 +17,8 @@ TEXTS_TRIED = 500  # of a dataset, since each is stored with its pictures
 
 
 def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle) -> None:
-    if model.config.scene_text:
-        _check_ocr([each.split for each in samples])
+    if model.config.scene_text or model.config.sign_slots:
+        _check_ocr(list({each.name: each.split for each in samples}.values()))
     if (total := sum(map(len, samples))) < config.batch_size:
         log.info(
             f"A batch of {config.batch_size} repeats some of the {total} samples. Copies are not "
@@ -26,7 +26,8 @@ def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle)
         )
     for each in samples:
         if each.field and model.tokenizer:
-            _warn_about_texts(each, model.tokenizer, model.config.text_side.length)
+            length = model.config.fused_text_length
+            _warn_about_texts(each, model.tokenizer.with_length(length), length)
 
 
 def _check_ocr(splits: Sequence[Split]) -> None:

@@ -5,7 +5,7 @@ the program that computes it and of the weights that the program reads. So none 
 """
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -44,24 +44,24 @@ class FrozenCache:
 
         `reserve` is the number of bytes that it leaves free for checkpoints.
         """
-        self._objects = objects
+        self._objects, self._fuses = objects, bool(model.config.fusion)
         self.layers = model.cached_layers
         self.folder = cache_root() / "frozen"
         self._disk = CacheDisk(self.folder, reserve)
         self._image = _LowerHalf(model, "vision", frozen, self._disk)
         self._text = _LowerHalf(model, "text", frozen, self._disk)
 
-    def __call__(self, batch: Batch) -> Batch:
-        """The batch with a `cached_*` array for each of the dual encoder's inputs that it holds."""
+    def __call__(self, batch: Batch, texts: bool = True) -> Batch:
+        """The batch with a `cached_*` array for each input of a tower, or not for its `texts`."""
         self._disk.give_way()
-        if "frames" not in batch or "tokens" not in batch:
+        if not self._fuses and ("frames" not in batch or "tokens" not in batch):
             return batch
-        if self.layers.vision:
+        if self.layers.vision and "frames" in batch:
             batch |= {"cached_image": self.images(batch.frames)}
             if self._objects and "anchor_patches" in batch:
                 anchors = self._image(batch.anchor, among=batch.anchor_patches)
                 batch |= {"cached_anchor": anchors}
-        if self.layers.text:
+        if self.layers.text and texts and "tokens" in batch:
             batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
             if self._objects and "tag_words" in batch:
                 tags = self._text(batch.tag_tokens, batch.tag_lengths, among=batch.tag_words)
@@ -92,7 +92,10 @@ class _LowerHalf:
         self._weights_hash = digest(
             *(x for path in weights for x in (path.encode(), weights[path]))
         )
-        self._disk = disk
+        side = (
+            model.config.vision_side.tokens if name == "vision" else model.config.text_side.length
+        )
+        self._disk, self._at_once = disk, _rows_at_once(tokens=side)
         self._caches: dict[tuple, ArrayCache] = {}  # by the shapes of the inputs
         plain = model.clone(compute=replace(model.compute, remat=False))
 
@@ -115,10 +118,9 @@ class _LowerHalf:
         found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
         row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
         missing = [row for key, row in row_of.items() if key not in found]
-        at_once = _rows_at_once()
-        for start in range(0, len(missing), at_once):
-            rows = missing[start : start + at_once]
-            own_inputs, own_masks = _repeated((inputs, masks), rows)
+        for start in range(0, len(missing), self._at_once):
+            rows = missing[start : start + self._at_once]
+            own_inputs, own_masks = self._repeated((inputs, masks), rows)
             computed = np.asarray(self._compute(self._weights, *own_inputs, **own_masks))
             for row, hidden in zip(rows, computed, strict=False):
                 found[keys[row]] = hidden
@@ -128,29 +130,28 @@ class _LowerHalf:
     def _cache_for(self, inputs: tuple[Rows, ...], masks: dict[str, Rows]) -> ArrayCache:
         shapes = tuple(array.shape[1:] for array in (*inputs, *masks.values()))
         if shapes not in self._caches:
-            inputs, masks = _repeated((inputs, masks), [0])
+            inputs, masks = self._repeated((inputs, masks), [0])
             program = self._compute.lower(self._weights, *inputs, **masks)
             name = digest(f"{FORMAT_VERSION} {self._weights_hash} {program.as_text()}".encode())
             output = program.out_info
             self._caches[shapes] = ArrayCache(self._disk, name, output.shape[1:], output.dtype)
         return self._caches[shapes]
 
+    def _repeated(self, arrays: Tree, rows: list[int]) -> Tree:
+        """Those rows of each array, repeated to fill the one shape."""
+        return jax.tree.map(lambda array: array[np.resize(rows, self._at_once)], arrays)
 
-def _rows_at_once() -> int:
+
+def _rows_at_once(tokens: int) -> int:
     """One shape is compiled, so that an entry never depends on the rows that came with it.
 
-    A few misses are padded to it, and a CPU is as quick on two rows as on many.
+    A few misses are padded to it, and a CPU is as quick on 128 tokens as on many.
     """
-    return 2 if jax.default_backend() == "cpu" else 32
-
-
-def _repeated(arrays: Tree, rows: list[int]) -> Tree:
-    """Those rows of each array, repeated to fill the one shape."""
-    return jax.tree.map(lambda array: array[np.resize(rows, _rows_at_once())], arrays)
+    return max(2, 128 // tokens) if jax.default_backend() == "cpu" else 32
 
 
 class CachedRunner(Runner):
-    """A runner whose dual encoder starts from the cache, for validation."""
+    """A runner whose towers start from the cache, for validation."""
 
     def __init__(
         self,
@@ -163,7 +164,10 @@ class CachedRunner(Runner):
         super().__init__(model, params, tokenizer, mesh=mesh)
         self._cache = cache
 
-    def _run_batch(self, method: Method, columns: list[np.ndarray]) -> Array:
+    def _run_batch(self, method: Method, columns: list[Any]) -> Any:
+        if self.config.fusion and isinstance(columns[0], Batch):
+            batch = self._cache(columns[0], texts=self.config.fuses_text_tower)
+            return self._on_devices(method, [batch])
         if method is Model.encode_visual and self._cache.layers.vision:
             return self._on_devices(method, columns, lower=self._cache.images(columns[0]))
         if method is Model.encode_text and self._cache.layers.text:

@@ -1,5 +1,6 @@
 """Everything that a run needs, put together from its settings."""
 
+import itertools
 import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -42,6 +43,7 @@ from vlmo_jax.experiment.start import read_sources, starting_point
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.compute import Compute
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.models.fusion_layers import MEAN
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
@@ -49,6 +51,7 @@ from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.objectives import calibration
 from vlmo_jax.objectives.heads import fitted_weights, heads_of, weights_of_other_heads
 from vlmo_jax.objectives.phases import Terms
+from vlmo_jax.objectives.vqa import MEANINGS
 from vlmo_jax.parallel import cores
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
@@ -58,6 +61,7 @@ from vlmo_jax.training.data_warnings import warn_about_data
 from vlmo_jax.training.fitting import Fitter, step_with
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.logs import Window
+from vlmo_jax.training.measuring import answer_meanings, fit_statistics
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, state_layout, to_trees
 from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
@@ -180,7 +184,21 @@ class Run:
                 imported |= fitted_weights(objective, model, self._batches(), seed)
         if model.scene_text and model.scene_text.late and FUSION_PROJECTION not in imported:
             imported[FUSION_PROJECTION] = self._first_fusion_projection(imported)
-        return make_init(self.model, self.optimizer, self.mesh)(seed, imported), {}
+        state = make_init(self.model, self.optimizer, self.mesh)(seed, imported)
+        return state._replace(params=self._with_measurements(state.params)), {}
+
+    def _with_measurements(self, params: Params) -> Params:
+        """Those that new fusion layers need."""
+        fitted: Weights = {}
+        if any(path.endswith(MEAN) for path in self._fresh):
+            batches = map(self._batches().__getitem__, itertools.count())
+            fitted |= fit_statistics(batches, self.runner(params))
+        if MEANINGS in self._fresh:
+            fitted[MEANINGS] = answer_meanings(self.runner(params))
+        weights = flatten_dict(params, sep="/")
+        for path in sorted(fitted.keys() & self._fresh):
+            weights[path] = jax.device_put(fitted[path], weights[path].sharding)
+        return unflatten_dict(weights, sep="/")
 
     def _first_fusion_projection(self, weights: Weights) -> np.ndarray:
         count = math.ceil(min(WHITENING_SAMPLES, self._data.epoch) / self.config.batch_size)
@@ -223,7 +241,12 @@ class Run:
         # The cache runs programs of its own, so it stays in the step's thread.
         with closing(stream(remaining, workers, lambda batch: batch, batch_bytes)) as on_host:
             for batch in on_host:
-                yield to_devices(cache(batch))
+                yield to_devices(cache(batch, texts=self._passes_text_tower(batch)))
+
+    def _passes_text_tower(self, batch: Batch) -> bool:
+        fed = [each for each in self.loss.objectives if each.name not in batch.skipped]
+        fused = self.model.config.fuses_text_tower and any(each.uses_text_tower for each in fed)
+        return fused or any(each.uses_dual_encoder for each in fed)
 
     def runner(self, params: Params) -> Runner:
         """For validation, on the run's own devices."""

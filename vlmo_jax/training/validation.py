@@ -64,11 +64,14 @@ class Validation:
         self._run, self._evaluators = run, evaluators
         datasets = run.datasets if run.config.eval_every else []
         self._splits = {each.name: each["val"] for each in datasets if "val" in each}
-        model = run.model.config
+        model, mask_duplicates = run.model.config, run.config.negatives.mask_duplicates
+        # Locked towers' vectors score the same at every step, unless a head re-ranks their hits.
+        locked = run.config.optimizer.lock == "both" and not run.config.init_text_from
+        by_vectors = not locked or "itm" in model.heads
         self._tasks = {
             name: task
             for name, split in self._splits.items()
-            if (task := default_task(split, model, run.config.negatives.mask_duplicates))
+            if (task := default_task(split, model, mask_duplicates, by_vectors))
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
@@ -120,11 +123,13 @@ class Validation:
         }
 
 
-def default_task(split: Split, model: ModelConfig, mask_duplicates: bool = True) -> Task | None:
+def default_task(
+    split: Split, model: ModelConfig, mask_duplicates: bool = True, by_vectors: bool = True
+) -> Task | None:
     """The task on which this model is scored during training, if there is one."""
     for kind in TASKS.values():
-        is_suited = kind.suits(model) and not lacks(split, kind.head)
-        if is_suited and (task := kind.for_validation(split, mask_duplicates)):
+        is_suited = kind.suits(model) and (kind.head or by_vectors) and not lacks(split, kind.head)
+        if is_suited and (task := kind.for_validation(split, model, mask_duplicates)):
             return task
     return None
 

@@ -101,6 +101,7 @@ def read(workdir: Path) -> dict[str, Any]:
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"Cannot resume without {workdir / EXPERIMENT}: {error}") from error
     saved = identity(Settings()) | saved  # a key that an earlier release lacked had its default
+    saved.pop("model.hinted_masks", None)  # no longer a key; the checkpoint has the choice
     if COMPUTE not in saved:
         old_auto = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         saved[COMPUTE] = old_auto if saved["dtype"] == "auto" else saved["dtype"], True

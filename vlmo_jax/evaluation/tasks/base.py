@@ -55,7 +55,7 @@ class Task(ABC):
     prediction_keys: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def for_validation(cls, split: Split, mask_duplicates: bool) -> Self | None:
+    def for_validation(cls, split: Split, model: ModelConfig, mask_duplicates: bool) -> Self | None:
         """With the options that fit what training taught, or None if it would say nothing here."""
         return cls()
 
@@ -90,9 +90,9 @@ class Task(ABC):
         """On many hosts, all make this call and get the same result."""
 
 
-def note_cut_texts(result: Result, exam: Exam) -> None:
-    if cut := exam.percent_cut(result.texts):
-        length = exam.run.config.text_side.length
+def note_cut_texts(result: Result, exam: Exam, fused: bool = False) -> None:
+    length = exam.run.config.fused_text_length if fused else exam.run.config.text_side.length
+    if cut := exam.percent_cut(result.texts, length):
         result.note(f"{cut:.3g}% of texts cut at {length} tokens", texts_cut=cut)
 
 

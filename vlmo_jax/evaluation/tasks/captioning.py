@@ -19,6 +19,7 @@ class Captioning(Task):
 
     name = "captioning"
     head = "caption"
+    shared_flags = ("predictions", "shuffle_ocr")
     score_keys = ("visuals", "beams")
     prediction_keys = ("image_id", "caption")  # as COCO's tools take them
 
@@ -36,7 +37,7 @@ class Captioning(Task):
         from vlmo_jax.inference.captioner import BEAMS, write_captions
 
         beams = self.beams or BEAMS
-        captions = write_captions(exam.run, lambda n: (exam.pixels(n),), len(exam.split), beams)
+        captions = write_captions(exam.run, exam.picture_row, exam.is_clip, beams)
         pairs = list(zip(exam.all_texts(), captions, strict=True))
         written = [words_of(caption) for record, caption in pairs if record.captions]
         references = [
@@ -56,8 +57,8 @@ class Captioning(Task):
         result = Result(scores, scores.get("cider"), texts, predictions)
 
         result.note(f"beams: {beams}", beams=beams)
-        if cut := exam.percent_cut(texts):
-            length = exam.run.config.text_side.length
+        length = exam.run.config.fused_text_length
+        if cut := exam.percent_cut(texts, length):
             result.note(f"{cut:.3g}% of references longer than the model's {length} tokens")
         if 0 < len(written) < len(pairs):
             result.note(f"{len(pairs) - len(written)} without a reference, which are not scored")

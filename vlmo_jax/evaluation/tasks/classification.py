@@ -12,6 +12,7 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.tasks.base import Result, Task, flag, note_cut_texts, note_twins
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.datasets import Split
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Classification(Task):
         self._names = read_class_names(self.class_names) if self.class_names else None
 
     @classmethod
-    def for_validation(cls, split: Split, mask_duplicates: bool) -> Self | None:
+    def for_validation(cls, split: Split, model: ModelConfig, mask_duplicates: bool) -> Self | None:
         return cls(templates=SLOT)  # training's captions are the bare names
 
     def lacks(self, exam: Exam) -> str:

@@ -21,20 +21,19 @@ class Nlvr2(Task):
     prediction_keys = ("identifier", "label")
 
     def score(self, exam: Exam) -> Result:
-        from vlmo_jax.objectives.nlvr2 import truth_logits
+        from vlmo_jax.inference.fused import Pairs
+        from vlmo_jax.objectives.nlvr2 import both_pictures, truth_logits
 
-        def pair(record: int) -> tuple:
-            statement = exam.read(record).captions[0]
-            return exam.pixels(record, count=2), *exam.run.text(statement)
-
-        guesses = exam.run(truth_logits, pair, len(exam.split)).argmax(axis=1)
-        records = exam.all_texts()
+        records, numbers = exam.all_texts(), np.arange(len(exam.split))
+        statements = [record.captions[0] for record in records]
+        pairs = Pairs(exam.run, exam.pair_row, exam.is_clip, statements, both_pictures)
+        guesses = pairs(truth_logits, numbers, numbers).argmax(axis=1)
         accuracy = 100 * float(np.mean(guesses == [record.label for record in records]))
         predictions = [
             {"identifier": record.id, "label": bool(guess)}
             for record, guess in zip(records, guesses, strict=True)
         ]
         scores = {"accuracy": accuracy, "statements": len(records)}
-        result = Result(scores, accuracy, [record.captions[0] for record in records], predictions)
-        note_cut_texts(result, exam)
+        result = Result(scores, accuracy, statements, predictions)
+        note_cut_texts(result, exam, fused=True)
         return result

@@ -13,11 +13,14 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.recall import RECALL_AT, recalls
 from vlmo_jax.evaluation.tasks.base import Result, Task, flag, note_cut_texts, note_twins
 from vlmo_jax.evaluation.tasks.classification import holds_classes
+from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.datasets import Split
 
 if TYPE_CHECKING:
     from vlmo_jax.evaluation.exam import Exam
     from vlmo_jax.evaluation.gallery import Gallery, Positives
+
+VALIDATED_SHORTLIST = 10
 
 
 @dataclass
@@ -44,12 +47,15 @@ class Retrieval(Task):
             self._bank = open_datasets([self.query_bank], self.data_dir)[0]["train"]
 
     @classmethod
-    def for_validation(cls, split: Split, mask_duplicates: bool) -> Self | None:
+    def for_validation(cls, split: Split, model: ModelConfig, mask_duplicates: bool) -> Self | None:
         # Pictures of one class share a caption, so retrieval among them could only be luck.
         if holds_classes(split):
             return None
         # What the loss does not count as a wrong pair is a right answer.
-        return cls(positives="as_trained" if mask_duplicates else "picture")
+        positives: Positives = "as_trained" if mask_duplicates else "picture"
+        # Fusion layers cost little beside the towers, and may be all that learns.
+        reranks = model.fusion and "itm" in model.heads
+        return cls(positives=positives, rerank=VALIDATED_SHORTLIST if reranks else 0)
 
     def score(self, exam: Exam) -> Result:
         return self.rank(self.embed(exam))

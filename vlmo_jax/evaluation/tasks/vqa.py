@@ -18,13 +18,19 @@ class Vqa(Task):
 
     name = "vqa"
     head = "vqa"
+    shared_flags = ("predictions", "shuffle_ocr")
     score_keys = ("questions",)
     prediction_keys = ("question_id", "answer")  # as the official server takes them
 
     def score(self, exam: Exam) -> Result:
-        answers = _answers(exam)
+        from vlmo_jax.inference.fused import answers
+
         questions = [question for record in exam.all_texts() for question in record.questions]
-        pairs = list(zip(questions, answers, strict=True))
+        texts = [question.text for question in questions]
+        owners = np.repeat(np.arange(len(exam.split)), exam.split.counts["questions"])
+        pairs = list(
+            zip(questions, answers(exam.run, exam.fused, exam.is_clip, owners, texts), strict=True)
+        )
         earned = [
             answer_scores(question.answers).get(normalise(answer), 0.0)
             for question, answer in pairs
@@ -37,22 +43,6 @@ class Vqa(Task):
             {"question_id": int(q.id) if q.id.isdecimal() else q.id, "answer": answer}
             for q, answer in pairs
         ]
-        texts = [question.text for question in questions]
         result = Result(scores, scores.get("accuracy"), texts, predictions)
-        note_cut_texts(result, exam)
+        note_cut_texts(result, exam, fused=True)
         return result
-
-
-def _answers(exam: Exam) -> list[str]:
-    from vlmo_jax.objectives.vqa import answer_logits
-
-    counts = exam.split.counts["questions"]
-    owners, firsts = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
-
-    def pair(row: int) -> tuple:
-        record = int(owners[row])
-        question = exam.read(record).questions[row - firsts[record]]
-        return exam.pixels(record), *exam.run.text(question.text)
-
-    blocks = exam.run.blocks(answer_logits, pair, len(owners))  # all logits would take gigabytes
-    return [exam.run.config.answers[best] for block in blocks for best in block.argmax(axis=1)]

@@ -57,9 +57,9 @@ class Searcher(NamedTuple):
         self.embedder.run.require_head("itm", "Re-ranking")
         if not matches:
             return []
-        pictures = (self.hit(match).picture() for match in matches)
+        hits = list(map(self.hit, matches))
         try:
-            logits = self.embedder.matched(pictures, len(matches), text).tolist()
+            logits = self.embedder.matched(lambda n: hits[n].picture(), len(hits), text).tolist()
         except UserError as error:
             advice = "Re-ranking reads the files: run `vlmo index` again."
             raise UserError(f"{error} {advice}") from error
