@@ -97,7 +97,7 @@ def test_a_captions_loss_adds_up_the_ways_to_give_each_word():
     assert loss == pytest.approx(-np.log(of_labels).mean(), rel=1e-5)
 
 
-@pytest.mark.parametrize(("bias", "kind"), [(2, WORDS), (-4, [42, 44])], ids=["own", "quoted"])
+@pytest.mark.parametrize(("bias", "kind"), [(2, WORDS), (-40, [42, 44, 5])], ids=["own", "quoted"])
 def test_a_greedy_caption_is_the_likeliest_word_at_each_place(bias, kind):
     config = above(SIGLIP, "caption", sign_slots=SLOTS)
     params, batch = random_params(config), batch_for(config, rows=8)

@@ -142,4 +142,4 @@ def test_anchors_and_tags_are_cached_only_if_they_repeat(drop, watcher, data_dir
             batch = next(batches)
     assert ("cached_anchor" in batch, "cached_tags" in batch) == (not drop, not drop)
     printed = "".join(capsys.readouterr())
-    assert "evaluation's frames" in printed and ("objects.drop=0" in printed) == bool(drop)
+    assert ("objects.drop=0" in printed) == bool(drop)

@@ -36,7 +36,7 @@ from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.batch import Batch
-from vlmo_jax.pipeline.record import Word, encodable
+from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pretrained.report import Report
 from vlmo_jax.pretrained.resize import with_image_size
 
@@ -249,9 +249,7 @@ class LoadedModel:
         visual, of_picture = visual_of(self._run, image, words), np.zeros(len(questions), int)
         given = answers(self._run, lambda _: visual, _are_clips([image]), of_picture, questions)
         length = self._run.config.fused_text_length
-        if questions and self._run.text_tokenizer.with_length(length).share_cut(
-            list(map(encodable, questions))
-        ):
+        if any(self._run.text(each)[1] > length for each in questions):
             log.warning(f"the model reads only the first {length} tokens of a question.")
         return given if isinstance(question, list) else given[0]
 
