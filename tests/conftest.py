@@ -1,6 +1,8 @@
+import gc
 import os
 import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,18 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Linux gives a process 65,530 mappings, and XLA crashes once its programs have used them."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
