@@ -21,7 +21,7 @@ def test_beam_writes_what_threads_write(tmp_path, vlmo, monkeypatch):
     assert vlmo(*command, "--holdout=val:0.3", "--name=beam", RUNNER)[0] == 0
 
     ours, theirs = (Dataset(name, f"{tmp_path}/data") for name in ("threads", "beam"))
-    assert ours.manifest == theirs.manifest
+    assert ours.manifest | {"id": ""} == theirs.manifest | {"id": ""}  # each cut has its own
     assert len(list(theirs.folder.glob("*train.array_record*"))) == 5
     for split in ("train", "val"):
         assert list(ours[split]) == list(theirs[split])
