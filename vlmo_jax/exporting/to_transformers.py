@@ -12,6 +12,7 @@ from vlmo_jax.checkpoints.exports import CARD, WEIGHTS
 from vlmo_jax.exporting.cards import transformers_card
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
+from vlmo_jax.models.model import is_dual_encoders
 from vlmo_jax.models.similarity import LOGIT_BIAS
 from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible, require
 from vlmo_jax.pretrained.families import clip, registry
@@ -29,9 +30,8 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     family = _family(part)
     assert family.export
     model, name = family.write(out, part), family.export.model_class
-    optional = {LOGIT_BIAS, *dict(config.head_weights)}  # they take no part in a vector
     for path in out.left:
-        if path not in optional:
+        if path != LOGIT_BIAS and is_dual_encoders(path, config):  # a vector depends on it
             raise inexpressible(f"{name} has no place for {path}")
 
     files: Json = {CONFIG: model | {"architectures": [name], "dtype": "float32"}, **out.files}

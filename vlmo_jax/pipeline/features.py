@@ -13,6 +13,7 @@ from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 from vlmo_jax.pipeline.feature import Feature, Row, Stage, content_id
 from vlmo_jax.pipeline.masking import mask_patches, mask_words
+from vlmo_jax.pipeline.signs import sign_arrays
 
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.datasets import Split
@@ -115,6 +116,16 @@ class MaskedPatches(Feature):
 
     def read(self, sample: Sample) -> Row:
         return {"masked_patches": mask_patches(sample.vision.grid, sample.rng)}
+
+
+@dataclass(frozen=True)
+class SignWords(Feature):
+    """The arrays `sign_*`, which are the fields of the model's `Signs`."""
+
+    stage = Stage.OBJECTS
+
+    def read(self, sample: Sample) -> Row:
+        return sign_arrays(sample.sign_slots)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ import numpy as np
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.feature import Feature, Row, in_order
-from vlmo_jax.pipeline.features import Pictures
+from vlmo_jax.pipeline.features import Pictures, SignWords
 from vlmo_jax.pipeline.object_features import AnchorAsClip, TagsInCaption
 from vlmo_jax.pipeline.sample import Context, Sample
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.scene_text import SceneTextWords
-from vlmo_jax.pipeline.signs import SignWords
 
 
 @dataclass(frozen=True)

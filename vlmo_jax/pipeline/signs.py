@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vlmo_jax.models.config import BLANK
-from vlmo_jax.pipeline.feature import Feature, Row, Stage
 
 if TYPE_CHECKING:
     from vlmo_jax.pipeline.record import Word
-    from vlmo_jax.pipeline.sample import Sample
     from vlmo_jax.pipeline.tokenizer import Tokenizer
 
 
@@ -23,16 +20,6 @@ class Slot(NamedTuple):
     token: int
     box: Sequence[float]
     word: str  # as OCR spelt it, in its first slot, and "" in the others
-
-
-@dataclass(frozen=True)
-class SignWords(Feature):
-    """The arrays `sign_*`, which are the fields of the model's `Signs`."""
-
-    stage = Stage.OBJECTS
-
-    def read(self, sample: Sample) -> Row:
-        return sign_arrays(sample.sign_slots)
 
 
 def sign_slots(words: Sequence[Word], tokenizer: Tokenizer, count: int) -> list[Slot]:
@@ -50,7 +37,7 @@ def sign_slots(words: Sequence[Word], tokenizer: Tokenizer, count: int) -> list[
     return slots + [Slot(BLANK, (0, 0, 0, 0), "")] * (count - len(slots))
 
 
-def sign_arrays(slots: Sequence[Slot]) -> Row:
+def sign_arrays(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
     return {
         "sign_tokens": np.array([slot.token for slot in slots], np.int32),
         "sign_boxes": np.array([slot.box for slot in slots], np.float32),
