@@ -98,9 +98,8 @@ class Exam:
 
     def pair_row(self, record: int) -> Batch:
         """NLVR2's two pictures."""
-        return Batch(
-            {"frames": self.run.frames(self.read(int(self._pictures_of[record])).frames[:2])}
-        )
+        stored = self.read(int(self._pictures_of[record])).frames
+        return Batch({"frames": self.run.frames(stored[:2])})
 
     def visuals(self) -> Embedded:
         """A vector for each record. Call it before `all_texts`, so that each is read only once."""

@@ -14,8 +14,9 @@ from vlmo_jax.evaluation.query_bank import penalties
 from vlmo_jax.evaluation.ranking import rank
 from vlmo_jax.evaluation.recall import Ranks
 from vlmo_jax.evaluation.reranking import rerank
-from vlmo_jax.evaluation.similarity import Indices, Side, count_twins, first_alike, sides
+from vlmo_jax.evaluation.similarity import Indices, Side, count_twins, sides
 from vlmo_jax.inference.fused import Pairs
+from vlmo_jax.inference.repeats import first_alike
 
 # What matches a caption: its own picture; any picture with a caption spelt alike; or, as in the
 # loss, any picture with a caption of the same tokens, and any copy of such a picture.

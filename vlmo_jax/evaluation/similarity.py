@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array
 
+from vlmo_jax.inference.repeats import first_alike
 from vlmo_jax.storage.digests import digest
 
 BLOCK = 2**23  # scores held at once on the host
@@ -30,12 +31,6 @@ class Side:
     def twins(self) -> Indices:
         """For each item, the first one that has the same vector. Twins have to tie."""
         return first_alike(digest(vector + 0.0) for vector in self.vectors)  # -0.0 + 0.0 is 0.0
-
-
-def first_alike(values: Iterable[Hashable]) -> Indices:
-    """For each value, the place at which it first occurs."""
-    first: dict[Hashable, int] = {}
-    return np.array([first.setdefault(value, place) for place, value in enumerate(values)], int)
 
 
 def count_twins(side: Side, owners: Indices) -> int:

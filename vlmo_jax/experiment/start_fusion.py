@@ -1,4 +1,4 @@
-"""Gives two towers their fusion layers, and those the words and answers that they may give."""
+"""Gives two towers their fusion layers, and finds the words and answers that those may give."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -72,13 +72,17 @@ def _agreeing(fusion: FusionConfig, settings: Settings) -> FusionConfig:
 
 
 def with_words(model: ModelConfig, tokenizer: Tokenizer, splits: Sequence[Split]) -> ModelConfig:
-    """The checkpoint's, and then the other tokens of the captions. A plan has no data, so all."""
+    """The tokens that it may write: the checkpoint's, and then the captions', the commonest first.
+
+    `vlmo plan` has no data, and takes the whole vocabulary.
+    """
     assert model.fusion
     slots = model.fusion.sign_slots
     counts = Counter([tokenizer.markers.end] if splits else range(tokenizer.vocab_size))
     for record in (record for split in splits for record in islice(split, RECORDS_READ)):
-        # What a caption quotes of a sign is pointed at.
-        quotable = {slot.token for slot in sign_slots(record.scene_text, tokenizer, slots)}
+        # The pointer gives what a caption quotes of a sign, so that needs no word of its own.
+        signs = sign_slots(record.scene_text, tokenizer, slots) if slots else []
+        quotable = {slot.token for slot in signs}
         for tokens, length, _ in map(tokenizer, record.captions):
             counts.update(token for token in tokens[:length].tolist() if token not in quotable)
     words = dict.fromkeys([*model.fusion.words, *(token for token, _ in counts.most_common())])
@@ -91,7 +95,7 @@ def fusion_answers(
     """Those of the data, the commonest first, and then the checkpoint's others."""
 
     def to_learn(record: Record) -> list[Question]:
-        """An answer that stands on a sign is pointed at."""
+        """The pointer gives an answer that stands on a sign, so that needs no class."""
         words = record.scene_text if model.sign_slots else ()
         on_signs = {normalise(part) for word in words for part in word.text.split()}
         return [each for each in record.questions if normalise(each.answer) not in on_signs]

@@ -1,10 +1,9 @@
 """Runs the heads of the fused pass on pairs of a picture and a text."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, wraps
 from operator import itemgetter
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,10 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.encoder import Visual
+from vlmo_jax.inference.repeats import first_alike
 from vlmo_jax.inference.runner import Method, Runner
 from vlmo_jax.media.ocr import recognise
 from vlmo_jax.media.pictures import Picture, open_picture
-from vlmo_jax.media.video import is_video
+from vlmo_jax.media.video import is_video_file
 from vlmo_jax.models.fusion import Side
 from vlmo_jax.models.model import Model
 from vlmo_jax.objectives.fused import picture_of, text_of
@@ -33,10 +33,6 @@ PAIRS_AT_ONCE = 4096
 KEPT_BYTES = 2**30  # of pictures' sides, and as many of texts'
 
 
-def is_video_file(file: Picture) -> bool:
-    return isinstance(file, str | os.PathLike) and is_video(file)
-
-
 def by_kind(is_clip: Flags, work: Callable[[Numbers], Iterable[T]]) -> list[T]:
     """What `work` gives for each number, in order. A batch holds pictures or clips, never both."""
     results: dict[int, T] = {}
@@ -49,7 +45,7 @@ def by_kind(is_clip: Flags, work: Callable[[Numbers], Iterable[T]]) -> list[T]:
 def visual_of(run: Runner, file: Picture, words: Sequence[Word] | None = None) -> Visual:
     """A picture, or as many of a video's frames as the fused pass reads."""
     if is_video_file(file):
-        return Visual(run.clip(cast(str, file), run.config.fused_frames), words)
+        return Visual(run.clip(file, run.config.fused_frames), words)
     return Visual([file], words)
 
 
@@ -167,8 +163,7 @@ def answers(
             raise UserError("A question is empty.")
 
     slots = cache(lambda number: slots_of(run, visual(number)) if run.config.sign_slots else [])
-    first_of: dict[str, int] = {}  # questions repeat
-    texts = np.array([first_of.setdefault(str(each), n) for n, each in enumerate(questions)], int)
+    texts = first_alike(map(str, questions))
     pairs = Pairs(
         run, lambda number: picture_row(run, visual(number), slots(number)), is_clip, questions
     )

@@ -1,6 +1,5 @@
 """Word-to-patch attention maps, as in OA-Trans's figures, for any dual encoder."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from vlmo_jax.inference.encoder import Encoder
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.resizing import as_seen
-from vlmo_jax.media.video import is_video
+from vlmo_jax.media.video import is_video_file
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
 from vlmo_jax.models.vision_tower import Frames
@@ -53,7 +52,7 @@ def word_maps(run: Runner, file: Picture, words: Sequence[str], frames: int, lay
         )
     if not words:
         raise UserError("An attention map needs at least one word.")
-    if isinstance(file, str | os.PathLike) and is_video(file):
+    if is_video_file(file):
         pixels = run.frames(run.clip(file, run.clip_length(frames)))
     else:
         pixels = run.frames([file])

@@ -21,11 +21,13 @@ from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.inference.captioner import BEAMS, write_captions
 from vlmo_jax.inference.encoder import Encoder, Vectors, Visual
-from vlmo_jax.inference.fused import Pairs, answers, is_video_file, picture_row, visual_of
+from vlmo_jax.inference.fused import Pairs, answers, picture_row, visual_of
 from vlmo_jax.inference.maps import word_maps
+from vlmo_jax.inference.repeats import first_alike
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.media.video import is_video_file
 from vlmo_jax.models.config import RANKINGS, ModelConfig
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params, unit
@@ -225,7 +227,8 @@ class LoadedModel:
             logit = model.inverse_temperature() * cosines + model.logit_bias()
             return np.asarray(jax.nn.sigmoid(logit))
         pairs = Pairs(self._run, partial(self._row, images), _are_clips(images), texts)
-        logits = pairs.matched(_first_of_same(images), np.arange(len(texts)))
+        pictures = first_alike(map(id, images))  # as in `[photo] * 5`
+        logits = pairs.matched(pictures, np.arange(len(texts)))
         return np.exp(logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 1]))
 
     @overload
@@ -288,12 +291,6 @@ class LoadedModel:
 
 def _are_clips(files: list) -> list[bool]:
     return list(map(is_video_file, files))
-
-
-def _first_of_same(items: list) -> Int[np.ndarray, "items"]:
-    """For each item the number of the first that is the same object, as in `[photo] * 5`."""
-    first: dict[int, int] = {}
-    return np.array([first.setdefault(id(item), number) for number, item in enumerate(items)], int)
 
 
 def _stacked(rows: Sequence[np.ndarray]) -> Array:

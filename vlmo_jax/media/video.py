@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeGuard
 
 import av
 from PIL import Image
@@ -96,6 +96,11 @@ def _open_recordings(file: IO[bytes], video: Video, stack: ExitStack) -> Recordi
         if len(parts) > 1:
             return stack.enter_context(closing(Joined(file, container.format.name, parts)))
     return Recording(container)
+
+
+def is_video_file(item: object) -> TypeGuard[str | os.PathLike]:
+    """For an item that may also be a picture in memory."""
+    return isinstance(item, str | os.PathLike) and is_video(item)
 
 
 def is_video(path: str | os.PathLike) -> bool:

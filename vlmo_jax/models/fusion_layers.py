@@ -141,22 +141,25 @@ class FusionLayers(Fusion):
         return Side(x, vector=vector, signs=signs)
 
     def _sign_tokens(self, signs: Signs) -> Hidden:
-        """ViSTA's word and box. Each also knows the token before it, by which a quote goes on."""
+        """As in ViSTA, a token and its box.
+
+        Each also holds the token before it, so a caption that has quoted one can find the next.
+        """
         words = self._embedded(signs.tokens)
         before = jnp.pad(words[:, :-1], ((0, 0), (1, 0), (0, 0)))
         heights = signs.boxes[..., 3:] - signs.boxes[..., 1:2]
         prominence = heights / jnp.maximum(heights.max(axis=1, keepdims=True), 1e-6)
         facts = jnp.concatenate([signs.boxes, prominence, signs.starts[..., None]], axis=-1)
-        # Six numbers stand beside hundreds, so they are made as loud as those.
-        loud = (2 * facts - 1) * words.shape[-1] ** 0.5 / 2
-        return self.sign(jnp.concatenate([words, before, loud], axis=-1)).astype(jnp.float32)
+        # These six numbers are scaled up, or the embeddings' hundreds would drown them.
+        facts = (2 * facts - 1) * words.shape[-1] ** 0.5 / 2
+        return self.sign(jnp.concatenate([words, before, facts], axis=-1)).astype(jnp.float32)
 
     def _embedded(self, ids: TokenIds) -> Hidden:
         words = self.word(self.text_tower.word_embedding.lookup(jnp.maximum(ids, 0)))
         return jnp.where(ids[..., None] == BLANK, self.blank, words)
 
     def word_vectors(self) -> Float[Array, "words width"]:
-        """Of the words that it can write. What it learns of one carries over to those like it."""
+        """An output vector for each word that it can write, made from the word's embedding."""
         embedded = self.text_tower.word_embedding.lookup(jnp.array([self.config.words]))
         return replicate(self.written_word(embedded)[0])
 

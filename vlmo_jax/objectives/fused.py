@@ -1,5 +1,7 @@
 """What the objectives on the fused pass share: its two sides, and the parts of their heads."""
 
+from collections.abc import Iterable
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -14,8 +16,14 @@ from vlmo_jax.pipeline.batch import Batch
 
 # The arrays of a batch that make each side.
 SIGNS = tuple(f"sign_{name}" for name in Signs._fields)
-PICTURE = ("frames", "cached_image", *SIGNS)
+BY_FRAME = ("frames", "cached_image")  # whose second axis is a clip's frames
+PICTURE = (*BY_FRAME, *SIGNS)
 TEXT = ("tokens", "lengths", "cached_text")
+
+
+def only(names: Iterable[str], batch: Batch) -> dict[str, Array]:
+    """Those of these arrays that the batch has."""
+    return {name: batch[name] for name in names if name in batch}
 
 
 def picture_of(model: Model, batch: Batch, keys: RowKeys = None) -> Side:

@@ -27,7 +27,7 @@ from vlmo_jax.objectives.base import (
 )
 from vlmo_jax.objectives.contrastive import differ, draw_negatives, similarities
 from vlmo_jax.objectives.cross_entropy import cross_entropy
-from vlmo_jax.objectives.fused import PICTURE, TEXT, picture_of, text_of
+from vlmo_jax.objectives.fused import BY_FRAME, PICTURE, TEXT, only, picture_of, text_of
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.parts import fetch_rows
 from vlmo_jax.pipeline.batch import Batch
@@ -78,9 +78,9 @@ class ImageTextMatching(Objective):
     def mine(self, model: Model, embedded: Embedded, batch: Batch, keys: Keys) -> Embedded:
         """Brings each row the picture and the text that were drawn against it."""
         drawn = self.draw(model, embedded, batch, keys)
-        picture, text = ({x: batch[x] for x in names if x in batch} for names in (PICTURE, TEXT))
-        if model.config.fused_frames == 1:  # the others need not travel
-            picture |= {x: middle_frame(picture[x]) for x in PICTURE[:2] if x in picture}
+        picture, text = only(PICTURE, batch), only(TEXT, batch)
+        if model.config.fused_frames == 1:  # the other frames need not travel between devices
+            picture |= jax.tree.map(middle_frame, only(BY_FRAME, batch))
         others = fetch_rows(picture, drawn.image) | fetch_rows(text, drawn.text)
         return {"drawn": drawn.valid} | {DRAWN + name: rows for name, rows in others.items()}
 
@@ -110,7 +110,7 @@ class ImageTextMatching(Objective):
         drawn = Batch({x.removeprefix(DRAWN): batch[x] for x in batch if x.startswith(DRAWN)})
         pass_keys = [fold(keys, Noise.MATCHING + n) for n in range(1 + self.negatives.per_row)]
         own, other = picture_of(model, batch, pass_keys[0]), picture_of(model, drawn, pass_keys[1])
-        own_text, other_text = (Batch({x: of[x] for x in TEXT if x in of}) for of in (batch, drawn))
+        own_text, other_text = Batch(only(TEXT, batch)), Batch(only(TEXT, drawn))
         if self.negatives.per_row == 1:
             pairs = [(own, own_text), (other, other_text)]
         else:

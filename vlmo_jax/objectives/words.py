@@ -56,13 +56,12 @@ def word_logits(model: Model, hidden: Hidden, picture: Side | None) -> WordLogit
 
 def choices(config: ModelConfig, rows: int, picture: Side | None) -> Int[Array, "batch choices"]:
     """The token that each of `word_logits` stands for."""
-    own = (
-        jnp.array(config.fusion.words) if config.fusion else jnp.arange(config.text_side.vocab_size)
-    )
-    own = repeat(own, "c -> b c", b=rows)
-    return (
-        jnp.concatenate([own, picture.signs.tokens], axis=1) if picture and picture.signs else own
-    )
+    fusion = config.fusion
+    words = jnp.array(fusion.words) if fusion else jnp.arange(config.text_side.vocab_size)
+    words = repeat(words, "c -> b c", b=rows)
+    if picture and picture.signs:
+        return jnp.concatenate([words, picture.signs.tokens], axis=1)
+    return words
 
 
 def word_losses(

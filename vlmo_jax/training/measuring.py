@@ -17,7 +17,7 @@ from vlmo_jax.models.text_tower import Lengths
 from vlmo_jax.pipeline.batch import Batch
 
 SAMPLES = 256
-LEAST_DEVIATION = 0.1  # as a share of the channels' mean, or a dead channel's noise would be loud
+LEAST_DEVIATION = 0.1  # as a share of the mean deviation, so that no constant channel is blown up
 
 Moments = dict[str, Float[Array, "batch 2 channels"]]  # of x and of x², by the adapter's name
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import Picture
-from vlmo_jax.media.video import is_video
+from vlmo_jax.media.video import is_video_file
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.querying.finder import Finder, Match
 from vlmo_jax.search.querying.hit import Hit
@@ -48,7 +48,7 @@ class Searcher(NamedTuple):
     def example_vector(self, example: Picture) -> Query:
         """Of a picture, or of a video file as a whole."""
         frames: list[Picture] = [example]
-        if isinstance(example, str | os.PathLike) and is_video(example):
+        if is_video_file(example):
             frames = [*self.embedder.run.clip(example, self.store.header.frames)]
         return self.embedder.visual(frames)
 
