@@ -14,9 +14,15 @@ demo: install
 	$(BIN)/python eval.py --checkpoint=runs/demo --dataset=scenes --data_dir=runs/datasets \
 		--output=runs/demo/scores.json --picture=runs/demo/retrieval.png
 
+# The pages, and the source that they link to. Zensical gets a copy of them, because it hangs
+# on a folder that holds its own environment.
+MANUAL := *.md LICENSE benchmarks colab configs data docs examples tests/stored/surface.txt vlmo_jax
+
 # Zensical checks the links to pages, headings and pictures, and the test those to source files.
 # `python -m` lets it import docs/mathml.py.
 docs: .venv/installed-docs
+	rm -rf build/manual && mkdir -p build/manual
+	tar --exclude=__pycache__ -cf - $(MANUAL) | tar -xf - -C build/manual
 	$(BIN)/python -m zensical build --clean --strict
 	$(BIN)/pytest --quiet tests/docs/test_pages.py::test_links_resolve
 

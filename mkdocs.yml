@@ -1,25 +1,10 @@
-# Zensical builds the site from this file. The site has the repository's layout, so that a
-# relative link means the same in both.
+# `make docs` copies the pages to build/manual, and Zensical builds the site from there. The copy
+# has the repository's layout, so that a relative link means the same in both.
 site_name: vlmo-jax
 site_description: Train and use vision-language retrieval models in JAX.
-docs_dir: .
+docs_dir: build/manual
 site_dir: build/site
 use_directory_urls: false # so that the site also opens from a disk
-
-# Only the pages, and the source that they link to.
-exclude_docs: |
-  /*
-  !/*.md
-  !/LICENSE
-  !/benchmarks/
-  !/colab/
-  !/configs/
-  !/data/
-  !/docs/
-  !/examples/
-  !/tests/stored/surface.txt
-  !/vlmo_jax/
-  __pycache__/
 
 theme:
   font: false
