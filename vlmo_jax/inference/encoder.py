@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Float
 
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.fingerprint import fingerprint
 from vlmo_jax.inference.runner import Method, Runner
+from vlmo_jax.inference.small_vectors import Vectors, unit_length
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.models.model import Model
@@ -19,7 +19,6 @@ from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.storage.digests import digest
 
-Vectors = Float[np.ndarray, "items width"]
 Item = TypeVar("Item")
 
 
@@ -135,8 +134,3 @@ def shown_frames(stored: Sequence[bytes], count: int) -> Sequence[bytes]:
     if len(stored) <= 1:
         return stored
     return [stored[index] for index in sample_indices(len(stored), count)]
-
-
-def unit_length(vectors: Vectors) -> Vectors:
-    """A vector of zeros stays as it is."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
