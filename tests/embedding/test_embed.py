@@ -90,6 +90,80 @@ def test_a_table_gives_each_pair_its_score(embed, photos, model):
     assert "absent.png" in text and "cannot read 1 of the texts" in text
 
 
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8", "binary"])
+def test_small_vectors_of_two_runs_can_be_compared(precision, embed, photos, model, tmp_path):
+    texts, out = ["a red circle", "a square"], tmp_path / "vectors.parquet"
+    (tmp_path / "queries.txt").write_text("\n".join(texts))
+    flags, described = ("--dimensions=8", f"--precision={precision}", "--overwrite"), []
+    for source, whole in (
+        ([photos], model.embed_images(sorted(photos.iterdir()))),
+        ([tmp_path / "queries.txt", "--format=text"], model.embed_texts(texts)),
+    ):
+        embed(*source, *flags)
+        table = pq.read_table(out)
+        stored, first = np.stack(table["embedding"].to_numpy()), whole[:, :8]
+        assert stored.dtype == precision.replace("binary", "uint8")
+        if precision == "binary":
+            np.testing.assert_array_equal(np.unpackbits(stored, axis=1), first > 0)
+        elif precision == "int8":
+            assert abs(stored - 127 * first / abs(first).max(1, keepdims=True)).max() < 0.51
+        else:
+            assert abs(stored - first / np.linalg.norm(first, axis=1)[:, None]).max() < 1e-3
+        described.append(json.loads(table.schema.metadata[b"vlmo_jax"]))
+    assert described[0] == described[1]
+    assert (described[0]["dimensions"], described[0]["precision"]) == (8, precision)
+
+
+@pytest.mark.parametrize("flag", ["--dimensions=8", "--precision=int8", "--columns=sku"])
+def test_a_stopped_run_does_not_resume_with_other_settings(flag, embed, photos, monkeypatch):
+    (photos / "t.csv").write_text("file,sku\n0.png,a\n1.png,b\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "_join", stopped)
+        assert embed(photos / "t.csv")[0] is None
+    assert any(photos.parent.glob("vectors.parquet.parts/*.parquet"))
+    columns, text = embed(photos / "t.csv", flag)
+    assert "earlier run" not in text
+    assert columns == embed(photos / "t.csv", flag, "--overwrite")[0]
+
+
+def test_a_file_of_format_1_is_still_ours(embed, photos, tmp_path):
+    old = pa.table({"id": ["0.png"]}, metadata={"vlmo_jax": '{"format": 1, "checkpoint": "a"}'})
+    pq.write_table(old, tmp_path / "vectors.parquet")
+    assert "already written" in embed(photos)[1]
+    assert len(embed(photos, "--overwrite")[0]["id"]) == 8
+
+
+SHOP = """\
+file,caption,SKU,id
+0.png,a red circle,007,1
+1.png,,008,2
+0.png,a circle,009,3
+1.png,,010,
+0.png,,011,5
+"""
+
+
+def test_every_product_keeps_its_own_columns(embed, photos, model):
+    (photos / "shop.csv").write_text(SHOP)
+    columns, _ = embed(photos / "shop.csv", "--columns=sku, id")
+    assert list(zip(*map(columns.get, ["id", "text", "sku", "source_id"]), strict=True)) == [
+        ("0.png", "a red circle", "007", "1"),
+        ("0.png", "a circle", "009", "3"),
+        ("0.png", None, "011", "5"),
+        ("1.png", None, "008", "2"),
+        ("1.png", None, "010", None),
+    ]
+    close(columns["embedding"], model.embed_images(photos / file for file in columns["id"]))
+
+
+def test_the_columns_of_a_dataset(embed, vlmo, photos, tmp_path):
+    (photos / "shop.csv").write_text(SHOP)
+    where = f"--data_dir={tmp_path}/data"
+    vlmo("prepare", "table", photos / "shop.csv", "--name=shop", "--columns=sku", where)
+    assert "Did you mean 'sku'" in embed("shop", "--columns=skus", where)[1]
+    assert embed("shop", "--columns=sku", where)[0]["sku"][:2] == ["007", "009"]
+
+
 def test_pictures_inside_a_parquet_table(embed, model, tmp_path):
     pictures = [encoded(noise_picture(number)) for number in range(5)]
     images = [{"bytes": each, "path": f"{n}.png"} for n, each in enumerate(pictures)]
@@ -316,6 +390,10 @@ def test_it_replaces_only_its_own_file_and_only_if_asked(embed, photos, tmp_path
         ("{photos} --format=tabel", "Did you mean 'table'"),
         ("{photos} --out=vectors.npy", "a .parquet file"),
         ("{photos}/t.csv --split=test", "has no test split"),
+        ("{photos} --dimensions=5000", "dimensions must be a whole number from 1 to"),
+        ("{photos} --dimensions=4 --precision=binary", "multiple of 8"),
+        ("{photos} --columns=sku", "does not apply"),
+        ("{photos}/t.csv --columns=sku", "has no column 'sku'"),
     ],
 )
 def test_mistakes(arguments, words, embed, photos):

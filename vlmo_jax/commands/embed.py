@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from vlmo_jax.commands.parsing import Flags, output_file
 from vlmo_jax.console import log
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.inference.small_vectors import PRECISIONS
 
 if TYPE_CHECKING:
     from vlmo_jax.embedding.items import Items
@@ -30,6 +31,9 @@ def main(arguments: list[str]) -> None:
     flags.text("media", "", "The folder that a table's file paths start from; else the table's.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
+    flags.text("columns", "", "Columns of the table or dataset to write beside the vectors: a,b.")
+    flags.number("dimensions", "Keep so many of each vector's first numbers; else all.")
+    flags.choice("precision", list(PRECISIONS), "Of the vectors in the file.")
     flags.switch("overwrite", "Replace a file that this command wrote, once the new one is whole.")
     flags.number("frames", "Frames to take of a clip; else the model's number, or 4.")
     flags.text("ranking", "", "With scene text: image, fusion, average or switch.")
@@ -63,7 +67,8 @@ def embed(source: str, options: Any) -> None:
         with hosts.together():
             settings = options.image_size, options.batch_size, options.dtype, options.ranking
             run, _ = open_runner(options.checkpoint, "", *settings)
-            maker = TableMaker(run, items, options.frames)
+            dimensions = options.dimensions or None
+            maker = TableMaker(run, items, options.frames, dimensions, options.precision)
         summary = write_vectors(maker, items, out, options.checkpoint)
     with hosts.together():
         if summary:
@@ -76,23 +81,25 @@ def _items(source: str, options: Any) -> "Items":
     from vlmo_jax.embedding import items
 
     path, split = Path(source).expanduser(), data.split_name(options.split)
+    kept = [name.strip() for name in options.columns.split(",") if name.strip()]
     if not path.exists():
         if os.sep in source or "." in source or options.format:  # no dataset is named so
             raise UserError(f"{path} does not exist. Check the path; it starts from {Path.cwd()}.")
         _refuse(options, ["media", *TABLE_FLAGS], "a prepared dataset")
-        return items.of_dataset(data.open_datasets([source], options.data_dir)[0], split)
+        return items.of_dataset(data.open_datasets([source], options.data_dir)[0], split, kept)
     if not options.format and (path.is_dir() or items.is_media(path)):
-        _refuse(options, ["split", "media", *TABLE_FLAGS], "a folder without --format")
+        _refuse(options, ["split", "media", "columns", *TABLE_FLAGS], "a folder without --format")
         return items.of_folder(path)
 
     format = options.format or "table"
     if format != "table":
-        _refuse(options, list(TABLE_FLAGS), f"the format {format}")
+        _refuse(options, ["columns", *TABLE_FLAGS], f"the format {format}")
     media = Path(options.media).expanduser() if options.media else None
     if media and not media.is_dir():
         raise UserError(f"--media must name a folder: {media}")
     columns = {name: header for name in COLUMNS if (header := options[f"{name}_column"].value)}
-    return items.of_reader(format, data.Source(path, media=media, columns=columns), split)
+    to_read = data.Source(path, media=media, columns=columns, kept_columns=kept)
+    return items.of_reader(format, to_read, split)
 
 
 def _refuse(options: Any, names: list[str], kind: str) -> None:

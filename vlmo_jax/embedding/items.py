@@ -13,11 +13,11 @@ from vlmo_jax.data import READERS, Example, Source, brief
 from vlmo_jax.data.folders.images import media_fields
 from vlmo_jax.data.writing.load import load
 from vlmo_jax.distributed.hosts import is_leader
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.media.pictures import SUFFIXES
 from vlmo_jax.media.video import STORED_FRAMES, VIDEO_SUFFIXES, Video
 from vlmo_jax.pipeline.datasets import MANIFEST, Dataset
-from vlmo_jax.pipeline.record import Record, encodable_name
+from vlmo_jax.pipeline.record import Record, encodable, encodable_name
 from vlmo_jax.storage.folders import walk
 
 
@@ -40,16 +40,22 @@ class Items(NamedTuple):
     has_texts: bool
     has_visuals: bool = True
     has_splits: bool = True
+    columns: Sequence[str] = ()  # of the user's own, to write beside the vectors
     total: int | None = None
     root: Path | None = None  # the folder that ids start from, where a listing found the items
     check_unchanged: Callable[[], None] = lambda: None  # raises if another source took its place
 
 
-def of_dataset(dataset: Dataset, only: str = "") -> Items:
+def of_dataset(dataset: Dataset, only: str = "", columns: Sequence[str] = ()) -> Items:
     """Of all its splits, or of the one that `only` names."""
     names = [only] if only else list(dataset.manifest["splits"])
     splits = {name: dataset[name] for name in names}
     written = _modified(dataset.folder / MANIFEST)
+    kept = {column for split in splits.values() for column in split.columns}
+    if columns and not kept:
+        raise UserError(f"{dataset.name} has no columns. `vlmo prepare --columns` keeps them.")
+    if absent := [column for column in columns if column not in kept]:
+        raise unknown(f"column of {dataset.name}:", absent[0], kept)
 
     def stream() -> Iterator[Item]:
         for name, split in splits.items():
@@ -64,7 +70,8 @@ def of_dataset(dataset: Dataset, only: str = "") -> Items:
 
     total = sum(map(len, splits.values()))
     has = any_have("captions"), any_have("frames")
-    return Items(stream(), *has, total=total, check_unchanged=dataset.check_unchanged)
+    unchanged = dataset.check_unchanged
+    return Items(stream(), *has, columns=columns, total=total, check_unchanged=unchanged)
 
 
 def is_media(file: Path) -> bool:
@@ -113,7 +120,8 @@ def of_reader(format: str, source: Source, only: str = "") -> Items:
             raise UserError(f"{source.path} has no {only} split, but: {', '.join(sorted(splits))}.")
 
     root = source.path if source.path.is_dir() else None
-    return Items(stream(), has_texts=True, has_visuals=format != "text", root=root)
+    visuals, columns = format != "text", source.kept_columns
+    return Items(stream(), has_texts=True, has_visuals=visuals, columns=columns, root=root)
 
 
 def _from_example(example: Example, home: Path) -> Item:
@@ -121,10 +129,20 @@ def _from_example(example: Example, home: Path) -> Item:
     # Boxes of words and objects are placed by the stored frames, so such a clip needs those.
     video = None if example.scene_text or example.objects else example.video
     to_load = replace(example, video=None) if video else example
-    read = partial(load, to_load, max_side=0, max_frames=STORED_FRAMES)
+    read = partial(_load_every_row, to_load)
     name, version = encodable_name(example.id), partial(_version, example)
     files = example.files or [home]
     return Item(name, example.split, version, read, bool(example.scene_text), files, video)
+
+
+def _load_every_row(example: Example) -> Record | str:
+    """A dataset drops a row that has no caption. Here it stays, since its columns are its own."""
+    record = load(example, max_side=0, max_frames=STORED_FRAMES)
+    if isinstance(record, str) or not example.columns:
+        return record
+    captions = tuple(encodable(caption).strip() for caption in example.captions)
+    columns = {name: tuple(map(encodable, cells)) for name, cells in example.columns.items()}
+    return replace(record, captions=captions, columns=columns)
 
 
 def _version(example: Example) -> str:

@@ -9,14 +9,17 @@ import pyarrow as pa
 from vlmo_jax.embedding.drives import is_there
 from vlmo_jax.embedding.items import Item, Items
 from vlmo_jax.errors import UserError
-from vlmo_jax.inference.encoder import Encoder, Vectors, Visual, shown_frames
+from vlmo_jax.inference.encoder import Encoder, Visual, shown_frames
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.inference.small_vectors import Vectors, quantized, shortened
 from vlmo_jax.media.clips import sample_indices
 from vlmo_jax.media.ocr import ocr_engine
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.revisions import DECODER
 from vlmo_jax.media.video import STORED_FRAMES, Video, read_frames
-from vlmo_jax.pipeline.record import encodable_name
+from vlmo_jax.pipeline.record import Record, encodable_name
+
+OUR_COLUMNS = ("id", "embedding", "text", "text_embedding", "score", "split")
 
 
 class Skipped(NamedTuple):
@@ -37,12 +40,13 @@ class Notes(NamedTuple):
     cut: int  # texts that are longer than the model reads
 
 
-class Loaded(NamedTuple):
-    """An item that could be read, without its pixels."""
+class Row(NamedTuple):
+    """All of a row but its vectors."""
 
     id: str
     split: str
-    captions: Sequence[str]
+    text: str | None
+    cells: tuple[str | None, ...]  # of the user's own columns
 
 
 class TableMaker:
@@ -52,7 +56,14 @@ class TableMaker:
     text's.
     """
 
-    def __init__(self, run: Runner, items: Items, frames: int = 0) -> None:
+    def __init__(
+        self,
+        run: Runner,
+        items: Items,
+        frames: int = 0,
+        dimensions: int | None = None,
+        precision: str = "float32",
+    ) -> None:
         config, self._run = run.config, run
         self.visuals = bool(config.vision) and items.has_visuals
         self.texts = bool(config.text) and items.has_texts
@@ -63,7 +74,11 @@ class TableMaker:
         if self.texts:
             run.text("")  # refuses a model that has no tokenizer
         self._frames = run.clip_length(frames)
-        vector = pa.list_(pa.float32(), config.embedding_width)
+        self._dimensions, self._precision = dimensions, precision
+        self._own_columns = _names_in_the_file(items.columns)
+        # A trial refuses wrong dimensions before any work is done.
+        trial = shortened(np.zeros((1, config.embedding_width), np.float32), dimensions)
+        vector = self._column(trial).type
         fields = {"id": pa.string(), "embedding": vector}
         if self.texts:
             fields["text"] = pa.string()
@@ -71,46 +86,59 @@ class TableMaker:
             fields |= {"text_embedding": vector, "score": pa.float32()}
         if items.has_splits:
             fields["split"] = pa.string()
-        self.schema = pa.schema(fields)
+        self.schema = pa.schema(fields | dict.fromkeys(self._own_columns.values(), pa.string()))
+
+    def description(self) -> dict[str, Any]:
+        """The vectors of two files can be compared if this is equal for both."""
+        return {
+            "fingerprint": self._encoder.fingerprint,
+            "dimensions": self._dimensions or self._run.config.embedding_width,
+            "precision": self._precision,
+        }
 
     def version(self) -> str:
         """Changes when anything does that the vectors depend on."""
         compute = self._run.model.compute
         settings = compute.dtype, compute.exact, DECODER, self._frames, self.schema.names
-        return f"{self._encoder.fingerprint} {settings}"
+        return f"{self.description()} {settings} {self._own_columns}"
 
     def __call__(self, chunk: Sequence[Item]) -> tuple[pa.Table, Notes]:
         if self._run.config.scene_text and not all(item.ocr_done for item in chunk):
             ocr_engine()  # else a missing package would pass for one bad file after another
         loaded, visuals, skipped = self._read(chunk)
-        owners, texts = [], []  # of each row
-        for number, each in enumerate(loaded):
-            captions: Sequence[str | None] = each.captions if self.texts else ()
-            for caption in captions or [None]:
-                owners.append(number)
-                texts.append(caption)
+        rows = [row for of_one_item in loaded for row in of_one_item]
+        visuals = np.repeat(visuals, list(map(len, loaded)), axis=0)
+        texts = [row.text for row in rows]
 
         columns: dict[str, Any] = {
-            "id": [loaded[owner].id for owner in owners],
-            "split": [loaded[owner].split for owner in owners],
+            "id": [row.id for row in rows],
+            "split": [row.split for row in rows],
             "text": texts,
         }
+        for number, name in enumerate(self._own_columns.values()):
+            columns[name] = [row.cells[number] for row in rows]
         bare = np.array([text is None for text in texts], bool)
         written = [text for text in texts if text is not None]
         text_vectors = np.zeros((len(texts), visuals.shape[1]), np.float32)
         text_vectors[~bare] = self._encoder.texts(written)
-        columns["embedding"] = _column(visuals[owners] if self.visuals else text_vectors)
+        visuals = shortened(visuals, self._dimensions)
+        text_vectors = shortened(text_vectors, self._dimensions)
+        columns["embedding"] = self._column(visuals if self.visuals else text_vectors)
         # Zeros stand for no text, since PyArrow 18 cannot read a null list of a fixed size.
-        columns["text_embedding"] = _column(text_vectors)
-        columns["score"] = pa.array(np.sum(visuals[owners] * text_vectors, axis=1), mask=bare)
+        columns["text_embedding"] = self._column(text_vectors)
+        columns["score"] = pa.array(np.sum(visuals * text_vectors, axis=1), mask=bare)
         table = pa.table({name: columns[name] for name in self.schema.names}, self.schema)
         unreadable = sum(self._run.text_tokenizer.unreadable(text) for text in written)
         cut = round(self._run.text_tokenizer.share_cut(written) * len(written)) if written else 0
         return table, Notes(len(table), skipped, unreadable, cut)
 
-    def _read(self, chunk: Sequence[Item]) -> tuple[list[Loaded], Vectors, list[Skipped]]:
-        """The good items with their pictures' vectors, and the bad ones. It holds few pixels."""
-        loaded: dict[int, Loaded] = {}
+    def _column(self, vectors: Vectors) -> pa.Array:
+        stored = quantized(vectors, self._precision)
+        return pa.FixedSizeListArray.from_arrays(stored.ravel(), stored.shape[1])
+
+    def _read(self, chunk: Sequence[Item]) -> tuple[list[list[Row]], Vectors, list[Skipped]]:
+        """Each good item's rows and its picture's vector, and the bad ones. It holds few pixels."""
+        loaded: dict[int, list[Row]] = {}
         problems: dict[int, str] = {}
         vectors = np.zeros((len(chunk), self._run.config.embedding_width), np.float32)
 
@@ -138,7 +166,7 @@ class TableMaker:
             skipped.append(Skipped(number, item.name, encodable_name(problem), absent))
         return [loaded[number] for number in good], vectors[good], skipped
 
-    def _load(self, item: Item) -> tuple[Loaded, Visual]:
+    def _load(self, item: Item) -> tuple[list[Row], Visual]:
         record = item.read()
         if isinstance(record, str):
             raise UserError(record)
@@ -147,10 +175,22 @@ class TableMaker:
             frames = self._shown_frames_of(item.video)
         if self.visuals and not frames:
             raise UserError("It has no picture.")
-        if not self.visuals and not record.captions:
+        if not self.visuals and not any(record.captions):
             raise UserError("It has no text.")
         words = record.scene_text if item.ocr_done else None
-        return Loaded(record.id, item.split, record.captions), Visual(frames, words)
+        return self._rows(record, item.split), Visual(frames, words)
+
+    def _rows(self, record: Record, split: str) -> list[Row]:
+        rows = []
+        for number, caption in enumerate(record.captions or [""]):
+            own = (record.columns.get(name) for name in self._own_columns)  # a split may lack one
+            cells = tuple((column[number] or None) if column else None for column in own)
+            rows.append(Row(record.id, split, (caption or None) if self.texts else None, cells))
+        with_text = [row for row in rows if row.text]
+        # A row with no text stays only for cells of its own, as when two products share a photo.
+        seen = {row.cells for row in with_text}
+        others = dict.fromkeys(row for row in rows if row.cells not in seen)
+        return [*with_text, *others] if self.visuals else with_text
 
     def _shown_frames_of(self, video: Video) -> list[Picture]:
         """Of the frames that a dataset would store, only those that the model would be shown."""
@@ -161,5 +201,13 @@ class TableMaker:
         return list(read_frames(video, STORED_FRAMES, shown, self._run.least_side))
 
 
-def _column(vectors: Vectors) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+def _names_in_the_file(columns: Sequence[str]) -> dict[str, str]:
+    """A user's `id` becomes `source_id`. So does `ID`, since SQL ignores letter case."""
+    taken, names = set(OUR_COLUMNS), {}
+    for column in dict.fromkeys(columns):
+        name = column
+        while name.lower() in taken:
+            name = f"source_{name}"
+        names[column] = name
+        taken.add(name.lower())
+    return names

@@ -30,7 +30,7 @@ from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import replacing
 from vlmo_jax.storage.workdir_lock import LOCK, exclusive
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 had whole vectors of float32, and did not describe them
 CHUNK = 1024  # items; a stopped run loses at most this many on each host
 PART = re.compile(r"\.?\d{9}-[0-9a-f]{32}\.parquet.*")  # or its scratch file
 
@@ -114,7 +114,11 @@ def write_vectors(maker: TableMaker, items: Items, out: Path, checkpoint: str) -
     with hosts.together(), explain_full_disk(out, KEPT):
         if hosts.is_leader():
             parts = sorted(folder / name for names, _ in shares for name in names)
-            description = {"format": FORMAT_VERSION, "checkpoint": checkpoint}
+            description = {
+                "format": FORMAT_VERSION,
+                "checkpoint": checkpoint,
+                **maker.description(),
+            }
             schema = maker.schema.with_metadata({METADATA: json.dumps(description)})
             summary = _join(parts, schema, out, items.root)
             summary.resumed = sum(resumed for _, resumed in shares)
