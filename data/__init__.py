@@ -1,37 +1,18 @@
-"""Raw files to prepared datasets: one small reader for each format, and one builder.
-
-A reader imports a slow library, such as pyarrow, only when it is called.
-"""
-
-from collections.abc import Callable, Iterable
+"""Raw files to prepared datasets: one small reader for each format, and one builder."""
 
 from vlmo_jax.data.annotating.annotate import annotate
 from vlmo_jax.data.annotating.annotators import find_objects, find_words
 from vlmo_jax.data.annotating.object_files import ObjectIndex
 from vlmo_jax.data.annotating.ocr_files import OcrIndex
-from vlmo_jax.data.archives import tfds, webdataset
+from vlmo_jax.data.archives import tfds
 from vlmo_jax.data.example import Example
-from vlmo_jax.data.folders import classes, images, sidecar, text
 from vlmo_jax.data.messages import brief
 from vlmo_jax.data.opening import open_dataset, open_datasets
-from vlmo_jax.data.published import (
-    coco,
-    didemo,
-    karpathy,
-    lsmdc,
-    msrvtt,
-    msvd,
-    nlvr2,
-    pair_list,
-    textcaps,
-    visual_genome,
-    vqav2,
-    webvid,
-)
+from vlmo_jax.data.preparing import prepare
+from vlmo_jax.data.readers import READERS
 from vlmo_jax.data.rendered import RENDERED
 from vlmo_jax.data.source import Source
 from vlmo_jax.data.splits import split_name
-from vlmo_jax.data.tables.examples import read_captions, read_questions
 from vlmo_jax.data.writing.builder import build
 from vlmo_jax.data.writing.writer import REPORT, describe
 
@@ -51,29 +32,7 @@ __all__ = [
     "find_words",
     "open_dataset",
     "open_datasets",
+    "prepare",
     "split_name",
     "tfds",
 ]
-
-READERS: dict[str, Callable[[Source], Iterable[Example]]] = {
-    "table": read_captions,
-    "questions": read_questions,
-    "classes": classes.read,
-    "sidecar": sidecar.read,
-    "tfds": tfds.read,
-    "karpathy": karpathy.read,
-    "coco": coco.read,
-    "visual_genome": visual_genome.read,
-    "vqav2": vqav2.read,
-    "nlvr2": nlvr2.read,
-    "webdataset": webdataset.read,
-    "pair_list": pair_list.read,
-    "textcaps": textcaps.read,
-    "msrvtt": msrvtt.read,
-    "msvd": msvd.read,
-    "didemo": didemo.read,
-    "lsmdc": lsmdc.read,
-    "webvid": webvid.read,
-    "images": images.read,
-    "text": text.read,
-}

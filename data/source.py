@@ -10,6 +10,7 @@ from pathlib import Path
 from vlmo_jax.console import log
 from vlmo_jax.data.locating import MEDIA_SUFFIXES, Locator
 from vlmo_jax.data.messages import brief
+from vlmo_jax.data.tables.memory import HeldTable
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video
 from vlmo_jax.storage.folders import hidden
@@ -27,6 +28,7 @@ class Source:
     kept_columns: Sequence[str] = ()  # a table's other headers, to store with each record
     split_given: bool = False  # whether `split` came from a flag
     needs_captions: bool = False  # whether a table has to have a column of them
+    tables: Sequence[HeldTable] = ()  # read in place of `path`, where their files' paths start
     locate: Locator = field(default_factory=Locator, compare=False)
     _warned: set[str] = field(default_factory=set, compare=False)
 

@@ -13,6 +13,7 @@ from vlmo_jax.data.annotating.annotators import Annotator
 from vlmo_jax.data.messages import progress
 from vlmo_jax.data.opening import open_dataset
 from vlmo_jax.data.writing.holdout import CUT
+from vlmo_jax.data.writing.recipe import RECIPE
 from vlmo_jax.data.writing.swap import writing
 from vlmo_jax.data.writing.writer import REPORT, Sizes
 from vlmo_jax.errors import UserError
@@ -72,7 +73,7 @@ def annotate(
         ocr_done = {split for split, each in splits.items() if each.ocr_done}
         ocr_done |= wanted if annotator.field == "scene_text" else set()
         sizes = draft.finish(shards, max_side, lost, ocr_done)
-        for file in (folder / REPORT, folder / CUT):
+        for file in (folder / REPORT, folder / CUT, folder / RECIPE):
             if file.exists():
                 shutil.copy(file, draft.folder)
     path.unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from vlmo_jax.data.example import Example, digest
 from vlmo_jax.data.messages import listed, progress, quoted
 from vlmo_jax.data.source import Source
 from vlmo_jax.data.splits import folder_split, split_name
+from vlmo_jax.data.tables.arrow import Embedded
 from vlmo_jax.data.tables.cells import (
     TIME_HEADERS,
     clip_times,
@@ -26,7 +27,9 @@ from vlmo_jax.data.tables.cells import (
 from vlmo_jax.data.tables.finding import find_tables, is_table
 from vlmo_jax.data.tables.grouping import grouped
 from vlmo_jax.data.tables.headers import DOWNLOAD_FIRST, KEPT, MORE_CAPTIONS, URL, Columns, tidy
-from vlmo_jax.data.tables.rows import Embedded, read_rows
+from vlmo_jax.data.tables.memory import HeldTable
+from vlmo_jax.data.tables.rows import read_rows, under_our_names
+from vlmo_jax.data.tables.templates import filled, template_columns
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.video import VIDEO_SUFFIXES, Video, is_animated, is_video
 from vlmo_jax.pipeline.record import Question
@@ -90,8 +93,13 @@ def _by_picture(source: Source, defaults: Columns) -> Iterator[tuple[dict[str, A
     """A picture may stand on several rows. Gives its example's fields, and those rows."""
     required = {**defaults, **{name: [header] for name, header in source.columns.items()}}
     required |= {KEPT + name: [name] for name in source.kept_columns}
-    found = find_tables(source, required)
-    tables = [_Table(source, path, split, required) for path, split in found.items()]
+    if fields_of_template := template_columns(source.columns.get("caption", "")):
+        del required["caption"]
+        required |= fields_of_template
+    tables = [_Table(source, source.path / x.name, x.split, required, x) for x in source.tables]
+    if not tables:
+        found = find_tables(source, required)
+        tables = [_Table(source, path, split, required) for path, split in found.items()]
 
     def all_rows() -> Iterator[tuple[int, tuple[_Table, str, dict[str, Any]]]]:
         return enumerate((table, *row) for table in tables for row in table.rows())
@@ -126,8 +134,18 @@ def _fragment(start: float, end: float) -> str:
 class _Table:
     """One table of a source, which knows where its files are."""
 
-    def __init__(self, source: Source, path: Path, split: str, required: Columns) -> None:
-        self.source, self.path, self.split = source, path, split
+    def __init__(
+        self,
+        source: Source,
+        path: Path,
+        split: str,
+        required: Columns,
+        held: HeldTable | None = None,
+    ) -> None:
+        """A table that is `held` in memory is read as if it lay at `path`."""
+        self.source, self.path, self.split, self.held = source, path, split, held
+        caption = source.columns.get("caption", "")
+        self.template = caption if template_columns(caption) else ""
         self.required, self.optional = required, OPTIONAL | dict(required)
         self.kept_columns = source.kept_columns
         self._headers: list[str] = []  # of the last row
@@ -171,6 +189,9 @@ class _Table:
         def is_file(name: str) -> bool:
             return os.path.isfile(self.source.locate(self.folders, name.replace("\\", "/")))
 
+        if self.held:
+            rows = self.held.rows(self.optional)
+            return under_our_names(rows, Path(self.held.name), self.required, self.optional)
         return read_rows(self.path, self.required, self.optional, is_file)
 
     def parse(self, number: int, place: str, cells: dict[str, Any]) -> tuple[Hashable, Row]:
@@ -179,6 +200,11 @@ class _Table:
         for name in ("caption", "question", "answer", "split"):
             if name in cells:
                 cells[name] = text_values(place, name, cells[name])
+        if self.template:
+            caption, empty = filled(self.template, place, cells)
+            cells["caption"] = [caption]
+            for header in empty:
+                self.source.warn(f"Some captions lack their {quoted(header)}, whose cell is empty.")
         if MORE_CAPTIONS in cells:
             for more in cells.pop(MORE_CAPTIONS):
                 cells["caption"] += text_values(place, "caption", more)

@@ -1,12 +1,14 @@
 """How a table's headers are matched to the columns that a reader asks for."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from vlmo_jax.data.messages import listed
 from vlmo_jax.errors import UserError
 
 KEPT = "kept:"  # starts our name for a column of --columns
+FIELD = "field:"  # and for one that a caption's template names
 MORE_CAPTIONS = "more captions"  # our name for all of its headers that a table has, not the first
 URL = re.compile(r"(?:https?|ftp|s3|gs|hf)://", re.IGNORECASE)
 DOWNLOAD_FIRST = (
@@ -15,10 +17,19 @@ DOWNLOAD_FIRST = (
 )
 
 Columns = Mapping[str, Sequence[str]]  # our name to the headers that may stand for it
+Rows = Iterator[tuple[int, Mapping[str, Any]]]  # each with its number, and its cells by header
 
 
 def tidy(header: str) -> str:
     return re.sub(r"[\s_]+", "_", header.strip().lower())
+
+
+def wanted_headers(columns: Columns) -> set[str]:
+    return {tidy(header) for headers in columns.values() for header in headers}
+
+
+def picture_headers(columns: Columns) -> set[str]:
+    return set(map(tidy, columns["file"]))
 
 
 def absent(headers: Collection[str], required: Columns) -> list[str]:
@@ -29,6 +40,8 @@ def no_column(place: str, name: str, required: Columns, found: Sequence[str]) ->
     problem = f"{place} has no column {required[name][0]!r}; it has {listed(found)}."
     if name.startswith(KEPT):
         return UserError(f"{problem} Name only these in --columns.")
+    if name.startswith(FIELD):
+        return UserError(f"{problem} Name only these in the caption's braces.")
     if name == "folder":  # WebVid's, which has no flag
         return UserError(f"{problem} Rename the right one.")
     advice = f"Rename the right one, or for a table of your own name it with --{name}_column."

@@ -57,6 +57,7 @@ def write_on_beam(
     for part in parts:
         done.shards += [Shard(**s | {"counts": array("i", s["counts"])}) for s in part["shards"]]
         done.skipped += part["skipped"]
+        done.signatures.extend(part["signatures"])
         for name, values in part["sights"].items():
             getattr(done.sights, name).extend(values)
     return done

@@ -19,6 +19,7 @@ from vlmo_jax.data.writing.beam import write_on_beam
 from vlmo_jax.data.writing.holdout import Holdout, rank
 from vlmo_jax.data.writing.leaks import Sight, sights_of
 from vlmo_jax.data.writing.load import load
+from vlmo_jax.data.writing.recipe import RECIPE, Recipe, signature
 from vlmo_jax.data.writing.swap import writing
 from vlmo_jax.data.writing.writer import REPORT, Draft, Shard, Sizes, Written
 from vlmo_jax.errors import UserError
@@ -86,6 +87,8 @@ def build(
         splits = draft.finish(shards, max_side, lost)
         if cut:
             cut.save(draft.folder)
+        recipe = Recipe(holdout or {}, max_side, max_frames)
+        (draft.folder / RECIPE).write_text(recipe.digest(done.signatures))
         with (draft.folder / REPORT).open("w") as report:
             report.writelines(json.dumps(each) + "\n" for each in done.skipped + leaked)
     return target, splits
@@ -96,7 +99,8 @@ def _check_target(target: Path, name: str, overwrite: bool) -> None:
         raise UserError(f"{target} exists and was not made by vlmo. Choose another --name.")
     if target.exists() and not overwrite:
         raise DatasetExistsError(
-            f"Dataset {name!r} exists. Choose another --name, or pass --overwrite."
+            f"Dataset {name!r} exists, and may hold other data. Choose another name, or replace it "
+            "with --overwrite, which in Python is overwrite=True."
         )
 
 
@@ -188,7 +192,9 @@ def _write(
     done = Written()
 
     def records() -> Iterator[tuple[str, Record]]:
-        for example, result in read_ahead(lambda each: (each, work(each)), examples, 16 * cores()):
+        worked = read_ahead(lambda x: (x, signature(x), work(x)), examples, 16 * cores())
+        for example, its_signature, result in worked:
+            done.signatures.append(its_signature)
             split = split_of(example)
             if not isinstance(result, str):
                 record, sights = result

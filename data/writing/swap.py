@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from vlmo_jax.data.writing.holdout import CUT
+from vlmo_jax.data.writing.recipe import RECIPE
 from vlmo_jax.data.writing.writer import REPORT, Draft
 from vlmo_jax.errors import UserError
 from vlmo_jax.pipeline.datasets import MANIFEST, counts_file, data_root, dataset_folder
 from vlmo_jax.storage import paths
 from vlmo_jax.storage.full_disk import explain_full_disk
 
-METADATA = (MANIFEST, REPORT, CUT, "dataset_info.json", "features.json")
+METADATA = (MANIFEST, REPORT, CUT, RECIPE, "dataset_info.json", "features.json")
 SHARD = re.compile(r"\w+-(?P<split>\w+)\.array_record-\d+-of-\d+")
 
 

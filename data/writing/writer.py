@@ -66,6 +66,7 @@ class Written:
     shards: list[Shard] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
     sights: Sights = field(default_factory=Sights)
+    signatures: "array[int]" = field(default_factory=lambda: array("Q"))  # of each example
 
 
 @dataclass(frozen=True)

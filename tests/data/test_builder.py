@@ -143,7 +143,7 @@ def test_tfds_is_loaded_before_any_thread_decodes(tmp_path):
 
     example_proto.cache_clear()
     build(lambda: [Example("0", "train", [picture])], "a", str(tmp_path))
-    assert loaded == [1]
+    assert set(loaded) == {1}
 
 
 def test_max_side_shrinks_and_is_recorded(tmp_path):

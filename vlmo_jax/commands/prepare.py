@@ -6,27 +6,10 @@ didemo, lsmdc, webvid. Rendered, with no SOURCE: scenes, scenes_hard, scenes_pai
 scenes_posters, scenes_far_signs, scenes_reading, scenes_clips.
 """
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
 from vlmo_jax.commands.parsing import Flags
-from vlmo_jax.console import log
-from vlmo_jax.errors import UserError, unknown
-
-if TYPE_CHECKING:
-    from vlmo_jax.data import Example, Source
-
-COLUMNS = ("file", "caption", "question", "answer", "split", "scene_text", "start", "end")
-FEATURES = ("image", "caption", "id")
-ONLY_FOR = {  # the flags that only some formats read
-    **{f"{column}_column": ("table", "questions") for column in COLUMNS},
-    **{f"{feature}_feature": ("tfds",) for feature in FEATURES},
-    "columns": ("table", "tfds"),
-    "protocol": ("msrvtt", "didemo"),
-}
-WITHOUT_MEDIA = ("images", "text", "webdataset", "classes", "sidecar", "tfds")
+from vlmo_jax.data import READERS, prepare, tfds
+from vlmo_jax.data.preparing import COLUMNS, FEATURES
+from vlmo_jax.errors import UserError
 
 
 def _flags() -> Flags:
@@ -35,6 +18,7 @@ def _flags() -> Flags:
     flags.text("media", "", "The folder that file paths start from; else the source's.")
     flags.text("holdout", "", "Splits to cut out of train, by picture: val:0.1,test:0.1.")
     flags.text("split", "train", "The split of examples that name none. Needed if others do.")
+    flags.text("caption", "", "A table's header, or a template of them: '{Title} by {Author}'.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
     for feature in FEATURES:
@@ -56,107 +40,14 @@ def _flags() -> Flags:
 def main(arguments: list[str]) -> None:
     flags = _flags()
     format, path = [*flags.parse(arguments, most=2), "", ""][:2]
-    from vlmo_jax import data
-
-    options = flags.values
-    if format not in data.READERS | data.RENDERED:
-        raise unknown("format", format, [*data.READERS, *data.RENDERED])
-    _refuse_idle_flags(format, format in data.RENDERED, options)
-    if format in data.RENDERED and path:
-        raise UserError(f"{format} is rendered and takes no SOURCE. Leave out {path!r}.")
-    if format in data.READERS and not (path and options.name):
+    if format in READERS and not (path and flags.values.name):
         raise UserError(f"{format} needs a SOURCE and --name.\n{flags.usage}")
-
-    name = options.name or format
-    holdout = {data.split_name(s): share for s, share in _parse_holdout(options.holdout).items()}
-    try:
-        folder, splits = data.build(
-            _reader(format, path, options),
-            name,
-            options.data_dir,
-            holdout,
-            options.max_side,
-            options.skip_broken,
-            options.overwrite,
-            options.max_frames,
-            options.beam,
-        )
-    except (UserError, OSError) as error:  # any reader's message may quote a user's file
-        raise UserError(data.brief(str(error))) from error
-    print(f"Prepared {name} in {folder}\n{data.describe(splits)}")
-    if any(sizes["skipped"] or "held_out" in sizes for sizes in splits.values()):
-        print(f"What was skipped, and why, is listed in {folder / data.REPORT}")
-    if data.tfds.is_registered(name):
+    given = {
+        name: getattr(flags.values, name) for name in flags.values if flags.values[name].present
+    }
+    dataset = prepare(path, format=format, **given)
+    if tfds.is_registered(dataset.name):
         print(
-            f"TFDS has a dataset of its own named {name}. vlmo always opens this one. With TFDS, "
-            f"open it by tfds.builder_from_directory({str(folder)!r})."
+            f"TFDS has a dataset of its own named {dataset.name}. vlmo always opens this one. With "
+            f"TFDS, open it by tfds.builder_from_directory({str(dataset.folder)!r})."
         )
-
-
-def _refuse_idle_flags(format: str, rendered: bool, options: Any) -> None:
-    idle = ["media", "split", "max_frames"] if rendered else ["seed"]
-    idle += ["media"] if format in WITHOUT_MEDIA else []
-    idle += ["split"] if format == "tfds" else []
-    idle += [flag for flag, formats in ONLY_FOR.items() if format not in formats]
-    for flag in idle:
-        if options[flag].present:
-            raise UserError(f"--{flag} does not apply to the format {format}. Leave it out.")
-
-
-def _reader(format: str, path: str, options: Any) -> Callable[[], Iterable["Example"]]:
-    """A function that yields the examples, anew at each call."""
-    from vlmo_jax import data
-
-    read: Callable[[], Iterable[Example]]
-    if format in data.RENDERED:
-        read = partial(data.RENDERED[format], options.seed)
-    else:
-        read = partial(data.READERS[format], _source(format, path, options))
-    if options.ocr_from:
-        read = partial(data.OcrIndex(_existing(options.ocr_from)).added_to, read)
-    if options.objects_from:
-        read = partial(data.ObjectIndex(_existing(options.objects_from)).added_to, read)
-    return read
-
-
-def _source(format: str, path: str, options: Any) -> "Source":
-    from vlmo_jax import data
-
-    if format == "tfds":
-        location = data.tfds.find(path, options.data_dir)
-        columns = {feature: options[f"{feature}_feature"].value for feature in FEATURES}
-    else:
-        location = _existing(path)
-        columns = {column: options[f"{column}_column"].value for column in COLUMNS}
-    protocol = options.protocol
-    if format == "didemo" and options.objects_from and not protocol:
-        protocol = "whole"
-        log.warning("--objects_from describes whole videos, so they are not cut at 30 seconds.")
-    return data.Source(
-        location,
-        media=_existing(options.media) if options.media else None,
-        split=data.split_name(options.split) if options["split"].present else "",
-        columns={ours: theirs for ours, theirs in columns.items() if theirs},
-        protocol=protocol,
-        kept_columns=[name.strip() for name in options.columns.split(",") if name.strip()],
-        split_given=bool(options["split"].present),
-        needs_captions=True,
-    )
-
-
-def _existing(name: str) -> Path:
-    path = Path(name).expanduser()
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Check the path; it starts from {Path.cwd()}.")
-    return path
-
-
-def _parse_holdout(text: str) -> dict[str, float]:
-    parts = [part.partition(":") for part in text.split(",") if text]
-    try:
-        shares = {split: float(share) for split, _, share in parts}
-        if all(share > 0 for share in shares.values()) and sum(shares.values()) < 1:
-            return shares
-    except ValueError:
-        pass
-    raise UserError(f"--holdout takes shares that sum to under 1, as in val:0.1,test:0.1: {text!r}")

@@ -37,7 +37,7 @@ class Dataset:
     """A prepared dataset, which gives its splits by name."""
 
     def __init__(self, name: str, data_dir: str = "") -> None:
-        self.name, self.folder = name, dataset_folder(name, data_dir)
+        self.name, self.data_dir, self.folder = name, data_dir, dataset_folder(name, data_dir)
         if not (self.folder / MANIFEST).exists():
             root = data_root(data_dir)
             found = sorted(path.parts[-3] for path in root.glob(f"*/*/{MANIFEST}"))
@@ -51,6 +51,13 @@ class Dataset:
             if self.manifest["format_version"] > FORMAT_VERSION:
                 raise UserError(f"Dataset {name!r} is from a newer vlmo-jax. Upgrade to read it.")
             self._splits = list(self.manifest["splits"])
+
+    def __repr__(self) -> str:
+        sizes = (f"{name}: {x['records']:,}" for name, x in self.manifest["splits"].items())
+        return f"<dataset {self.name} in {self.folder}, with records in {', '.join(sizes)}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._splits)
 
     def __contains__(self, split: str) -> bool:
         return split in self._splits
