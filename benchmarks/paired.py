@@ -1,17 +1,12 @@
-"""Tables of text-to-visual recalls, each beside a baseline and with the noise of the difference.
-
-A picture's captions succeed and fail together, so the bootstrap draws whole pictures or clips, with
-all their queries. It is paired: both methods are scored on the same draw. The gallery stays whole.
-"""
+"""Tables of text-to-visual recalls over seeds, with the intervals of `vlmo eval --baseline`."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from vlmo_jax.evaluation.paired import Marks, intervals
 from vlmo_jax.evaluation.recall import RECALL_AT, Ranks
-
-DRAWS = 10_000
 
 Owners = Int[np.ndarray, "queries"]  # the picture or clip that each query describes
 Places = Float[np.ndarray, "*seeds queries k"]  # the chance of a place within each k of RECALL_AT
@@ -31,11 +26,7 @@ def found(places: Places, k: int) -> Float[np.ndarray, "seeds queries"]:
 
 def interval(values: Float[np.ndarray, "queries"], owners: Owners, form: str = ".1f") -> str:
     """Their mean in percent, and its 95% interval."""
-    _, owners = np.unique(owners, return_inverse=True)
-    queries, sums = np.bincount(owners), np.bincount(owners, weights=100 * values)
-    drawn = np.random.default_rng(0).integers(len(queries), size=(DRAWS, len(queries)))
-    low, high = np.percentile(sums[drawn].sum(axis=1) / queries[drawn].sum(axis=1), [2.5, 97.5])
-    return f"{100 * values.mean():{form}} ({low:{form}} to {high:{form}})"
+    return format(intervals([Marks(values, owners)])[0], form)
 
 
 def gain(places: Places, baseline: Places, owners: Owners) -> str:

@@ -72,7 +72,7 @@ PREPARE = "prepare scenes --data_dir={tmp} "
         (FINETUNE + "--config.init_text_from={run}", "needs a text tower"),
         (FINETUNE + "--config.model.experts=false", "has experts"),
         (FINETUNE + "--config.optimizer.freeze=('.',)", "Every parameter is frozen"),
-        (EVAL + "--predictions={tmp}/p.json", "does not apply to --task=retrieval"),
+        (EVAL + "--beams=2", "does not apply to --task=retrieval"),
         (EVAL + "--picture={tmp}/p.txt", "must name a .png"),
         (EVAL + "--shuffle_ocr", "a dataset with scene text"),
         (EVAL + "--dataset=toy_text", "does not suit retrieval"),

@@ -236,7 +236,9 @@ def test_a_query_bank_corrects_text_to_picture_alone(score, model, data_dir, vlm
     (plain, _), (scores, _) = score("toy", data_dir), score("toy", data_dir, "--query_bank=toy")
     expected = {f"t2v_r{k}": 100 * np.mean(places <= k) for k in (1, 5, 10)}
     expected["t2v_medr"] = np.median(places)
-    assert scores == plain | expected | {"query_bank": len(bank)} and plain | expected != plain
+    assert scores.items() >= (expected | {"query_bank": len(bank)}).items()
+    assert all(scores[name] == plain[name] for name in plain if name.startswith("v2t"))
+    assert scores["mrr"] == pytest.approx(100 * np.mean(1 / places)) != plain["mrr"]
 
     first, *others = sorted(bank)
     assert bank_captions(toy["train"], [*queries, f" {first.upper()}."]) == others

@@ -18,6 +18,8 @@ from vlmo_jax.storage.paths import write_whole
 
 MOST_BYTES = 2**29  # a larger file is not read to see whether it is ours
 PLAN_KEYS = {"topology", "chips", "compiler", "fits"}
+NOT_NUMBERS = {"ranking", "similarity", "per_class", "baseline", "changes"}  # among the scores
+QUERY_KEYS = {"direction", "id", "query", "rank", "hits", "scores", "right"}
 
 
 class Kind(NamedTuple):
@@ -109,7 +111,7 @@ def _holds_scores(path: Path) -> bool:
 
     scores = _read_json(path, dict)
     numbers = {key for key, value in scores.items() if isinstance(value, int | float)}
-    only_ours = set(scores) <= numbers | {"ranking", "per_class"}  # so no one has added a note
+    only_ours = set(scores) <= numbers | NOT_NUMBERS  # so no one has added a note
     return only_ours and any(numbers.issuperset(task.score_keys) for task in TASKS.values())
 
 
@@ -117,6 +119,7 @@ def _holds_predictions(path: Path) -> bool:
     from vlmo_jax.evaluation.tasks import TASKS
 
     forms = [set(task.prediction_keys) for task in TASKS.values() if task.prediction_keys]
+    forms += [QUERY_KEYS, QUERY_KEYS | {"baseline_rank"}]
     return all(isinstance(row, dict) and set(row) in forms for row in _read_json(path, list))
 
 
@@ -126,8 +129,15 @@ def _holds_a_picture(path: Path) -> bool:
     return is_our_picture(path)
 
 
+def _holds_a_report(path: Path) -> bool:
+    from vlmo_jax.evaluation.signature import is_our_report
+
+    return is_our_report(path)
+
+
 SCORES = Kind("scores", _holds_scores)
 PREDICTIONS = Kind("predictions", _holds_predictions)
 PICTURE = Kind("a picture", _holds_a_picture, (".png", ".jpg", ".pdf", ".svg"))
+REPORT = Kind("a report", _holds_a_report, (".html", ".htm"))
 PLAN = Kind("a plan", lambda path: set(_read_json(path, dict)) >= PLAN_KEYS)
 PROGRAM = Kind("a program", lambda path: path.read_bytes().startswith(b"HloModule jit_step,"))

@@ -8,10 +8,13 @@ import numpy as np
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.reader import SplitReader
 from vlmo_jax.evaluation.similarity import Indices
-from vlmo_jax.inference.encoder import Embedded, Encoder, Visual, shown_frames
+from vlmo_jax.inference.encoder import Embedded, Encoder, Vectors, Visual, shown_frames
 from vlmo_jax.inference.fused import picture_row
+from vlmo_jax.inference.own_similarity import OwnScores, own_scores
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.inference.small_vectors import check_dimensions, shortened
 from vlmo_jax.objectives.base import ContrastiveObjective, features_of
+from vlmo_jax.objectives.heads import weights_of_other_heads
 from vlmo_jax.objectives.loss import built_in
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.datasets import Split
@@ -42,6 +45,7 @@ class Exam:
         split: Split,
         *,
         frames: int = 0,
+        dimensions: int | None = None,
         shuffle_pictures: bool = False,
         shuffle_ocr: bool = False,
         run_ocr: bool = False,
@@ -55,7 +59,11 @@ class Exam:
             raise UserError(
                 "--shuffle_ocr needs a model and a dataset with scene text. Leave it out."
             )
+        if dimensions is not None:
+            run.refuse_own_similarity("--dimensions")
+            check_dimensions(dimensions, run.config.embedding_width)
         self.run, self.split, self.frames = run, split, run.clip_length(frames)
+        self.dimensions = dimensions
         # Under aggregation the image token sees the words too, through the fusion token.
         needs_words = reading is not None and not (reading.late and reading.ranking == "image")
         needs_words |= bool(run.config.sign_slots)
@@ -84,6 +92,17 @@ class Exam:
         stored = self.read(int(self._pictures_of[record])).frames
         return Visual(shown_frames(stored, self.frames), self._words(record))
 
+    def viewer(self) -> Callable[[int], Visual]:
+        """`shown`, for a figure. It keeps no model in memory, and has only the words it read."""
+        split, pictures_of, words_of = self.split, self._pictures_of, self._words_of
+        frames, reads = self.frames, bool(self.run.config.scene_text)
+
+        def show(record: int) -> Visual:
+            words = split[words_of[record]].scene_text if reads else ()
+            return Visual(shown_frames(split[pictures_of[record]].frames, frames), words)
+
+        return show
+
     def _words(self, record: int) -> Sequence[Word] | None:
         return None if self._runs_ocr else self.read(int(self._words_of[record])).scene_text
 
@@ -107,7 +126,14 @@ class Exam:
         inputs = np.empty(len(self.split), object)
         for records in (np.flatnonzero(~self.is_clip), np.flatnonzero(self.is_clip)):
             vectors[records], inputs[records] = self._of_one_shape(records)
-        return Embedded(vectors, inputs.tolist())
+        return Embedded(shortened(vectors, self.dimensions), inputs.tolist())
+
+    def texts(self, texts: Sequence[str]) -> Vectors:
+        return shortened(self.encoder.texts(texts), self.dimensions)
+
+    def own_scores(self, texts: Sequence[str]) -> OwnScores:
+        """Of each text with each record, by the similarity that an objective brings."""
+        return own_scores(self.run, texts, self.shown, self.is_clip)
 
     def _of_one_shape(self, records: Indices) -> Embedded:
         return self.encoder.visuals(lambda row: self.shown(records[row]), len(records))
@@ -123,6 +149,7 @@ class Exam:
 
         vectors, inputs = self.encoder.visuals(one_frame, len(owners))
         rows = firsts[:, None] + np.outer(self.is_clip, np.arange(self.frames))
+        vectors = shortened(vectors, self.dimensions)
         return Embedded(vectors[rows], list(map("".join, np.array(inputs)[rows])))
 
     def percent_cut(self, texts: Sequence[str], length: int) -> float:
@@ -149,10 +176,16 @@ class Exam:
     def describe_visuals(self, note: Note, by_frame: bool = False) -> None:
         """What the visuals' vectors depend on."""
         config, frames = self.run.config, self.frames
+        if own := self.run.similarity:
+            note(f"ranked by the similarity of {own.name}", similarity=own.name)
+        elif idle := weights_of_other_heads(config, self.run.model.heads):
+            note(f"ranked by vectors, without the objective of {idle[0].partition('/')[0]}")
+        if self.dimensions:
+            note(f"the first {self.dimensions} dimensions", dimensions=int(self.dimensions))
         if by_frame:
             note(f"frames: {frames}, weighted by the text", frames=frames, weight_frames=True)
         elif self.split.has_clips:
-            averaged = "" if config.vision_side.stack.time_layers else ", averaged"
+            averaged = "" if config.vision_side.stack.time_layers or own else ", averaged"
             note(f"frames: {frames}{averaged}", frames=frames)
         if not config.scene_text:
             return

@@ -8,7 +8,7 @@ rounding could put them first for a model whose vectors are all but equal.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from vlmo_jax.evaluation.recall import Ranks
-from vlmo_jax.evaluation.similarity import Side, frames_of, similarity
+from vlmo_jax.evaluation.similarity import BLOCK, ScoredSide, Side, frames_of, similarity
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.compute import Compute
 
@@ -45,6 +45,8 @@ Step = Callable[[Scores, Matches | None, Strip, Strip], Strip]
 
 def rank(texts: Side, visuals: Side) -> tuple[Ranks, Ranks]:
     """Of the texts among the visuals, and of the visuals among the texts."""
+    if isinstance(texts, ScoredSide):
+        return _of_known_scores(texts, visuals), _of_known_scores(visuals, texts)
     frames = frames_of(visuals.vectors)
     compiled = len(texts.vectors) * len(visuals.vectors) * frames >= WORTH_COMPILING
     score, both_ways = _on_the_device() if compiled else (similarity, _both_ways)
@@ -60,7 +62,18 @@ def rank(texts: Side, visuals: Side) -> tuple[Ranks, Ranks]:
                     scores = score(text_vectors[i], visual_vectors[j])
                 jax.block_until_ready(columns[j - 1])  # or tiles would pile up in the queue
                 rows[i], columns[j] = both_ways(step, scores, matches, rows[i], columns[j])
-    return _ranks(rows), _ranks(columns)
+    return _ranks([each.counts for each in rows]), _ranks([each.counts for each in columns])
+
+
+def _of_known_scores(queries: Side, gallery: Side) -> Ranks:
+    size, counts = max(1, BLOCK // len(gallery.vectors)), []
+    for start in range(0, len(queries.vectors), size):
+        scores = queries.vectors[start : start + size]
+        matches = (queries.labels[start : start + size] @ gallery.labels.T).toarray()
+        best = np.where(matches, scores, -np.inf).max(axis=1, keepdims=True)
+        tied = scores == best
+        counts.append(np.stack([x.sum(axis=1) for x in (scores > best, tied, tied & matches)], 1))
+    return _ranks(counts)
 
 
 def _find_best(scores: Scores, matches: Matches | None, queries: Strip, gallery: Strip) -> Strip:
@@ -136,7 +149,7 @@ def _tiles(
             yield i, j, matches.toarray(order="C") if matches.nnz else None
 
 
-def _ranks(strips: list[Strip]) -> Ranks:
-    above, tied, right = np.concatenate([strip.counts for strip in strips]).T
+def _ranks(counts: Sequence[Int[AnyArray, "items 3"]]) -> Ranks:
+    above, tied, right = np.concatenate(counts).T
     queries = np.flatnonzero(right)
     return Ranks(queries, above[queries], tied[queries], right[queries])

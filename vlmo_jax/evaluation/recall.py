@@ -1,7 +1,7 @@
 """Recalls and the median rank. A tie earns its mean over a random order of the tied."""
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -20,6 +20,8 @@ class Ranks:
     tied: Int[np.ndarray, "queries"]  # those that score the same, itself included
     right: Int[np.ndarray, "queries"]  # the right answers among the tied
     reranked: Float[np.ndarray, "queries shortlist"] | None = None  # `within` 1, 2, and so on
+    # By query, the candidates that were re-ranked and their new scores.
+    shortlists: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def within(self, k: int) -> Float[np.ndarray, "queries"]:
         """The chance of a right answer among the top k. Without a tie it is 0 or 1."""
@@ -30,6 +32,16 @@ class Ranks:
     def recall(self, k: int) -> float:
         """In percent."""
         return 100 * float(self.within(k).mean())
+
+    def places(self) -> Float[np.ndarray, "queries"]:
+        """The rank of the first right answer, from 1. In a tie, it is the mean over all orders."""
+        places = self.above + (self.tied + 1) / (self.right + 1)
+        if self.reranked is None:
+            return places
+        # A mean rank is 1 + Σ_k (1 - within(k)), and re-ranking changes only the first terms.
+        for k, after in enumerate(self.reranked.T, start=1):
+            places += 1 - chance_of_none(self.tied, self.right, k - self.above) - after
+        return places.round(6)
 
     def median(self) -> float:
         """Of the ranks of all queries in all orders, which is where the recall passes a half."""

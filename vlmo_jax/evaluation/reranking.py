@@ -31,11 +31,7 @@ class Tie(NamedTuple):
 def rerank(ranks: Ranks, queries: Side, gallery: Side, length: int, rescore: Rescore) -> Ranks:
     """With shortlists of that `length`. The places after them stay as they are."""
     length = min(length, len(gallery.vectors))
-    within = np.zeros((len(ranks.queries), length))
-    movable = np.flatnonzero(ranks.above < length)  # the others have no match in their shortlist
-    if not len(movable):
-        return ranks
-    chosen, shortlists, first_scores = ranks.queries[movable], [], []
+    chosen, shortlists, first_scores = ranks.queries, [], []
     for scores in scores_by_query(queries, gallery, chosen):
         shortlists.append(np.flatnonzero(scores >= np.partition(scores, -length)[-length]))
         first_scores.append(scores[shortlists[-1]])
@@ -44,9 +40,11 @@ def rerank(ranks: Ranks, queries: Side, gallery: Side, length: int, rescore: Res
     pairs = np.repeat(chosen, sizes), np.concatenate(shortlists)
     matches = (queries.labels[pairs[0]] * gallery.labels[pairs[1]]).sum(axis=1) > 0
     added, right = (np.split(each, np.cumsum(sizes)[:-1]) for each in (rescore(*pairs), matches))
-    for row, *of_query in zip(movable, first_scores, added, right, strict=True):
-        within[row] = _chances_within(_ties(*of_query), length)
-    return replace(ranks, reranked=within)
+    within, rescored = np.zeros((len(chosen), length)), {}
+    for row, query in enumerate(chosen.tolist()):
+        within[row] = _chances_within(_ties(first_scores[row], added[row], right[row]), length)
+        rescored[query] = shortlists[row], first_scores[row] + added[row]
+    return replace(ranks, reranked=within, shortlists=rescored)
 
 
 def _ties(

@@ -1,4 +1,4 @@
-"""How a picture that we drew is told from any other."""
+"""How a picture or a report that we made is told from any other."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +8,12 @@ from PIL import Image, ImageColor
 SIGNATURE = "Drawn by vlmo-jax"  # in the metadata of each
 GREEN = "#12a150"  # of the frame around a right hit
 HITS_WIDTH = 1000  # pixels
+REPORT_START = f"<!DOCTYPE html>\n<!-- {SIGNATURE} -->\n"
+
+
+def is_our_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(REPORT_START)) == REPORT_START.encode()
 
 
 def is_our_picture(path: Path) -> bool:

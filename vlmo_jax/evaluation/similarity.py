@@ -33,6 +33,10 @@ class Side:
         return first_alike(digest(vector + 0.0) for vector in self.vectors)  # -0.0 + 0.0 is 0.0
 
 
+class ScoredSide(Side):
+    """Under an objective's own similarity, an item's vector is its score with each candidate."""
+
+
 def count_twins(side: Side, owners: Indices) -> int:
     """The items whose very vector is also that of another owner's item."""
     shared = side.twins[owners != owners[side.twins]]
@@ -56,6 +60,11 @@ def sides(
     text_labels = labels_of(np.arange(len(texts)), len(texts))
     visual_labels = labels_of(copies[owners], len(visuals))[copies]
     return Side(texts, text_labels), Side(visuals, visual_labels)
+
+
+def scored_sides(texts: Side, visuals: Side) -> tuple[Side, Side]:
+    """For sides whose vectors are the rows and the columns of one matrix of scores."""
+    return ScoredSide(texts.vectors, texts.labels), ScoredSide(visuals.vectors, visuals.labels)
 
 
 def similarity(
@@ -99,6 +108,7 @@ def scores_by_query(
     """All the scores of each chosen query, on the host."""
     size = max(1, BLOCK // (len(gallery.vectors) * frames_of(queries.vectors, gallery.vectors)))
     for start in range(0, len(chosen), size):
-        scores = similarity(queries.vectors[chosen[start : start + size]], gallery.vectors)
+        rows = queries.vectors[chosen[start : start + size]]
+        scores = rows if isinstance(queries, ScoredSide) else similarity(rows, gallery.vectors)
         # A product rounds a column by its place, so twins take the score of the first.
         yield from (scores - gallery.penalty)[:, gallery.twins]

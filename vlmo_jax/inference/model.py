@@ -21,10 +21,13 @@ from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.inference.captioner import BEAMS, write_captions
 from vlmo_jax.inference.encoder import Encoder, Vectors, Visual
-from vlmo_jax.inference.fused import Pairs, answers, picture_row, visual_of
+from vlmo_jax.inference.fused import Numbers, Pairs, answers, by_kind, picture_row, visual_of
 from vlmo_jax.inference.maps import word_maps
+from vlmo_jax.inference.own_similarity import own_scores
+from vlmo_jax.inference.prompts import PHOTO, Prompts, default_name
 from vlmo_jax.inference.repeats import first_alike
 from vlmo_jax.inference.runner import Runner
+from vlmo_jax.inference.small_vectors import check_dimensions, shortened
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.media.pictures import Picture
 from vlmo_jax.media.video import is_video_file
@@ -36,6 +39,7 @@ from vlmo_jax.models.scene_text import SceneText
 from vlmo_jax.models.vision_tower import Frames
 from vlmo_jax.objectives.base import Objective
 from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
+from vlmo_jax.objectives.similarity import similarity_of
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.record import Word
@@ -70,7 +74,7 @@ def load(
     `batch_size` is 32 a device by default, and `dtype` bfloat16 where the hardware has it.
     `ranking` picks a scene-text model's picture vector: image, fusion, average or switch.
     `objectives` are your own that it was trained with. A checkpoint names no code, so only they
-    can put the weights of their heads to use.
+    can put the weights of their heads to use, or bring their similarity.
     """
     own = [each[1] if isinstance(each, tuple) else each for each in objectives]
     options = os.fspath(answers), image_size, batch_size, dtype, ranking, own
@@ -93,7 +97,7 @@ def open_runner(
     config = _ranked(bundle.config, ranking) if ranking else bundle.config
     model = Model(config, choose_compute(dtype), heads_of(config, objectives))
     runner = Runner(model, unflatten_dict(bundle.weights, sep="/"), bundle.tokenizer, batch_size)
-    runner.step = stored.step
+    runner.step, runner.similarity = stored.step, similarity_of(objectives)
     idle = _idle_weights(model, checkpoint)
     loaded = tuple(path for path in bundle.weights if path not in idle)
     return runner, Report(loaded, resized, dropped=bundle.unused, idle=idle)
@@ -168,6 +172,7 @@ class LoadedModel:
         check_weights(self._run.config, _weights(params), "The tree of parameters")
         params = jax.tree.map(lambda leaf: np.array(leaf, np.float32), params)
         runner = Runner(self.module, params, self._run.tokenizer, self._run.batch_size)
+        runner.similarity = self._run.similarity
         return LoadedModel(runner, self.report)
 
     def save(self, folder: PathLike) -> None:
@@ -179,18 +184,27 @@ class LoadedModel:
         self,
         images: Picture | Iterable[Picture],
         scene_text: Iterable[Found] | None = None,
+        *,
+        dimensions: int | None = None,
     ) -> Vectors:
-        """One unit-length float32 row per picture.
+        """One unit-length float32 row per picture. It keeps only its first `dimensions`, if set.
 
         A model that reads scene text runs OCR, unless `scene_text` has a list for each picture
         of (word, (x0, y0, x1, y1)), in shares of the picture's width and height.
         """
         images = _as_list(images)
         words = _as_words(scene_text, len(images))
-        encoder = Encoder(self._run)
-        return encoder.visuals(lambda n: Visual([images[n]], words[n]), len(images)).vectors
+        encoder = self._encoder(dimensions)
+        vectors, _ = encoder.visuals(lambda n: Visual([images[n]], words[n]), len(images))
+        return shortened(vectors, dimensions)
 
-    def embed_videos(self, videos: PathLike | Iterable[PathLike], frames: int = 0) -> Vectors:
+    def embed_videos(
+        self,
+        videos: PathLike | Iterable[PathLike],
+        frames: int = 0,
+        *,
+        dimensions: int | None = None,
+    ) -> Vectors:
         """One unit-length row per file, from evenly spaced frames: the model's number, else 4.
 
         A model without attention across frames gives their mean.
@@ -200,11 +214,49 @@ class LoadedModel:
         def read(number: int) -> Visual:
             return Visual(self._run.clip(files[number], length))
 
-        return Encoder(self._run).visuals(read, len(files)).vectors
+        return shortened(self._encoder(dimensions).visuals(read, len(files)).vectors, dimensions)
 
-    def embed_texts(self, texts: str | Iterable[str]) -> Vectors:
+    def embed_texts(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Vectors:
         """One unit-length row per text. Its dot product with a picture's is their similarity."""
-        return Encoder(self._run).texts(_as_list(texts))
+        return shortened(self._encoder(dimensions).texts(_as_list(texts)), dimensions)
+
+    def similarity(
+        self, texts: str | Iterable[str], images: Picture | Iterable[Picture]
+    ) -> Float[np.ndarray, "texts images"]:
+        """The score of each text with each picture or video file, by which the model ranks.
+
+        It is the similarity of an objective that `load` was given, or else the vectors' cosine.
+        """
+        texts, files = _as_list(texts), _as_list(images)
+        if not texts or not files:
+            return np.empty((len(texts), len(files)), np.float32)
+        if self._run.similarity:
+            return own_scores(
+                self._run, texts, partial(self._visual, files), _are_clips(files)
+            ).scores
+        return self.embed_texts(texts) @ self._vectors(files).T
+
+    def classify(
+        self,
+        images: Picture | Iterable[Picture],
+        labels: Iterable[str],
+        templates: str | Iterable[str] = PHOTO,
+    ) -> list[str]:
+        """For each picture or video file, the label whose prompts are nearest to it.
+
+        A prompt is a template with the label in place of `{}`. Use "{}" for the bare labels.
+        """
+        files, labels = _as_list(images), _as_list(labels)
+        if len(labels) < 2 or not all(isinstance(x, str) and x.strip() for x in labels):
+            raise UserError('classify needs two labels or more, as texts: ["cat", "dog"].')
+        prompts = Prompts(map(default_name, labels), _as_list(templates))
+        if not files:
+            return []
+        if self._run.similarity:
+            scores = prompts.mean(self.similarity(prompts.texts, files))
+        else:
+            scores = prompts.vectors(self.embed_texts(prompts.texts)) @ self._vectors(files).T
+        return [labels[best] for best in scores.argmax(axis=0)]
 
     def match(
         self, images: Picture | Iterable[Picture], texts: str | Iterable[str]
@@ -278,6 +330,25 @@ class LoadedModel:
         Patches are read after `layers` layers: by default all, and in OA-Trans's figures 1.
         """
         return word_maps(self._run, file, _as_list(words), frames, layers).cosines
+
+    def _encoder(self, dimensions: int | None) -> Encoder:
+        if dimensions is not None:  # before the work
+            check_dimensions(dimensions, self._run.config.embedding_width)
+        return Encoder(self._run)
+
+    def _visual(self, files: list, number: int) -> Visual:
+        if is_video_file(file := files[number]):
+            return Visual(self._run.clip(file, self._run.clip_length()))
+        return Visual([file])
+
+    def _vectors(self, files: list) -> Vectors:
+        """Of pictures and video files in any mixture."""
+        encoder = Encoder(self._run)
+
+        def of_one_kind(numbers: Numbers) -> Vectors:
+            return encoder.visuals(lambda n: self._visual(files, numbers[n]), len(numbers)).vectors
+
+        return np.stack(by_kind(_are_clips(files), of_one_kind))
 
     def _row(self, files: list, number: int, words: Sequence[list[Word] | None] = ()) -> Batch:
         own_words = words[number] if words else None

@@ -24,6 +24,7 @@ from vlmo_jax.media.video import read_clip
 from vlmo_jax.models.compiler import compiler_options
 from vlmo_jax.models.layers import Params, replicate
 from vlmo_jax.models.model import Model, with_rounded_kernels
+from vlmo_jax.objectives.similarity import SimilarityObjective
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.padding import needed_length
 from vlmo_jax.pipeline.record import Word, encodable
@@ -65,6 +66,7 @@ class Runner:
         self._rounded_params = with_rounded_kernels(self.params, model)
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self.step: int | None = None  # of the run that trained the weights, where that is known
+        self.similarity: SimilarityObjective | None = None  # if it ranks, in place of the vectors
         self._rows_at_once = batch_size
         options = compiler_options(jax.default_backend(), model.compute)
         self._apply = jax.jit(apply_method, static_argnums=(0, 1, 2), compiler_options=options)
@@ -76,7 +78,7 @@ class Runner:
         mesh = Mesh(np.array(jax.devices()), ("data",))
         params = hosts.to_devices(NamedSharding(mesh, PartitionSpec()), jax.device_get(self.params))
         runner = Runner(self.model, params, self.tokenizer, self._rows_at_once, mesh)
-        runner.step = self.step
+        runner.step, runner.similarity = self.step, self.similarity
         return runner
 
     @property
@@ -91,7 +93,15 @@ class Runner:
         if not self.config.dual_encoder:
             raise UserError(
                 f"{purpose} needs a dual encoder, whose pictures and texts share a space. Train "
-                "one with loss.itc."
+                "one with loss.itc. A model that was trained with only a similarity of its own "
+                "has no vectors, and is scored with `load(..., objectives=)` or `eval --config`."
+            )
+
+    def refuse_own_similarity(self, purpose: str) -> None:
+        if self.similarity:
+            raise UserError(
+                f"{purpose} works on vectors, and this model ranks by the similarity of "
+                f"{self.similarity.name!r}. Leave one of them out."
             )
 
     def require_head(self, name: str, purpose: str) -> None:
@@ -203,6 +213,21 @@ class Runner:
                 yield jax.tree.map(np.asarray, earlier)
         if running is not None:
             yield jax.tree.map(lambda each: np.asarray(each)[: count - sum(sizes[:-1])], running)
+
+    def against(self, method: Method, rows: Any, others: Any) -> Float[np.ndarray, "rows others"]:
+        """`method(model, rows, others)` for two trees of arrays, with a batch of rows at a time."""
+        count = len(jax.tree.leaves(rows)[0])
+        size = batch_sizes(count, self.batch_size, self._mesh.size, self.batch_size)[0]
+        own = hosts.rows_of_host(self._by_row, size)
+        others = hosts.to_devices(NamedSharding(self._mesh, PartitionSpec()), others)
+
+        def from_row(start: int) -> np.ndarray:
+            padded = jax.tree.map(lambda each: each.take(start + own, 0, mode="clip"), rows)
+            inputs = hosts.to_devices(self._by_row, padded), others
+            scores = self._apply(self.model, method, self._mesh, self._rounded_params, *inputs)
+            return np.asarray(scores, np.float32)
+
+        return np.concatenate([from_row(start) for start in range(0, count, size)])[:count]
 
     def _run_batch(self, method: Method, columns: list[Any]) -> Any:
         """`columns` are the method's arguments, for this host's rows."""

@@ -22,6 +22,7 @@ from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.layers import Params
+from vlmo_jax.objectives.similarity import similarity_of
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
@@ -67,15 +68,17 @@ class Validation:
         model, mask_duplicates = run.model.config, run.config.negatives.mask_duplicates
         # Locked towers' vectors score the same at every step, unless a head re-ranks their hits.
         locked = run.config.optimizer.lock == "both" and not run.config.init_text_from
-        by_vectors = not locked or "itm" in model.heads
+        self._similarity = similarity_of(run.loss.objectives)
+        own = self._similarity is not None
+        by_vectors = not locked or "itm" in model.heads or own
         self._tasks = {
             name: task
             for name, split in self._splits.items()
-            if (task := default_task(split, model, mask_duplicates, by_vectors))
+            if (task := default_task(split, model, mask_duplicates, by_vectors, own))
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
-        has_a_task = any(task.suits(model) for task in TASKS.values())
+        has_a_task = any(task.suits(model, own) for task in TASKS.values())
         if evaluators and not run.config.eval_every:
             log.info("eval_every is 0, so the evaluators are never called.")
         elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
@@ -117,6 +120,7 @@ class Validation:
 
     def _built_in_results(self, params: Params) -> dict[str, Result]:
         runner = self._run.runner(params)
+        runner.similarity = self._similarity
         return {
             name: task(Exam(runner, self._splits[name], frames=self._run.frames))
             for name, task in self._tasks.items()
@@ -124,11 +128,16 @@ class Validation:
 
 
 def default_task(
-    split: Split, model: ModelConfig, mask_duplicates: bool = True, by_vectors: bool = True
+    split: Split,
+    model: ModelConfig,
+    mask_duplicates: bool = True,
+    by_vectors: bool = True,
+    own_similarity: bool = False,
 ) -> Task | None:
     """The task on which this model is scored during training, if there is one."""
     for kind in TASKS.values():
-        is_suited = kind.suits(model) and (kind.head or by_vectors) and not lacks(split, kind.head)
+        is_suited = kind.suits(model, own_similarity) and (kind.head or by_vectors)
+        is_suited = is_suited and not lacks(split, kind.head)
         if is_suited and (task := kind.for_validation(split, model, mask_duplicates)):
             return task
     return None
@@ -140,6 +149,7 @@ def loaded_model(run: Run, params: Params) -> LoadedModel:
     It holds a copy, since the next step donates the state's arrays.
     """
     runner = Runner(run.model, hosts.copy_to_host(params), run.tokenizer)
+    runner.similarity = similarity_of(run.loss.objectives)
     return LoadedModel(runner, Report(tuple(flatten_dict(params, sep="/"))))
 
 

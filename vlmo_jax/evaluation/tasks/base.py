@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.paired import Marks
 from vlmo_jax.models.config import ModelConfig
 
 if TYPE_CHECKING:
+    from vlmo_jax.evaluation.direction import Direction
     from vlmo_jax.evaluation.exam import Exam
     from vlmo_jax.pipeline.datasets import Split
 
@@ -33,6 +35,8 @@ class Result:
     draw: Callable[[Path], None] | None = None  # writes a picture of some predictions
     notes: list[str] = field(default_factory=list)  # for the heading
     details: dict[str, Any] = field(default_factory=dict)  # for the file of scores
+    marks: dict[str, Marks] = field(default_factory=dict)  # by score, to compare two models
+    directions: Sequence[Direction] = ()  # if it ranks: what each query found
 
     def note(self, words: str, **details: Any) -> None:
         self.notes.append(words)
@@ -48,6 +52,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     head: ClassVar[str] = ""  # the built-in objective whose head it reads; else it reads vectors
+    takes_similarity: ClassVar[bool] = False  # whether an objective's own can stand in for vectors
     # Those of `vlmo eval`'s flags that it heeds, and that another task may not.
     shared_flags: ClassVar[tuple[str, ...]] = ("predictions",)
     # By these, `vlmo eval` knows a file as its own, which it may replace.
@@ -55,30 +60,43 @@ class Task(ABC):
     prediction_keys: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    def own_flags(cls) -> list[Field]:
+        return [each for each in fields(cls) if "help" in each.metadata]
+
+    @classmethod
     def for_validation(cls, split: Split, model: ModelConfig, mask_duplicates: bool) -> Self | None:
         """With the options that fit what training taught, or None if it would say nothing here."""
         return cls()
 
+    def for_baseline(self, model: ModelConfig) -> Self:
+        """With the options that fit a model which is only there to be compared with."""
+        return self
+
     @classmethod
-    def suits(cls, model: ModelConfig) -> bool:
-        return cls.head in model.heads if cls.head else model.dual_encoder
+    def suits(cls, model: ModelConfig, own_similarity: bool = False) -> bool:
+        if cls.head:
+            return cls.head in model.heads
+        return model.dual_encoder or (own_similarity and cls.takes_similarity)
 
     def __call__(self, exam: Exam) -> Result:
-        self.check_model(exam)
-        if needs := self.lacks(exam):
-            raise UserError(
-                f"{exam.split.name} does not suit {self.name}, which needs {needs}. Check --task."
-            )
+        self.check(exam)
         result = self.score(exam)
         exam.describe(result.note)
         if result.headline is None:
             result.note("no answers to score against; --predictions saves the model's")
         return result
 
+    def check(self, exam: Exam) -> None:
+        self.check_model(exam)
+        if needs := self.lacks(exam):
+            raise UserError(
+                f"{exam.split.name} does not suit {self.name}, which needs {needs}. Check --task."
+            )
+
     def check_model(self, exam: Exam) -> None:
         if self.head:
             exam.run.require_head(self.head, f"The {self.name} task")
-        else:
+        elif not (exam.run.similarity and self.takes_similarity):
             exam.run.require_vectors(f"The {self.name} task")
 
     def lacks(self, exam: Exam) -> str:
@@ -88,6 +106,20 @@ class Task(ABC):
     @abstractmethod
     def score(self, exam: Exam) -> Result:
         """On many hosts, all make this call and get the same result."""
+
+    def add_slow_scores(self, result: Result) -> None:  # noqa: B027
+        """Those that validation can do without."""
+
+
+def add_graded_scores(result: Result) -> None:
+    """nDCG@10, mAP and MRR, of the result's first direction."""
+    from vlmo_jax.evaluation.graded import NAMES, graded_marks
+
+    marks = graded_marks(result.directions[0])
+    result.marks |= marks
+    result.scores |= {name: each.score for name, each in marks.items()}
+    listed = ", ".join(f"{NAMES[name]} {result.scores[name]:.1f}" for name in marks)
+    result.table += f"\n{result.directions[0].title}: {listed}"
 
 
 def note_cut_texts(result: Result, exam: Exam, fused: bool = False) -> None:

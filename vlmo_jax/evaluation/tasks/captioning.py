@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from vlmo_jax.evaluation.caption_scores import bleu4, cider, coco_image_id, words_of
+from vlmo_jax.evaluation.paired import Marks
 from vlmo_jax.evaluation.tasks.base import Result, Task, flag
 
 if TYPE_CHECKING:
@@ -44,9 +47,12 @@ class Captioning(Task):
             list(map(words_of, record.captions)) for record, _ in pairs if record.captions
         ]
         scores: dict[str, float] = {"visuals": len(pairs)}
+        marks = {}
         if written:
+            earned = cider(written, references)
+            marks["cider"] = Marks(np.array(earned), np.arange(len(earned)))
             scores = {
-                "cider": 100 * fmean(cider(written, references)),
+                "cider": 100 * fmean(earned),
                 "bleu4": 100 * bleu4(written, references),
                 "visuals": len(written),
             }
@@ -54,7 +60,7 @@ class Captioning(Task):
             {"image_id": coco_image_id(record.id), "caption": caption} for record, caption in pairs
         ]
         texts = [reference for record, _ in pairs for reference in record.captions]
-        result = Result(scores, scores.get("cider"), texts, predictions)
+        result = Result(scores, scores.get("cider"), texts, predictions, marks=marks)
 
         result.note(f"beams: {beams}", beams=beams)
         length = exam.run.config.fused_text_length

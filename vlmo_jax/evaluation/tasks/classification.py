@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.paired import Marks
 from vlmo_jax.evaluation.tasks.base import Result, Task, flag, note_cut_texts, note_twins
+from vlmo_jax.inference.prompts import PHOTO, SLOT, Prompts, default_name
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.datasets import Split
 
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from vlmo_jax.pipeline.record import Record
 
 CLASS_COLUMN = "class"
-SLOT = "{}"  # where a template takes the class's name
-PHOTO = "a photo of a {}."
 MOST_TEMPLATES, MOST_FILE_BYTES = 1000, 50 * 2**20
 CLASSES_SHOWN = 20
 
@@ -31,7 +31,8 @@ class Classification(Task):
     """Top-1 and top-5 accuracy, and the top-1 accuracy of each class."""
 
     name = "classification"
-    shared_flags = ("frames", "ranking", "shuffle_ocr", "predictions")
+    takes_similarity = True
+    shared_flags = ("frames", "ranking", "shuffle_ocr", "dimensions", "predictions")
     score_keys = ("top1", "mean_per_class", "classes", "visuals")
     prediction_keys = ("id", "class", "prediction")
 
@@ -51,25 +52,34 @@ class Classification(Task):
         return exam.lacks_pictures() if CLASS_COLUMN in exam.split.columns else super().lacks(exam)
 
     def score(self, exam: Exam) -> Result:
+        from vlmo_jax.evaluation.direction import Direction, Items
         from vlmo_jax.evaluation.ranking import rank
-        from vlmo_jax.evaluation.similarity import count_twins, scores_by_query, sides
-        from vlmo_jax.inference.encoder import unit_length
+        from vlmo_jax.evaluation.similarity import count_twins, scored_sides, sides
 
         class_of(exam.read(0))  # refuses most unsuited splits before the work
-        visuals, records = exam.visuals(), exam.all_texts()
+        visuals = None if exam.run.similarity else exam.visuals()
+        records = exam.all_texts()
         names = self._names_of(records, exam.split)
-        labels = list(names)
+        labels, ids = list(names), [record.id for record in records]
         number_of = {label: number for number, label in enumerate(labels)}
         truth = np.array([number_of[class_of(record)] for record in records])
 
-        # A class's vector is the mean of its prompts', at unit length, as CLIP's authors make it.
-        prompts = [each.replace(SLOT, name) for name in names.values() for each in self._templates]
-        by_class = exam.encoder.texts(prompts).reshape(len(labels), len(self._templates), -1)
-        pictures, classes = sides(visuals.vectors, unit_length(by_class.mean(axis=1)), truth)
+        prompts = Prompts(names.values(), self._templates)
+        if visuals:
+            pictures, classes = sides(
+                visuals.vectors, prompts.vectors(exam.texts(prompts.texts)), truth
+            )
+        else:
+            by_class = prompts.mean(exam.own_scores(prompts.texts).scores)
+            pictures, classes = scored_sides(*sides(by_class.T, by_class, truth))
 
         ranks, _ = rank(pictures, classes)
+        items = Items(pictures, ids, exam.viewer()), Items(classes, labels)
+        direction = Direction("v2c", "picture to class", *items, ranks, np.arange(len(ids)), ids)
         sizes, hits = np.bincount(truth), np.bincount(truth, weights=ranks.within(1))
         per_class = {labels[n]: 100 * float(hits[n] / sizes[n]) for n in np.flatnonzero(sizes)}
+        marks = {f"top{k}": direction.marks(ranks.within(k)) for k in (1, 5)}
+        marks["mean_per_class"] = Marks(ranks.within(1), direction.owners, 1 / sizes[truth])
         scores = {
             "top1": ranks.recall(1),
             "top5": ranks.recall(5),
@@ -77,12 +87,13 @@ class Classification(Task):
             "classes": len(labels),
             "visuals": len(records),
         }
-        guesses = map(np.argmax, scores_by_query(pictures, classes, ranks.queries))
+        guesses = (each.order.argmax() for each in direction.scored(ranks.queries))
         predictions = [
             {"id": record.id, "class": labels[right], "prediction": labels[guess]}
             for record, right, guess in zip(records, truth, guesses, strict=True)
         ]
-        result = Result(scores, scores["top1"], prompts, predictions)
+        result = Result(scores, scores["top1"], prompts.texts, predictions)
+        result.marks, result.directions = marks, [direction]
         result.table = "\n".join([str(result), *_hardest_first(per_class)])
         self._describe(result, exam)
         note_twins(result, classes=count_twins(classes, np.arange(len(labels))))
@@ -133,11 +144,6 @@ def class_of(record: Record) -> str:
     return classes.pop()
 
 
-def default_name(label: str) -> str:
-    """What a prompt calls a class."""
-    return label.replace("_", " ")
-
-
 def holds_classes(split: Split) -> bool:
     """Whether its captions only name its classes, as `vlmo prepare classes` writes them."""
     if CLASS_COLUMN not in split.columns:
@@ -146,9 +152,11 @@ def holds_classes(split: Split) -> bool:
     return first.captions == (default_name(first.columns[CLASS_COLUMN][0]).strip(),)
 
 
-def read_templates(text: str) -> list[str]:
-    """One template, or the name of a file that has one on each line."""
-    if SLOT in text:
+def read_templates(text: str | Sequence[str]) -> list[str]:
+    """One template, a list of them, or the name of a file that has one on each line."""
+    if isinstance(text, list | tuple):
+        return list(text)
+    if SLOT in (text := str(text)):
         return [text]
     lines = _read("--templates", text, f"be a text with {SLOT} for the class, or ").splitlines()
     templates = [line.strip() for line in lines if line.strip()]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vlmo_jax.evaluation.paired import Marks
 from vlmo_jax.evaluation.tasks.base import Result, Task, note_cut_texts
 
 if TYPE_CHECKING:
@@ -28,12 +29,14 @@ class Nlvr2(Task):
         statements = [record.captions[0] for record in records]
         pairs = Pairs(exam.run, exam.pair_row, exam.is_clip, statements, both_pictures)
         guesses = pairs(truth_logits, numbers, numbers).argmax(axis=1)
-        accuracy = 100 * float(np.mean(guesses == [record.label for record in records]))
+        right = (guesses == [record.label for record in records]).astype(float)
+        accuracy = 100 * float(right.mean())
         predictions = [
             {"identifier": record.id, "label": bool(guess)}
             for record, guess in zip(records, guesses, strict=True)
         ]
         scores = {"accuracy": accuracy, "statements": len(records)}
         result = Result(scores, accuracy, statements, predictions)
+        result.marks["accuracy"] = Marks(right, numbers)
         note_cut_texts(result, exam, fused=True)
         return result

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -10,13 +11,23 @@ from typing import TYPE_CHECKING, Self
 
 from vlmo_jax.data import open_datasets
 from vlmo_jax.errors import UserError
+from vlmo_jax.evaluation.paired import mean_of
+from vlmo_jax.evaluation.qrels import Qrels
 from vlmo_jax.evaluation.recall import RECALL_AT, recalls
-from vlmo_jax.evaluation.tasks.base import Result, Task, flag, note_cut_texts, note_twins
+from vlmo_jax.evaluation.tasks.base import (
+    Result,
+    Task,
+    add_graded_scores,
+    flag,
+    note_cut_texts,
+    note_twins,
+)
 from vlmo_jax.evaluation.tasks.classification import holds_classes
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.datasets import Split
 
 if TYPE_CHECKING:
+    from vlmo_jax.evaluation.direction import Direction
     from vlmo_jax.evaluation.exam import Exam
     from vlmo_jax.evaluation.gallery import Gallery, Positives
 
@@ -28,7 +39,8 @@ class Retrieval(Task):
     """Recalls and median ranks in both directions. The headline is the mean of the recalls."""
 
     name = "retrieval"
-    shared_flags = ("frames", "ranking", "shuffle_ocr", "picture")
+    takes_similarity = True
+    shared_flags = ("frames", "ranking", "shuffle_ocr", "dimensions", "picture", "predictions")
     score_keys = ("t2v_r1", "v2t_medr", "texts", "visuals")
 
     positives: Positives = flag(  # noqa: RUF009
@@ -38,6 +50,7 @@ class Retrieval(Task):
     paragraphs: bool = flag(False, "join all captions of a picture or clip into one query.")
     rerank: int = flag(0, "put this many top hits in order again with the ITM head.")
     query_bank: str = flag("", "correct hubs by this dataset's training captions.")
+    qrels: str = flag("", "a file of queries, with each one's graded answers.")
     data_dir: str = ""  # where the query bank is
 
     def __post_init__(self) -> None:
@@ -45,6 +58,12 @@ class Retrieval(Task):
         self._bank: Split | None = None
         if self.query_bank:
             self._bank = open_datasets([self.query_bank], self.data_dir)[0]["train"]
+        self._qrels = Qrels.read(self.qrels) if self.qrels not in ("", None) else None
+        if self._qrels and (self.paragraphs or self.positives != "picture"):
+            raise UserError(
+                "--qrels names the queries and their answers. Leave out --positives and "
+                "--paragraphs."
+            )
 
     @classmethod
     def for_validation(cls, split: Split, model: ModelConfig, mask_duplicates: bool) -> Self | None:
@@ -57,6 +76,22 @@ class Retrieval(Task):
         reranks = model.fusion and "itm" in model.heads
         return cls(positives=positives, rerank=VALIDATED_SHORTLIST if reranks else 0)
 
+    def for_baseline(self, model: ModelConfig) -> Self:
+        return replace(self, rerank=0) if self.rerank and "itm" not in model.heads else self
+
+    def check_model(self, exam: Exam) -> None:
+        super().check_model(exam)
+        if self.rerank:
+            exam.run.require_head("itm", "--rerank")
+        if self._bank:
+            exam.run.refuse_own_similarity("--query_bank")
+
+    def lacks(self, exam: Exam) -> str:
+        return exam.lacks_pictures() if self._qrels else super().lacks(exam)
+
+    def add_slow_scores(self, result: Result) -> None:
+        add_graded_scores(result)
+
     def score(self, exam: Exam) -> Result:
         return self.rank(self.embed(exam))
 
@@ -64,24 +99,22 @@ class Retrieval(Task):
         from vlmo_jax.evaluation.gallery import Gallery
         from vlmo_jax.evaluation.query_bank import bank_captions
 
-        if self.rerank:
-            exam.run.require_head("itm", "--rerank")
         if self._bank and self._bank.name == exam.split.name:
             raise UserError(
                 f"The query bank {self._bank.name} is the split to be scored. Score another."
             )
-        gallery = Gallery.of(exam, self.positives, self.paragraphs, self.weight_frames)
+        gallery = Gallery.of(exam, self.positives, self.paragraphs, self.weight_frames, self._qrels)
         if not self._bank:
             return gallery
         return gallery.with_query_bank(bank_captions(self._bank, gallery.captions, self.paragraphs))
 
     def rank(self, gallery: Gallery) -> Result:
-        t2v, v2t = gallery.ranks(self.rerank)
-        scores = recalls("t2v", t2v) | recalls("v2t", v2t)
-        scores |= {"texts": len(gallery.captions), "visuals": len(gallery.exam.split)}
-        mean = fmean(scores[f"{way}_r{k}"] for way in ("t2v", "v2t") for k in RECALL_AT)
-        table = _table(scores, gallery.exam.split)
-        result = Result(scores, mean, gallery.captions, table=table, draw=partial(_draw, gallery))
+        split, directions = gallery.exam.split, gallery.directions(self.rerank)
+        result = ranked(directions, gallery.captions)
+        result.scores |= {"texts": len(gallery.captions), "visuals": len(split)}
+        boxes = gallery.exam.run.config.scene_text and split.has_scene_text
+        title = f"{split.name}: top hits, right ones framed in green"
+        result.draw = partial(_draw, directions[0], f"{title}, OCR in magenta" if boxes else title)
         self._describe(result, gallery)
         return result
 
@@ -91,7 +124,13 @@ class Retrieval(Task):
         if self.paragraphs:
             result.note(f"paragraphs of up to {exam.run.config.text_side.length} tokens")
         note_cut_texts(result, exam)
-        if bare := int((split.counts["captions"] == 0).sum()):
+        if self._qrels:
+            result.note(
+                f"{len(gallery.captions):,} queries from qrels", qrels=len(gallery.captions)
+            )
+            if lost := len(gallery.captions) - len(result.directions[0].ranks.queries):
+                result.note(f"{lost:,} with no right answer, which the recalls leave out")
+        elif bare := int((split.counts["captions"] == 0).sum()):
             result.note(f"{bare} without a caption, which are in the gallery and are no queries")
         if (size := len(split)) <= max(RECALL_AT):
             result.note(f"a gallery of only {size}, so any model finds each in its top {size}")
@@ -105,19 +144,29 @@ class Retrieval(Task):
             result.note("identical captions match")
 
 
-def _table(scores: dict[str, float], split: Split) -> str:
-    visual = "video" if split.has_clips else "image"
-    lines = [f"{'':14}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
-    for name, way, count in [
-        (f"text to {visual}", "t2v", scores["texts"]),
-        (f"{visual} to text", "v2t", (split.counts["captions"] > 0).sum()),
-    ]:
-        recalls = "".join(f"{scores[f'{way}_r{k}']:7.1f}" for k in RECALL_AT)
-        lines.append(f"{name:14}{count:9,}{recalls}{scores[f'{way}_medr']:13g}")
-    return "\n".join(lines)
+def ranked(directions: Sequence[Direction], texts: Sequence[str] = ()) -> Result:
+    """The recalls of a search in any directions. Their mean is the headline."""
+    scores = {
+        x: score for each in directions for x, score in recalls(each.name, each.ranks).items()
+    }
+    marks = {x: marks for each in directions for x, marks in each.recall_marks().items()}
+    scores["mean_recall"] = mean = fmean(scores[name] for name in marks)
+    marks["mean_recall"] = mean_of(list(marks.values()))
+    table = _table(directions, scores)
+    return Result(scores, mean, texts, table=table, marks=marks, directions=directions)
 
 
-def _draw(gallery: Gallery, path: Path) -> None:
+def _table(directions: Sequence[Direction], scores: dict[str, float]) -> str:
+    width = max(14, *(len(each.title) for each in directions))
+    lines = [f"{'':{width}}{'queries':>9}{'R@1':>7}{'R@5':>7}{'R@10':>7}{'median rank':>13}"]
+    for each in directions:
+        recalls = "".join(f"{scores[f'{each.name}_r{k}']:7.1f}" for k in RECALL_AT)
+        count, median = len(each.ranks.queries), scores[f"{each.name}_medr"]
+        lines.append(f"{each.title:{width}}{count:9,}{recalls}{median:13g}")
+    return "\n".join([*lines, f"mean recall: {scores['mean_recall']:.1f}"])
+
+
+def _draw(direction: Direction, title: str, path: Path) -> None:
     from vlmo_jax.evaluation.figure import draw_hits  # Matplotlib is slow to import
 
-    draw_hits(gallery, path)
+    draw_hits(direction, title, path)

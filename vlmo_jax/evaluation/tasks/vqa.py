@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vlmo_jax.evaluation.paired import Marks
 from vlmo_jax.evaluation.tasks.base import Result, Task, note_cut_texts
 from vlmo_jax.pipeline.answers import answer_scores, normalise
 
@@ -44,5 +45,8 @@ class Vqa(Task):
             for q, answer in pairs
         ]
         result = Result(scores, scores.get("accuracy"), texts, predictions)
+        if earned:
+            is_scored = [bool(question.answers) for question in questions]
+            result.marks["accuracy"] = Marks(np.array(earned), owners[is_scored])
         note_cut_texts(result, exam, fused=True)
         return result
