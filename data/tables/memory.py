@@ -160,9 +160,13 @@ def _unchanged_file(image: Any) -> str:
     with suppress(UserError):
         is_one_picture = os.path.isfile(file) and not is_video(file) and not image.tell()
         # Only an image that has been loaded can have been changed. Loading empties `tile`.
-        if is_one_picture and (image.tile or np.array_equal(*map(open_picture, (image, file)))):
+        if is_one_picture and (image.tile or _alike(open_picture(image), open_picture(file))):
             return os.path.abspath(file)
     return ""
+
+
+def _alike(first: Image.Image, second: Image.Image) -> bool:
+    return first.size == second.size and first.tobytes() == second.tobytes()
 
 
 def _as_png(image: Image.Image) -> bytes:

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from vlmo_jax.errors import UserError, unknown
+from vlmo_jax.experiment.names import NAMING_KEYS, DatasetName
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.models.sizes import SIZES
 from vlmo_jax.objectives.base import Objective
@@ -62,6 +63,8 @@ def _defaults(group: Any) -> ConfigDict:
             config[key.name] = placeholder(object)
         elif default is None:
             config[key.name] = placeholder(get_args(key.type)[0])
+        elif isinstance(group, Settings) and key.name in NAMING_KEYS:
+            config[key.name] = NAMING_KEYS[key.name](default)
         else:
             config[key.name] = default
     return config
@@ -91,6 +94,8 @@ def read_settings(
             raise unknown("config key", key, known)
 
     settings = _with_one_length(_filled(Settings(), config))
+    if isinstance(settings.dataset, DatasetName):
+        settings = replace(settings, data_dir=settings.dataset.data_dir)
     return replace(
         settings,
         objectives=tuple(map(_weighted, _joined(config, "objectives", objectives))),

@@ -7,15 +7,38 @@ from vlmo_jax.checkpoints.bundle import VERSION_KEY, Bundle
 from vlmo_jax.checkpoints.exports import read_export
 from vlmo_jax.checkpoints.layout import EXPERIMENT, LATEST
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.fingerprint import fingerprint
 from vlmo_jax.pretrained import importing
 from vlmo_jax.pretrained.fetching import DESCRIPTIONS, fetch_model
 from vlmo_jax.pretrained.settings import Settings
 from vlmo_jax.pretrained.tokenizer_options import without_punctuation
+from vlmo_jax.storage.digests import digest
 from vlmo_jax.storage.hub import Source
 from vlmo_jax.storage.paths import is_remote
 
 BEST = ":best"
 SAFETENSORS = "model*.safetensors"
+
+
+class HeldCheckpoint(str):
+    """The name of a model in memory. It holds a digest, by which a resumed run knows its start."""
+
+    bundle: Bundle
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "HeldCheckpoint":
+        form = fingerprint(bundle.config, {}, bundle.tokenizer).encode()
+        content = digest(form, *(bundle.weights[path] for path in sorted(bundle.weights)))
+        name = cls(f"the loaded model {content[:12]}")
+        name.bundle = bundle
+        return name
+
+    def __deepcopy__(self, memo: dict) -> "HeldCheckpoint":
+        return self
+
+    def __reduce__(self) -> tuple:
+        """Printing a config goes through this, and must not spell out the weights."""
+        return str, (str(self),)
 
 
 def read_checkpoint(
@@ -25,6 +48,8 @@ def read_checkpoint(
 
     `image_size` is the size that the caller is about to resize it to, if any.
     """
+    if isinstance(checkpoint, HeldCheckpoint):
+        return checkpoint.bundle
     name = os.fspath(checkpoint)
     best, name = name.endswith(BEST), name.removesuffix(BEST)
     source = Source(name)

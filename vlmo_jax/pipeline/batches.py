@@ -1,10 +1,6 @@
 """The Grain pipeline. The batch of step n is a function of the seed and n alone."""
 
-import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -21,6 +17,7 @@ from vlmo_jax.pipeline.rows import one_row, rows_of
 from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.worker_memory import plan_workers
+from vlmo_jax.pipeline.workers import follow_the_trainer, without_the_script
 
 
 class Source(NamedTuple):
@@ -113,11 +110,11 @@ def stream(
             through_pipes = grain.experimental.DatasetOptions(min_shm_size=sys.maxsize)
             batches = grain.experimental.WithOptionsIterDataset(batches, through_pipes)
         options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=1)
-        batches = batches.mp_prefetch(options, worker_init_fn=_follow_the_trainer)
+        batches = batches.mp_prefetch(options, worker_init_fn=follow_the_trainer)
     ahead = grain.experimental.ThreadPrefetchIterDataset
     moved = ahead(ahead(batches, prefetch_buffer_size=4).map(to_devices), prefetch_buffer_size=2)
     try:
-        with closing(iter(moved)) as iterator:
+        with without_the_script(), closing(iter(moved)) as iterator:
             yield from iterator
     except RuntimeError as error:
         if "terminated unexpectedly" not in str(error):
@@ -126,16 +123,3 @@ def stream(
             "A data worker died. If memory ran out, lower `workers`. The same command resumes from "
             "the last checkpoint."
         ) from error
-
-
-def _follow_the_trainer(index: int, count: int) -> None:
-    """A scheduler signals every process, but the trainer needs batches until it has saved."""
-
-    def end_with_the_trainer() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=end_with_the_trainer, daemon=True).start()

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import multiprocessing
 import os
 import signal
 import threading
@@ -70,10 +69,6 @@ def train(
 
     SIGTERM or Ctrl-C on any host saves a step and raises KeyboardInterrupt on all.
     """
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise UserError(
-            'Data workers import your script. Call train under `if __name__ == "__main__":`.'
-        )
     folder = as_path(workdir)
     with ExitStack() as stack:
         stack.enter_context(hosts.only_the_leader_speaks())
