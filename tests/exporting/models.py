@@ -81,9 +81,10 @@ def random_bundle(config, seed=0, step=7):
     return Bundle(config, weights, WORDS if config.text else None, step=step)
 
 
-def run_card(folder, **given):
-    """Runs the card's program with `given` in place of its example inputs. Gives its variables."""
-    (program,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+def run_card(folder, blocks=1, **given):
+    """Runs the card's first blocks with `given` in place of its inputs. Gives their variables."""
+    found = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    program = "".join(found[:blocks])
     for name in given:
         program = re.sub(rf"(?m)^{name} = .*$", "", program)
     with chdir(folder):

@@ -101,6 +101,21 @@ def test_transformers_gives_our_vectors(name, export, tmp_path):
         np.testing.assert_allclose(found["outputs"].logits_per_image.tolist(), logits, atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS | MORE_MODELS)
+def test_sentence_transformers_gives_our_vectors(name, export, tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    config, _ = (MODELS | MORE_MODELS)[name]
+    assert export(random_bundle(config))[0] == 0
+    ours = vlmo_jax.load(tmp_path / "ours")
+    found = run_card(tmp_path / "out", blocks=2, pictures=PICTURES, texts=TEXTS)
+    assert isinstance(found["model"], library.SentenceTransformer)
+    assert_same_vectors(found, ours)
+    if config.text:  # with no option, and with no long text beside it that would pad it
+        alone = library.SentenceTransformer(str(tmp_path / "out")).encode(["dog"])
+        np.testing.assert_allclose(alone, ours.embed_texts(["dog"]), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "name", ["siglip", "siglip with a softmax", "clip", "dinov2", "mean of bert"]
 )
@@ -110,6 +125,8 @@ def test_our_importer_reads_back_the_same_model(name, tmp_path):
     back = read_checkpoint(tmp_path)
     np.testing.assert_equal(back.weights, bundle.weights)
     assert back.config == bundle.config
+    if bundle.tokenizer:
+        assert back.tokenizer.to_json() == bundle.tokenizer.to_json()
 
 
 def test_a_clip_that_squashes_comes_back_as_one(tmp_path):
@@ -220,3 +237,7 @@ def test_real_weights(vlmo, tmp_path):
     pictures, texts = PICTURES[:2], [*TEXTS[:3], "Zoë's </s> <eos> CAFÉ, " * 30]
     found = run_card(tmp_path / "out", pictures=pictures, texts=texts)
     assert_same_vectors(found, ours, pictures, texts)
+    assert f"[{name}]" in (tmp_path / "out/README.md").read_text()
+    pytest.importorskip("sentence_transformers")
+    found = run_card(tmp_path / "out", blocks=2, pictures=pictures, texts=texts[:3])
+    assert_same_vectors(found, ours, pictures, texts[:3])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vlmo_jax.checkpoints.listed_parts import with_listed_parts
+from vlmo_jax.checkpoints.provenance import Provenance
 from vlmo_jax.errors import UserError, explained
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.models.model import param_shapes
@@ -34,6 +35,7 @@ class Bundle:
     tokenizer: Tokenizer | None = None
     unused: tuple[str, ...] = ()  # tensors of an imported file that the model has no place for
     step: int | None = None  # of the run that trained it; None for an imported model
+    provenance: Provenance = field(default_factory=Provenance)
 
 
 def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:

@@ -17,26 +17,27 @@ from vlmo_jax.checkpoints.bundle import (
     Weights,
     check_description,
     check_weights,
-    describe_step,
     description_checksums,
     read_description,
     write_description,
 )
+from vlmo_jax.checkpoints.card import own_card
+from vlmo_jax.checkpoints.provenance import imported_from, read_provenance
 from vlmo_jax.errors import UserError
-from vlmo_jax.models.config import FusionConfig
 from vlmo_jax.storage.full_disk import explain_full_disk
 
 WEIGHTS, CARD = "model.safetensors", "README.md"
 SCRATCH = ".export-"
 # Keys of the weights' metadata. The first exports have only CHECKSUM.
 CHECKSUM, DESCRIPTION_CHECKSUMS, STEP = "vlmo_jax_crc32", "vlmo_jax_files_crc32", "vlmo_jax_step"
+PROVENANCE = "vlmo_jax_provenance"
 
 
 def check_free(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         left = next(out.glob(f"{SCRATCH}*"), None)  # hidden, so the folder may look empty
         cause = f" An export that was stopped, or is still running, left {left}." if left else ""
-        raise UserError(f"{out} exists and is not an empty folder.{cause} Choose another --out.")
+        raise UserError(f"{out} exists and is not an empty folder.{cause} Choose another folder.")
 
 
 def write_export(bundle: Bundle, out: Path) -> None:
@@ -73,20 +74,21 @@ def new_folder(out: Path) -> Iterator[Path]:
 def _move_files(folder: Path, out: Path) -> None:
     """The config goes last, since no loader takes a folder without one for a model."""
     if any(each != folder.parent for each in out.iterdir()):
-        raise UserError(f"Files have appeared in {out} meanwhile. Choose another --out.")
+        raise UserError(f"Files have appeared in {out} meanwhile. Choose another folder.")
     for each in sorted(folder.iterdir(), key=lambda each: each.name == CONFIG):
         each.rename(out / each.name)
 
 
 def write_files(bundle: Bundle, folder: Path) -> None:
     write_description(folder, bundle.config, bundle.tokenizer)
-    (folder / CARD).write_text(model_card(bundle), encoding="utf-8")
+    (folder / CARD).write_text(own_card(bundle), encoding="utf-8")
     # safetensors writes an array's buffer as it lies, so a transposed view has to be copied.
     weights = {path: np.asarray(w, order="C") for path, w in bundle.weights.items()}
     metadata = {
         CHECKSUM: _checksum(weights),
         DESCRIPTION_CHECKSUMS: json.dumps(description_checksums(folder)),
         STEP: json.dumps(bundle.step),
+        PROVENANCE: bundle.provenance.to_json(),
     }
     safetensors.numpy.save_file(weights, folder / WEIGHTS, metadata)
     shutil.copymode(folder / CARD, folder / WEIGHTS)  # safetensors' is owner-only
@@ -108,7 +110,8 @@ def read_export(folder: Path) -> Bundle:
         check_description(folder, described)
     else:
         check_weights(config, weights, folder)
-    return Bundle(config, weights, tokenizer, step=step)
+    provenance = read_provenance(metadata.get(PROVENANCE, "")) or imported_from(folder)
+    return Bundle(config, weights, tokenizer, step=step, provenance=provenance)
 
 
 def _checksum(weights: Weights) -> str:
@@ -117,45 +120,3 @@ def _checksum(weights: Weights) -> str:
     for path in sorted(weights):
         checksum = zlib.crc32(weights[path].data, checksum)
     return f"{checksum:08x}"
-
-
-def _describe_fusion(fusion: FusionConfig) -> str:
-    clips = f", which read {fusion.frames} frames of a video" if fusion.frames > 1 else ""
-    return f"{fusion.stack.layers}{clips}{'; they need OCR' if fusion.sign_slots else ''}"
-
-
-def model_card(bundle: Bundle) -> str:
-    config = bundle.config
-    frames = config.vision and config.vision.stack.frames
-    facts = {
-        "Backbone": "one MoME stack" if config.is_mome else "a tower per modality",
-        "Parameters": f"{sum(weight.size for weight in bundle.weights.values()):,}",
-        "Pictures": config.vision and config.vision.size_in_words,
-        "Video": frames and f"attention across up to {frames} frames",
-        "Text": config.text and f"up to {config.text.length} tokens",
-        "Scene text": config.scene_text and f"ranked by `{config.scene_text.ranking}`; needs OCR",
-        "Fusion layers": config.fusion and _describe_fusion(config.fusion),
-        "Heads": ", ".join(config.heads),
-    }
-    if bundle.step is not None:
-        facts["Checkpoint"] = describe_step(bundle.step)
-    dual = config.dual_encoder
-    calls = {
-        'model.embed_images(["photo.jpg"])': dual or not config.text,
-        'model.embed_videos(["clip.mp4"])': frames,
-        'model.embed_texts(["a dog on a beach"])': dual or not config.vision,
-        'model.match(["photo.jpg"], ["a dog on a beach"])': "itm" in config.heads,
-        'model.answer("photo.jpg", "what animal is this?")': "vqa" in config.heads,
-        'model.caption(["photo.jpg"])': "caption" in config.heads,
-    }
-    return "\n".join(
-        [
-            "---\nlibrary_name: vlmo-jax\ntags: [jax, vision-language]\n---\n",
-            "# A vlmo-jax model\n\n| | |\n|---|---|",
-            *(f"| {name} | {value or 'none'} |" for name, value in facts.items()),
-            "\n```python\nimport vlmo_jax\n",
-            'model = vlmo_jax.load("this folder, or its hub id")',
-            *(call for call, possible in calls.items() if possible),
-            "```\n\nThe terms of the weights and data that it was trained from apply to it.\n",
-        ]
-    )

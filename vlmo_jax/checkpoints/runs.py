@@ -21,6 +21,7 @@ from vlmo_jax.checkpoints.bundle import (
 )
 from vlmo_jax.checkpoints.layout import BEST, LATEST
 from vlmo_jax.checkpoints.layout import EXPERIMENT as EXPERIMENT
+from vlmo_jax.checkpoints.run_provenance import run_provenance
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError, explained
 from vlmo_jax.storage.checksums import text_checksum, tree_checksums
@@ -187,8 +188,9 @@ def read_run(workdir: Path, best: bool = False) -> Bundle:
         cause = "A best one needs a val split and eval_every." if best else "Let it train longer."
         raise UserError(f"{workdir} has no {'best ' if best else ''}checkpoint yet. {cause}")
     config, tokenizer = read_description(workdir, trace=False)
-    _, trees = restore(workdir, series, step, params=None)
+    notes, trees = restore(workdir, series, step, params=None)
     weights = flatten_dict(trees["params"], sep="/")
     if not (workdir / series / str(step) / CHECKSUMS).exists():
         check_weights(config, weights, workdir)
-    return Bundle(config, weights, tokenizer, step=step)
+    provenance = run_provenance(workdir, step, notes.get("scores", {}) if best else {})
+    return Bundle(config, weights, tokenizer, step=step, provenance=provenance)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from vlmo_jax.checkpoints.bundle import Bundle, describe_step
+from vlmo_jax.checkpoints.bundle import Bundle
+from vlmo_jax.checkpoints.card import model_card, python_block
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.scene_text import SHORTEST_WORD
 
@@ -38,6 +39,11 @@ tokens = model(**inputs).last_hidden_state
 text_vectors = torch.nn.functional.normalize({pooled})
 """
 POOLED = {"first": "tokens[:, 0]", "mean": "(tokens * inputs.attention_mask[..., None]).sum(1)"}
+SENTENCE_TRANSFORMERS = """\
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer(folder{options})
+"""
 
 ONNX_PICTURES = """\
 def fit(picture):
@@ -109,7 +115,20 @@ def transformers_card(bundle: Bundle, model_class: str, notes: Sequence[str]) ->
     else:
         program = LOAD_TRANSFORMERS + "processor = AutoProcessor.from_pretrained(folder)\n" + TEXTS
         program += TEXT_TOWER.format(pooled=POOLED[config.text_side.pooling])
-    return _card(bundle, "transformers", {"Class": f"`{model_class}`"}, program, notes)
+    usage = [
+        python_block(program),
+        *notes,
+        "sentence-transformers gives the same vectors:",
+        python_block(_sentence_transformers(config)),
+    ]
+    return model_card(bundle, "transformers", {"Class": f"`{model_class}`"}, usage)
+
+
+def _sentence_transformers(config: ModelConfig) -> str:
+    options = ', processor_kwargs={"backend": "pil"}' if config.vision else ""
+    program = SENTENCE_TRANSFORMERS.format(options=options)
+    program += "image_vectors = model.encode(pictures)\n" if config.vision else ""
+    return program + ("text_vectors = model.encode(texts)\n" if config.text else "")
 
 
 def onnx_card(bundle: Bundle, signatures: dict[str, str], int8_cosines: dict[str, float]) -> str:
@@ -130,7 +149,9 @@ def onnx_card(bundle: Bundle, signatures: dict[str, str], int8_cosines: dict[str
         notes.append("`video.onnx` takes evenly spaced frames, each prepared like a picture.")
     if int8_cosines:
         notes.append(describe_int8(int8_cosines))
-    return _card(bundle, "onnx", signatures, program, notes)
+    if int8_cosines and bundle.provenance.scores:
+        notes.append("The scores above are those of the original, in float32.")
+    return model_card(bundle, "onnx", signatures, [python_block(program), *notes])
 
 
 def describe_int8(cosines: dict[str, float]) -> str:
@@ -153,26 +174,4 @@ def _onnx_pictures(config: ModelConfig) -> str:
         program += ONNX_OCR + (late if reader.late else ONNX_SCENE_TEXT)
     return (
         program + '(image_vectors,) = InferenceSession(f"{folder}/image.onnx").run(None, inputs)\n'
-    )
-
-
-def _card(
-    bundle: Bundle, library: str, facts: dict[str, str], program: str, notes: Sequence[str]
-) -> str:
-    config = bundle.config
-    rows = {
-        **facts,
-        "Pictures": config.vision and config.vision.size_in_words,
-        "Text": config.text and f"up to {config.text.length} tokens",
-        "Checkpoint": bundle.step is not None and describe_step(bundle.step),
-    }
-    return "\n".join(
-        [
-            f"---\nlibrary_name: {library}\ntags: [vision-language]\n---\n",
-            "# A model exported by vlmo-jax\n\n| | |\n|---|---|",
-            *(f"| {name} | {value} |" for name, value in rows.items() if value),
-            f"\n```python\n{program}```\n",
-            *(f"{note}\n" for note in notes),
-            "The terms of the weights and data that it was trained from apply to it.\n",
-        ]
     )

@@ -1,4 +1,4 @@
-"""A folder that transformers' `AutoModel` and `AutoProcessor` load. Writing it needs no torch."""
+"""A folder that transformers and sentence-transformers load. Writing it needs no torch."""
 
 import json
 import shutil
@@ -10,6 +10,7 @@ import safetensors.numpy
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER, Bundle
 from vlmo_jax.checkpoints.exports import CARD, WEIGHTS
 from vlmo_jax.exporting.cards import transformers_card
+from vlmo_jax.exporting.to_sentence_transformers import sentence_transformers_files
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.models.model import is_dual_encoders
@@ -44,8 +45,7 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
         (folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
         options = _tokenizer(config.text, json.loads(tokenizer)) | files.get(OPTIONS, {})
         files[OPTIONS] = options | processor
-    if not config.vision:
-        files |= _sentence_transformers(config)
+    files |= sentence_transformers_files(config)
     for file, content in files.items():
         (folder / file).parent.mkdir(exist_ok=True)
         (folder / file).write_text(json.dumps(content, indent=2), encoding="utf-8")
@@ -152,21 +152,4 @@ def _tokenizer(text: TextConfig, stored: Json) -> Json:
         # A processor takes these two as the defaults of its calls.
         "padding": "longest" if text.mask_padding else "max_length",
         "truncation": True,
-    }
-
-
-def _sentence_transformers(config: ModelConfig) -> Json:
-    """Only sentence-transformers' files can say how a text model is pooled."""
-    mean = config.text_side.pooling == "mean"
-    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
-    return {
-        "modules.json": [
-            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
-            for n, (path, kind) in enumerate(modules.items())
-        ],
-        "1_Pooling/config.json": {
-            "word_embedding_dimension": config.text_stack.width,
-            "pooling_mode_cls_token": not mean,
-            "pooling_mode_mean_tokens": mean,
-        },
     }

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights, weight_shapes
+from vlmo_jax.checkpoints.provenance import imported_from
 from vlmo_jax.errors import UserError, explained
 from vlmo_jax.models.config import ModelConfig
 from vlmo_jax.pipeline.tokenizer import Tokenizer
@@ -64,7 +66,8 @@ class Importer:
         check_weights(config, self.weights, self.origin)
         if tokenizer and tokenizer.vocab_size > config.text_side.vocab_size:
             raise UserError(f"The tokenizer beside {self.origin} has more words than the model.")
-        return Bundle(config, self.weights, tokenizer, tuple(self.unused))
+        provenance = imported_from(Path(str(self.origin)))
+        return Bundle(config, self.weights, tokenizer, tuple(self.unused), provenance=provenance)
 
     def _move(self, shapes: dict[str, Shape]) -> None:
         moved, zeros = set(), tuple(f"/{module}/bias" for module in self.absent_biases)

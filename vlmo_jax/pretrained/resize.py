@@ -23,6 +23,8 @@ def with_image_size(bundle: Bundle, size: int) -> Bundle:
     if size == old.image_size and not old.max_patches:
         return bundle
     check_image_size(new)
+    provenance = bundle.provenance.after(f"Resized for pictures of {size} pixels a side.")
+    bundle = replace(bundle, provenance=provenance)
     if old.max_patches:
         budgeted = replace(old, max_patches=new.grid**2)
         return replace(bundle, config=replace(bundle.config, vision=budgeted))

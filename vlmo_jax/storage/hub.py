@@ -35,6 +35,18 @@ def pinned(name: str) -> str:
     return f"{hub_id['repository']}@{commit}"
 
 
+def cached_id(name: str) -> str:
+    """`owner/name`, if that is a model in this machine's cache of the hub. It asks no server."""
+    if not (hub_id := _hub_id(name)):
+        return ""
+    from huggingface_hub import constants
+
+    folder = "--".join(["models", *hub_id["repository"].split("/")])
+    return (
+        hub_id["repository"] if Path(constants.HF_HUB_CACHE, folder, "snapshots").exists() else ""
+    )
+
+
 def _hub_id(name: str) -> re.Match[str] | None:
     """A path that exists goes before the hub."""
     hub_id = HUB_ID.fullmatch(name)

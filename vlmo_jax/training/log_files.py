@@ -12,12 +12,14 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from vlmo_jax.checkpoints.layout import METRICS
+from vlmo_jax.checkpoints.logged import parse_line, read_lines, read_logged
 from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.storage import paths
 from vlmo_jax.storage.digests import digest
 
-METRICS, BOARD = "metrics.jsonl", "tensorboard"
+BOARD = "tensorboard"
 UPLOAD_SECONDS = 60
 
 
@@ -104,39 +106,24 @@ def _upload(folder: Path, workdir: Path, with_metrics: bool) -> None:
 
 
 def _last_step(folder: Path) -> float:
-    return max((line["step"] for line in map(_parse, _lines(folder / METRICS)) if line), default=-1)
+    return max((line["step"] for line in read_logged(folder / METRICS)), default=-1)
 
 
 def read_history(workdir: Path, last: int) -> list[dict[str, float]]:
     """The lines of metrics.jsonl up to step `last`."""
-    logged = map(_parse, _lines(workdir / METRICS))
-    return [line for line in logged if line and line["step"] <= last]
+    return [line for line in read_logged(workdir / METRICS) if line["step"] <= last]
 
 
 def _forget_after(path: Path, start: int) -> None:
     """Drops what a run from step `start` will write again. A line that a user added stays."""
 
     def comes_again(line: str) -> bool:
-        if logged := _parse(line):
+        if logged := parse_line(line):
             return logged["step"] > start or start == 0
         cut_by_a_crash = line.startswith("{") and not line.endswith("\n")
         return cut_by_a_crash
 
-    lines = _lines(path)
+    lines = read_lines(path)
     kept = [line.removesuffix("\n") + "\n" for line in lines if not comes_again(line)]
     if kept != lines:
         paths.write_whole(path, "".join(kept))
-
-
-def _lines(path: Path) -> list[str]:
-    text = path.read_bytes().decode(errors="replace") if path.exists() else ""
-    return text.splitlines(keepends=True)
-
-
-def _parse(line: str) -> dict[str, float] | None:
-    """None unless it is a whole line as `LogFiles.write` makes them."""
-    try:
-        logged = json.loads(line)
-    except ValueError:
-        return None
-    return logged if isinstance(logged, dict) and isinstance(logged.get("step"), int) else None
