@@ -11,6 +11,8 @@ from vlmo_jax.pipeline.record import NO_LABEL, Detection, Question
 
 MAX_FILE_BYTES = 256 * 2**20  # of a picture, and of a clip's stored frames
 
+Stored = Path | Callable[[], bytes]  # a picture
+
 
 class Found(NamedTuple):
     """A word of scene text, as its source gives it."""
@@ -26,7 +28,7 @@ class Example:
 
     id: str
     split: str
-    pictures: Sequence[Path | Callable[[], bytes]] = ()
+    pictures: Sequence[Stored] = ()
     captions: Sequence[str] = ()
     questions: Sequence[Question] = ()
     label: int = NO_LABEL
@@ -37,6 +39,7 @@ class Example:
     objects: Sequence[Detection] = ()  # `frame` counts a clip's eight evenly spaced frames
     problem: str = ""  # why it is broken, if the reader can tell
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as a record's
+    query_pictures: Sequence[Stored] = ()  # likewise
 
     @property
     def texts(self) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 
-from vlmo_jax.data.example import Example, digest
+from vlmo_jax.data.example import Example, Stored, digest
 from vlmo_jax.data.messages import listed, progress, quoted
 from vlmo_jax.data.source import Source
 from vlmo_jax.data.splits import folder_split, split_name
@@ -26,7 +26,15 @@ from vlmo_jax.data.tables.cells import (
 )
 from vlmo_jax.data.tables.finding import find_tables, is_table
 from vlmo_jax.data.tables.grouping import grouped
-from vlmo_jax.data.tables.headers import DOWNLOAD_FIRST, KEPT, MORE_CAPTIONS, URL, Columns, tidy
+from vlmo_jax.data.tables.headers import (
+    DOWNLOAD_FIRST,
+    KEPT,
+    MORE_CAPTIONS,
+    URL,
+    Columns,
+    absent,
+    tidy,
+)
 from vlmo_jax.data.tables.memory import HeldTable
 from vlmo_jax.data.tables.rows import read_rows, under_our_names
 from vlmo_jax.data.tables.templates import filled, template_columns
@@ -38,6 +46,7 @@ from vlmo_jax.pipeline.record import Question
 FILE_HEADERS = ["file", "image", "file_name", "jpg"]
 NUMBERED = [f"caption{gap}{number}" for number in range(100) for gap in ("_", "")]
 CAPTIONS = {"file": FILE_HEADERS, "caption": ["caption", "captions", "text", *NUMBERED[:4]]}
+QUERIES = {"query": ["query_image", "query_file"]}  # pictures that stand in for captions
 # As caption_fr may, and caption_id does not.
 MAY_HOLD_CAPTIONS = re.compile(r"captions?_(?!ids?$|index|num|count|len|score|source|lang)")
 QUESTIONS = {
@@ -63,19 +72,33 @@ class Row(NamedTuple):
 
 def read_captions(source: Source) -> Iterator[Example]:
     for fields, rows in _by_picture(source, CAPTIONS):
-        captions = [caption for row in rows for caption in texts(row.cells["caption"]) or [""]]
+        queries = dict.fromkeys(row.cells["query"] for row in rows)
+        is_paired = any(query is not None for query in queries)
+        captioned = _with_new_captions(rows) if is_paired else rows
+        captions = [x for row in captioned for x in texts(row.cells["caption"]) or [""]]
         columns: dict[str, list[str]] = {name: [] for name in source.kept_columns}
-        places = {}  # of each different scene text
-        for row in rows:
+        for row in captioned or rows[:1]:
             for name, values in columns.items():
                 values += per_caption(row.cells[KEPT + name], row.cells["caption"])
-            if words := scene_text(row.place, row.cells):
-                places[words] = row.place
+        places = {words: row.place for row in rows if (words := scene_text(row.place, row.cells))}
         if len(places) > 1:
             both = " and ".join(list(places.values())[:2])
             raise UserError(f"{both} give one picture different scene text. Keep it on one row.")
         words = next(iter(places), ())
+        fields["query_pictures"] = [_stored(query) for query in queries if query]
         yield Example(**fields, captions=captions, scene_text=words, columns=columns)
+
+
+def _with_new_captions(rows: list[Row]) -> list[Row]:
+    """A table of pairs repeats a picture's captions beside each of its query pictures."""
+    firsts: dict[tuple[str, ...], Row] = {}
+    for row in rows:
+        firsts.setdefault(tuple(texts(row.cells["caption"])), row)
+    return [row for captions, row in firsts.items() if captions]
+
+
+def _stored(query: str | bytes) -> Stored:
+    return Path(query) if isinstance(query, str) else partial(bytes, query)
 
 
 def read_questions(source: Source) -> Iterator[Example]:
@@ -149,7 +172,8 @@ class _Table:
         self.required, self.optional = required, OPTIONAL | dict(required)
         self.kept_columns = source.kept_columns
         self._headers: list[str] = []  # of the last row
-        if "caption" in required and "caption" not in source.columns:
+        self.is_paired = False
+        if "question" not in required:
             self._find_captions()
         # Ids and places start from the source, since two folders may use the same names.
         self.prefix = "".join(f"{name}/" for name in path.parent.relative_to(source.folder).parts)
@@ -162,13 +186,24 @@ class _Table:
 
     def _find_captions(self) -> None:
         """Captions may stand in several columns, and in none if they are not needed."""
-        kept = set(map(tidy, self.kept_columns))
-        self.optional[MORE_CAPTIONS] = [name for name in NUMBERED if name not in kept]
+        is_named = "caption" in self.source.columns
+        if not is_named:
+            kept = set(map(tidy, self.kept_columns))
+            self.optional[MORE_CAPTIONS] = [name for name in NUMBERED if name not in kept]
+        self.optional = QUERIES | self.optional
         others = {name: headers for name, headers in self.required.items() if name != "caption"}
-        if self.source.needs_captions or is_table(self.path, self.required):
+        self.is_paired = "query" in self.required or self._has(QUERIES | others)
+        if is_named:
             return
-        if is_table(self.path, others):
+        may_lack_them = not self.source.needs_captions and not self._has(self.required)
+        if self.is_paired or (may_lack_them and self._has(others)):
             self.required = others
+
+    def _has(self, required: Columns) -> bool:
+        if not self.held:
+            return is_table(self.path, required)
+        _, first = next(self.held.rows(self.optional), (0, {}))
+        return not absent(set(map(tidy, first)), required)
 
     def _warn_of_unread_captions(self, headers: list[str]) -> None:
         caption = next((name for name in CAPTIONS["caption"] if name in headers), None)
@@ -216,6 +251,8 @@ class _Table:
             content = value.get("bytes") if isinstance(value, dict) else value
             if isinstance(content, bytes) and b"\0" in content:
                 raise UserError(f"{place}: its {name} is not text. Leave it out of --columns.")
+        if "query" in cells:
+            cells["query"] = self._query(place, cells["query"])
         split = self.split
         file: str | int = number
         if isinstance(cell, Embedded):
@@ -232,6 +269,14 @@ class _Table:
         times = clip_times(place, cells) if moves else None
         del cells["headers"]
         return (split, same, times), Row(place, cells, id, split, file, times)
+
+    def _query(self, place: str, cell: Any) -> str | bytes | None:
+        """A query picture's path or bytes, which may be empty. None if the table has no pairs."""
+        if isinstance(cell, Embedded):
+            return cell.content
+        if texts(cell):
+            return os.path.normpath(self.source.locate(self.folders, _file_name(place, cell)))
+        return "" if self.is_paired else None
 
 
 def _moves(cell: Embedded) -> bool:

@@ -29,7 +29,7 @@ def wanted_headers(columns: Columns) -> set[str]:
 
 
 def picture_headers(columns: Columns) -> set[str]:
-    return set(map(tidy, columns["file"]))
+    return {tidy(header) for name in ("file", "query") for header in columns.get(name, ())}
 
 
 def absent(headers: Collection[str], required: Columns) -> list[str]:
@@ -45,6 +45,8 @@ def no_column(place: str, name: str, required: Columns, found: Sequence[str]) ->
     if name == "folder":  # WebVid's, which has no flag
         return UserError(f"{problem} Rename the right one.")
     advice = f"Rename the right one, or for a table of your own name it with --{name}_column."
+    if name == "caption":
+        advice += " For pairs of pictures, name the other picture's with --query_column."
     if name == "file" and any(header.endswith("url") for header in found):
         advice += f" A column of URLs will not do: {DOWNLOAD_FIRST}"
     return UserError(f"{problem} {advice}")

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -16,9 +15,8 @@ from vlmo_jax.data.example import Example
 from vlmo_jax.data.locating import DRIVE
 from vlmo_jax.data.messages import brief, listed, progress, quoted
 from vlmo_jax.data.writing.beam import write_on_beam
-from vlmo_jax.data.writing.holdout import Holdout, rank
-from vlmo_jax.data.writing.leaks import Sight, sights_of
-from vlmo_jax.data.writing.load import load
+from vlmo_jax.data.writing.checking import Checked, checked
+from vlmo_jax.data.writing.holdout import Holdout, Ranked
 from vlmo_jax.data.writing.recipe import RECIPE, Recipe, signature
 from vlmo_jax.data.writing.swap import writing
 from vlmo_jax.data.writing.writer import REPORT, Draft, Shard, Sizes, Written
@@ -30,8 +28,6 @@ from vlmo_jax.pipeline.datasets import MANIFEST, dataset_folder
 from vlmo_jax.pipeline.record import Record, example_proto
 
 NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
-
-Checked = tuple[Record, list[Sight]]
 
 
 class DatasetExistsError(UserError):
@@ -61,13 +57,13 @@ def build(
     check_target = partial(_check_target, target, name, overwrite)
     check_target()
     examples = progress(read(), f"Checking {name}", "examples")
-    total, ranks = _survey(examples, holdout or {}, skip_broken)
-    cut = Holdout(holdout, ranks, target) if holdout else None
+    total, ranked = _survey(examples, holdout or {}, skip_broken)
+    cut = Holdout(holdout, ranked.ranks, target, ranked.links) if holdout else None
 
     def in_splits() -> Iterator[Example]:
         return (each if each.split else replace(each, split="train") for each in read())
 
-    work = partial(_checked, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
+    work = partial(checked, max_side=max_side, max_frames=max_frames or STORED_FRAMES)
     with writing(name, data_dir, check_target) as draft:
         split_of = cut.split_of if cut else attrgetter("split")
         write = partial(_write, draft, work, split_of, skip_broken)
@@ -114,12 +110,12 @@ def _check_name(kind: str, name: str) -> None:
 
 def _survey(
     examples: Iterable[Example], holdout: Mapping[str, float], skip_broken: bool
-) -> tuple[int, "array[int]"]:
+) -> tuple[int, Ranked]:
     """Finds the quick mistakes before any picture is decoded. Gives the count and train's ranks."""
     for split in holdout:
         _check_name("split", split)
     sizes: Counter[str] = Counter()
-    ranks = array("Q")
+    ranked = Ranked()
     missing = blank = 0
     first_missing = first_blank = first_unnamed = ""
     for example in examples:
@@ -130,15 +126,15 @@ def _survey(
             _check_name(f"split ({origin})", example.split)
         sizes[example.split] += 1
         if holdout and example.split in ("train", ""):
-            ranks.append(rank(example))
+            ranked.add(example)
         for text in example.texts:
             if not isinstance(text, str):
                 raise UserError(f"{origin} has {text!r:.80} in place of a text. Mend or remove it.")
             if not text.strip():
                 blank += 1
                 first_blank = first_blank or brief(origin, 300)
-        for file in example.files:
-            if not os.path.isfile(file):
+        for file in (*example.files, *example.query_pictures):
+            if isinstance(file, Path) and not os.path.isfile(file):
                 missing += 1
                 first_missing = first_missing or _absence(file, origin)
     if not sizes:
@@ -156,11 +152,11 @@ def _survey(
             f"Missing files: {missing:,}, the first being {first_missing} Point --media at "
             "the folder that holds the files, or pass --skip_broken to go on without them."
         )
-    if holdout and not ranks:
+    if holdout and not ranked.ranks:
         raise UserError(f"--holdout cuts from train, and the splits are: {', '.join(sizes)}.")
     if blank:
         log.warning(f"Empty texts: {blank:,}, the first among those of the file at {first_blank}.")
-    return sizes.total(), ranks
+    return sizes.total(), ranked
 
 
 def _absence(file: Path, origin: str) -> str:
@@ -168,21 +164,9 @@ def _absence(file: Path, origin: str) -> str:
     return f"{brief(str(file), 300)} ({origin}).{elsewhere}"
 
 
-def _checked(example: Example, max_side: int, max_frames: int) -> Checked | str:
-    """Its record and what that shows, or what is wrong with it."""
-    record = load(example, max_side, max_frames)
-    if isinstance(record, str):
-        return record
-    try:
-        return record, sights_of(example, record)
-    except UserError as error:
-        files = " or ".join(map(str, example.files))
-        return f"{files}: {error}" if files else str(error)
-
-
 def _write(
     draft: Draft,
-    work: Callable[[Example], Checked | str],
+    work: Callable[[Example], Checked],
     split_of: Callable[[Example], str],
     skip_broken: bool,
     examples: Iterable[Example],
@@ -193,21 +177,20 @@ def _write(
 
     def records() -> Iterator[tuple[str, Record]]:
         worked = read_ahead(lambda x: (x, signature(x), work(x)), examples, 16 * cores())
-        for example, its_signature, result in worked:
+        for example, its_signature, (record, sights, problems) in worked:
             done.signatures.append(its_signature)
             split = split_of(example)
-            if not isinstance(result, str):
-                record, sights = result
+            for cause in problems:
+                problem = brief(f"{example.origin or example.id}: {cause}", 600)
+                if example.split != "train" and not skip_broken:
+                    raise UserError(
+                        f"{problem} Scores on a smaller {example.split} split would not be "
+                        "comparable. Mend the file, or pass --skip_broken."
+                    )
+                done.skipped.append({"split": split, "id": brief(example.id), "problem": problem})
+            if record:
                 done.sights.add(split, record.id, sights)
                 yield split, record
-                continue
-            problem = brief(f"{example.origin or example.id}: {result}", 600)
-            if example.split != "train" and not skip_broken:
-                raise UserError(
-                    f"{problem} Scores on a smaller {example.split} split would not be "
-                    "comparable. Mend the file, or pass --skip_broken."
-                )
-            done.skipped.append({"split": split, "id": brief(example.id), "problem": problem})
 
     done.shards = draft.write(records())
     return done

@@ -2,12 +2,14 @@
 
 Every picture has a rank, which is a hash of its content. `test` takes the lowest share of all
 possible ranks, `val` the highest, and any other split the free share nearest to the middle.
+Records that pairs link take the split of one of them.
 """
 
 import io
 import json
 import os
 import zipfile
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ import numpy as np
 
 from vlmo_jax.console import log
 from vlmo_jax.data.example import Example, digest
+from vlmo_jax.data.writing.links import leaders
 from vlmo_jax.errors import UserError
 
 CUT = "holdout.npz"  # in a dataset's folder: every rank that it has held, with its split
@@ -49,6 +52,20 @@ def _sampled(file: IO[bytes]) -> int:
     return digest(size.to_bytes(8) + file.read(SAMPLED_BYTES))
 
 
+class Ranked:
+    """The ranks of train's examples, and of the query pictures that link them."""
+
+    def __init__(self) -> None:
+        self.ranks, self.links = array("Q"), array("Q")
+
+    def add(self, example: Example) -> None:
+        self.ranks.append(own := rank(example))
+        for picture in example.query_pictures:
+            # The group that a table would give it as an example of its own.
+            group = str(picture if isinstance(picture, Path) else digest(picture()))
+            self.links.extend([own, rank(Example("", "", [picture], group=group))])
+
+
 class Holdout:
     """The split of each example, given the shares to hold out and the ranks of all of train.
 
@@ -56,25 +73,38 @@ class Holdout:
     other pictures, so the cut is stored, and the dataset that replaces this one keeps to it.
     """
 
-    def __init__(self, shares: Mapping[str, float], ranks: Sequence[int], replaced: Path) -> None:
+    def __init__(
+        self,
+        shares: Mapping[str, float],
+        ranks: Sequence[int],
+        replaced: Path,
+        links: Sequence[int] = (),
+    ) -> None:
         held_out = sorted(shares, key=lambda name: {"test": 0, "val": 1}.get(name, 2))
         self._names = ["train", *held_out]
         self._shares = json.dumps({name: shares[name] for name in held_out})
         present = np.unique(np.array(ranks, np.uint64))
-        if len(present) < len(self._names):
-            raise UserError(
-                f"--holdout would leave none of the {len(present)} training files. A file's "
-                "captions, clips and copies stay together."
-            )
         known, their_owners = self._earlier_cut(replaced / CUT)
         self._ranks = np.union1d(present, known)
         # Each rank's split, as an index into the names.
         self._owners = self._owners_of_buckets(shares)[self._ranks // BUCKET_WIDTH]
         self._owners[self._ranks.searchsorted(known)] = their_owners
-        is_present, is_new = np.isin(self._ranks, present), ~np.isin(self._ranks, known)
+        is_new, places = ~np.isin(self._ranks, known), self._ranks.searchsorted(present)
+        # A new pair may join two splits. Train prevails, so that nothing trained on is held out.
+        precedence = np.where(is_new, len(self._names), self._owners)[places]
+        followed = self._ranks.searchsorted(leaders(present, links, precedence))
+        followers = np.bincount(followed, minlength=len(self._ranks))
+        if np.count_nonzero(followers) < len(self._names):
+            raise UserError(
+                f"--holdout would leave none of the {len(present)} training files. A file's "
+                "captions, clips and copies stay together, as do files that pairs link."
+            )
+        outgrows_a_split = followers > max(min(shares.values()) * len(present), 1)
+        self._owners[outgrows_a_split & is_new] = TRAIN
         for owner in range(len(self._names)):
-            if owner not in self._owners[is_present]:
-                self._lend(owner, is_present, is_new)
+            if owner not in self._owners[followed]:
+                self._lend(owner, followers > 0, is_new)
+        self._owners[places] = self._owners[followed]
 
     def split_of(self, example: Example) -> str:
         if example.split != "train":
@@ -106,7 +136,7 @@ class Holdout:
     def _lend(self, owner: int, is_present: np.ndarray, is_new: np.ndarray) -> None:
         """Gives an empty split the nearest new picture that another can spare, train's first."""
         name, sizes = self._names[owner], np.bincount(self._owners[is_present])
-        new = np.flatnonzero(is_new)
+        new = np.flatnonzero(is_new & is_present)
         spare = new[sizes[self._owners[new]] > 1]
         if len(spare):
             distance = _distance(name, (self._ranks[spare] // BUCKET_WIDTH).astype(int))

@@ -20,7 +20,7 @@ COMPARED_SIDE = 64  # the fewest pixels to which a JPEG is reduced
 class Sights:
     """What each record shows. Train's are in arrays, since it may have many millions."""
 
-    counts: "array[int]" = field(default_factory=lambda: array("H"))  # for each record of train
+    counts: "array[int]" = field(default_factory=lambda: array("I"))  # for each record of train
     hashes: "array[int]" = field(default_factory=lambda: array("Q"))
     starts: "array[float]" = field(default_factory=lambda: array("d"))
     ends: "array[float]" = field(default_factory=lambda: array("d"))
@@ -67,6 +67,10 @@ def sights_of(example: Example, record: Record) -> list[Sight]:
     if len(hashes) > 2:  # a clip that came as pictures, and not a pair
         hashes = [digest(str(hashes).encode())]
     return [(hash, *ALL_OF_IT) for hash in hashes]
+
+
+def sight_of(picture: bytes) -> Sight:
+    return _pixel_hash(picture), *ALL_OF_IT
 
 
 def _pixel_hash(content: bytes) -> int:

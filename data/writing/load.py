@@ -1,14 +1,14 @@
 """Reads the files of one example, and makes its record."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from vlmo_jax.data.example import MAX_FILE_BYTES, Example, Found
+from vlmo_jax.data.example import MAX_FILE_BYTES, Example, Found, Stored
 from vlmo_jax.data.messages import quoted
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.clips import DETECTED_FRAMES, sample_indices
@@ -24,7 +24,7 @@ Frame = tuple[bytes, Size | None]  # as it is stored, and its first size if it w
 
 
 def load(example: Example, max_side: int, max_frames: int) -> Record | str:
-    """The record, or what is wrong with it.
+    """The record, without its query pictures, or what is wrong with it.
 
     A picture is decoded only to shrink it, so it is the caller who finds the broken ones.
     """
@@ -35,7 +35,7 @@ def load(example: Example, max_side: int, max_frames: int) -> Record | str:
     if (longest := max(map(len, example.texts), default=0)) > MAX_CHARACTERS:
         return f"A text of {longest:,} characters is over the limit of {MAX_CHARACTERS:,}."
     try:
-        frames = [_picture(each, max_side) for each in example.pictures]
+        frames = [load_picture(each, max_side) for each in example.pictures]
         frames += _clip(example.video, max_side, max_frames) if example.video else []
         pixels = _size_of(frames[0]) if example.scene_text else (0, 0)
     except UserError as error:
@@ -63,7 +63,7 @@ def _text(value: object) -> str:
     return encodable(str(value))
 
 
-def _picture(picture: Path | Callable[[], bytes], max_side: int) -> Frame:
+def load_picture(picture: Stored, max_side: int) -> Frame:
     try:
         if isinstance(picture, Path) and picture.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"The file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")

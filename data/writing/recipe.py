@@ -1,15 +1,14 @@
 """Tells whether a dataset was made of the same examples in the same way, without decoding them."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from vlmo_jax.data.example import MAX_FILE_BYTES, Example
+from vlmo_jax.data.example import MAX_FILE_BYTES, Example, Stored
 from vlmo_jax.data.messages import progress
 from vlmo_jax.data.writing.holdout import rank
 from vlmo_jax.errors import UserError
@@ -18,6 +17,7 @@ from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.storage.digests import digest
 
 RECIPE = "recipe.txt"  # in a dataset's folder: the digest of all that it was made of
+APART = ("split", "origin", "pictures", "query_pictures", "video")  # of an example's fields
 
 
 class Recipe(NamedTuple):
@@ -39,14 +39,14 @@ class Recipe(NamedTuple):
 def signature(example: Example) -> int:
     """Of its texts and its pictures' bytes. A video is only sampled, as for its split."""
     clip = example.video and (rank(example), example.video.start, example.video.end)
-    rest = replace(example, split=example.split or "train", origin="", pictures=(), video=None)
-    hasher = xxhash.xxh3_64(ascii((rest, clip)).encode())
-    for picture in example.pictures:
+    texts = {name: value for name, value in vars(example).items() if value and name not in APART}
+    hasher = xxhash.xxh3_64(ascii((texts, example.split or "train", clip)).encode())
+    for picture in (*example.pictures, *example.query_pictures):
         hasher.update(_content(picture))
     return hasher.intdigest()
 
 
-def _content(picture: Path | Callable[[], bytes]) -> bytes:
+def _content(picture: Stored) -> bytes:
     """Nothing, of a picture that cannot be read."""
     try:
         if not isinstance(picture, Path):

@@ -29,6 +29,7 @@ SHARD_BYTES = 2**31
 REPORT = "skipped.jsonl"
 LABELS = {
     "scene_text": "OCR words",
+    "query_pictures": "query pictures",
     "with_ocr": "with OCR",
     "held_out": "left out for being in another split too",
 }

@@ -46,6 +46,7 @@ def test_plain_tfds_opens_it_across_shards(tmp_path, monkeypatch):
         "questions",
         "label",
         "columns",
+        "query_pictures",
     }
 
 
@@ -94,7 +95,7 @@ def test_a_record_is_stored_as_tfds_would_store_it():
     box = (0.0, 0.25, 0.5, 1.0)
     asked = Question("q", "é?", "a", ("a", "b"))
     found = (Word("犬", box),), (Detection(1, "dog", box, 0.5),), {"class": ("c",)}
-    record = Record("id", (b"\xff", b"2"), ("one",), (asked,), 1, *found)
+    record = Record("id", (b"\xff", b"2"), ("one",), (asked,), 1, *found, (b"\xfe",))
     content = {
         "id": "id",
         "frames": [b"\xff", b"2"],
@@ -104,6 +105,7 @@ def test_a_record_is_stored_as_tfds_would_store_it():
         "questions": [{"id": "q", "text": "é?", "answer": "a", "answers": '["a", "b"]'}],
         "columns": [{"name": "class", "values": '["c"]'}],
         "label": 1,
+        "query_pictures": [b"\xfe"],
     }
     empty = {name: [] for name in content} | {"id": "id", "label": -1}
     parse = example_proto().FromString

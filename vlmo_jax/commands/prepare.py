@@ -21,6 +21,7 @@ def _flags() -> Flags:
     flags.text("caption", "", "A table's header, or a template of them: '{Title} by {Author}'.")
     for column in COLUMNS:
         flags.text(f"{column}_column", "", f"A table's header for `{column}`.")
+    flags.text("query_column", "", "A table's header for the pictures that should find `file`.")
     for feature in FEATURES:
         flags.text(f"{feature}_feature", "", f"The feature of a TFDS dataset with the {feature}.")
     flags.text("columns", "", "Other columns or features to keep with each record: a,b.")

@@ -8,10 +8,11 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.media.clips import default_frames
 from vlmo_jax.models.config import ModelConfig
-from vlmo_jax.objectives.base import Objective, features_of
+from vlmo_jax.objectives.base import ContrastiveObjective, Objective, features_of
 from vlmo_jax.pipeline.batches import Source, parse_mixture
 from vlmo_jax.pipeline.datasets import Dataset, Split
-from vlmo_jax.pipeline.feature import lacking, pictures_read, texts_read
+from vlmo_jax.pipeline.feature import Feature, lacking, pictures_read, texts_read
+from vlmo_jax.pipeline.features import Captions, Column, HardCaption, Pictures, QueryPictures
 from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.pipeline.tokenizer import Tokenizer
@@ -69,20 +70,41 @@ def samples_for(
 ) -> list[Samples]:
     """The split's samples, with the features of those objectives that it can feed.
 
-    A row holds a caption or a question, so a split whose objectives read both gives two kinds.
+    A row holds a caption, a question or a query picture, so a split may give several kinds.
     """
     fed = [each for each in objectives if not lacking(features_of([each]), split)]
-    if not fed:
+    paired = [each for each in objectives if _takes_query_pictures(each, split)]
+    if not fed and not paired:
         reasons = "; ".join(_needs(each, split) for each in objectives)
         raise UserError(f"{split.name} has nothing for this run's losses: {reasons}.")
 
-    def samples(own: Sequence[Objective]) -> Samples:
-        features, skipped = features_of(own), (x.name for x in objectives if x not in own)
+    def samples(own: Sequence[Objective], features: tuple[Feature, ...]) -> Samples:
+        skipped = (x.name for x in objectives if x not in own)
         whole_clips = any(each.uses_dual_encoder for each in own)
         whole_clips |= fusion_layers and pictures_read(features) == 1
         return Samples(split, features, tuple(skipped), whole_clips)
 
-    return list(map(samples, by_text(fed)))
+    kinds = [samples(own, features_of(own)) for own in by_text(fed) if own]
+    return [*kinds, samples(paired, _with_query_pictures(paired))] if paired else kinds
+
+
+def _takes_query_pictures(objective: Objective, split: Split) -> bool:
+    """A loss on the two vectors does, if it reads nothing else of a caption."""
+    features = _with_query_pictures([objective])
+    plain = all(isinstance(x, Pictures | QueryPictures | HardCaption | Column) for x in features)
+    return isinstance(objective, ContrastiveObjective) and plain and not lacking(features, split)
+
+
+def _with_query_pictures(objectives: Sequence[Objective]) -> tuple[Feature, ...]:
+    """Their features, with query pictures in the place of captions."""
+    return tuple(QueryPictures() if x == Captions() else x for x in features_of(objectives))
+
+
+def reads_texts(splits: Sequence[Split], objectives: Sequence[Objective]) -> bool:
+    """A run on pairs of pictures alone does not, and so can train a lone vision tower."""
+    if not any(split.has_query_pictures for split in splits):
+        return bool(texts_read(features_of(objectives)))
+    return any(each.has_texts for split in splits for each in samples_for(split, objectives))
 
 
 def by_text(objectives: Sequence[Objective]) -> list[list[Objective]]:
@@ -112,7 +134,8 @@ def skipped_terms(data: TrainingData, objectives: Sequence[Objective]) -> list[s
     """A sentence for each dataset whose batches leave some terms out."""
     lines = []
     for split in data.splits:
-        if skipped := [each for each in objectives if lacking(features_of([each]), split)]:
+        own = [each for each in data.samples if each.name == split.name]
+        if skipped := [x for x in objectives if all(x.name in each.skipped for each in own)]:
             names, missing = (each.name for each in skipped), lacking(features_of(skipped), split)
             lines.append(f"{split.name} skips {', '.join(names)}. It has no {missing}.")
     return lines

@@ -10,6 +10,7 @@ import numpy as np
 
 from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
+from vlmo_jax.experiment.data import reads_texts
 from vlmo_jax.experiment.examples import example_batches
 from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.experiment.seeds import Stream, seed_key
@@ -32,7 +33,6 @@ from vlmo_jax.objectives.vqa import OF_EACH_ANSWER
 from vlmo_jax.objectives.words import WORD_BIAS
 from vlmo_jax.pipeline.answers import learn_answers, read_answers
 from vlmo_jax.pipeline.datasets import Split
-from vlmo_jax.pipeline.feature import texts_read
 from vlmo_jax.pipeline.features import MaskedPatches, MaskedWords
 from vlmo_jax.pipeline.object_features import Anchor
 from vlmo_jax.pipeline.tokenizer import Tokenizer, fetch_tokenizer, learn_tokenizer
@@ -82,7 +82,7 @@ def _model(
     vision = _agreeing(vision, settings) if vision else _fresh_vision(settings)
     if text:
         _check_text_side(source, settings)
-    elif texts_read(features_of(objectives)):
+    elif reads_texts(splits, objectives):
         tokenizer = _fresh_tokenizer(settings, splits)
         vision, text = _with_language_experts(vision, tokenizer, settings.model)
 

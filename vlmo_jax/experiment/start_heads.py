@@ -72,7 +72,8 @@ def _with_projections(model: ModelConfig, dual: bool, options: ModelOptions) -> 
     if dual and model.dual_encoder:
         return replace(model, text=text)
 
-    width = (options.embedding_width or vision.stack.width) if dual else 0
+    # Pictures that are compared only with pictures share a space already.
+    width = (options.embedding_width or (vision.stack.width if text else 0)) if dual else 0
     biased = options.projections == "frozen_in_time"
     vision = replace(vision, projection=width, projection_bias=biased)
     if text:

@@ -29,6 +29,8 @@ class Batch(Mapping[str, Array]):
     tokens: Int[Array, "batch length"]
     lengths: Int[Array, "batch"]
     text_id: Int[Array, "batch"]
+    # QueryPictures, whose `text_id` is that of the picture
+    query_frames: UInt8[Array, "batch 1 height width 3"]
     # HardCaption
     hard_tokens: Int[Array, "batch length"]
     hard_lengths: Int[Array, "batch"]
@@ -74,7 +76,10 @@ class Batch(Mapping[str, Array]):
         """True where two rows share neither picture nor text, and so may be negatives."""
         other_picture = self.picture_id[:, None] != self.picture_id
         other_text = self.text_id[:, None] != self.text_id
-        return other_picture & other_text
+        if "query_frames" not in self:
+            return other_picture & other_text
+        crossed = self.picture_id[:, None] == self.text_id  # one row's query is another's picture
+        return other_picture & other_text & ~crossed & ~crossed.T
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:

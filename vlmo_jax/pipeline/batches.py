@@ -69,10 +69,11 @@ def batches(
     for number, (samples, weight) in enumerate(sources):
         own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
         indices = grain.MapDataset.range(len(samples)).seed(own_seed).shuffle().repeat()
-        kinds[samples.skipped, samples.clips].append((rows_of(indices, samples, context), weight))
+        kind = samples.skipped, samples.clips, samples.field
+        kinds[kind].append((rows_of(indices, samples, context), weight))
 
     turns = []
-    for (skipped, _), alike in kinds.items():
+    for (skipped, *_), alike in kinds.items():
         total_weight = sum(weight for _, weight in alike)
         turns.append((batched(_mix(alike), skipped), total_weight))
     return _mix(turns)

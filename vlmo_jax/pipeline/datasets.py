@@ -15,10 +15,11 @@ from vlmo_jax.pipeline.record import Record, example_proto
 from vlmo_jax.pipeline.shards import Shards
 from vlmo_jax.storage.paths import as_path
 
-FORMAT_VERSION = 2  # format 1 had no columns
+FORMAT_VERSION = 3  # format 1 had no columns, and format 2 no query pictures
 TFDS_VERSION = "1.0.0"
 MANIFEST = "vlmo.json"
-COUNTED = ("frames", "captions", "questions", "scene_text", "objects")  # in a split's counts file
+# The fields of a record that a split's counts file has.
+COUNTED = ("frames", "captions", "questions", "scene_text", "objects", "query_pictures")
 
 
 def data_root(data_dir: str = "") -> Path:
@@ -91,12 +92,14 @@ class Split:
         self.columns: tuple[str, ...] = tuple(dataset.manifest.get("columns", {}).get(split, ()))
         with counts_file(dataset.folder, split).open("rb") as file, np.load(file) as counts:
             self.counts: dict[str, np.ndarray] = dict(counts)
-        self.counts.setdefault("objects", np.zeros_like(self.counts["frames"]))
+        for field in COUNTED:  # earlier formats lack some
+            self.counts.setdefault(field, np.zeros_like(self.counts["frames"]))
         self.has_scene_text = bool(self.counts["scene_text"].any())
         # OCR may have run and found nothing. Unless `annotate` says where, it ran on all or none.
         any_words = any(sizes["scene_text"] for sizes in dataset.manifest["splits"].values())
         self.ocr_done = split in dataset.manifest.get("ocr_done", [split] if any_words else [])
         self.has_objects = bool(self.counts["objects"].any())
+        self.has_query_pictures = bool(self.counts["query_pictures"].any())
         self.has_clips = bool(self.counts["frames"].max() > 1)
         self._shards = Shards(dataset.folder, split, dataset.check_unchanged)
         example_proto()  # here, since loading TFDS breaks imports on other threads
@@ -129,7 +132,8 @@ class Split:
         for record in read_ahead(self.__getitem__, numbers.tolist()):
             texts: tuple = record.captions, record.questions, record.scene_text, record.objects
             texts += tuple(sorted(record.columns.items()))
-            checksum = zlib.crc32(b"".join(record.frames) + json.dumps(texts).encode(), checksum)
+            pictures = b"".join(record.frames + record.query_pictures)
+            checksum = zlib.crc32(pictures + json.dumps(texts).encode(), checksum)
         return checksum
 
 

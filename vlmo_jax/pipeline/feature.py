@@ -36,7 +36,7 @@ class Feature:
     stage: ClassVar[Stage] = Stage.TARGETS
     requires: ClassVar[tuple[Feature, ...]] = ()  # features that have to run before this one
     pictures: ClassVar[int] = 0  # how many of a record's pictures it reads
-    texts: ClassVar[str] = ""  # "captions" or "questions" makes a sample of each such text
+    texts: ClassVar[str] = ""  # a record's field, such as "captions", to make a sample of each
     replaces: ClassVar[tuple[str, ...]] = ()  # arrays of earlier features that it may overwrite
 
     def __eq__(self, other: object) -> bool:

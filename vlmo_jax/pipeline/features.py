@@ -80,6 +80,23 @@ class Questions(Captions):
 
 
 @dataclass(frozen=True)
+class QueryPictures(Feature):
+    """`query_frames`, and their `text_id`. Each query picture of a record is a sample.
+
+    It takes the place of a caption, and is cropped and flipped by itself.
+    """
+
+    stage = Stage.TEXT
+    texts = "query_pictures"
+
+    def read(self, sample: Sample) -> Row:
+        stored = sample.record.query_pictures[sample.query_number]
+        image = sample.decoded(stored)
+        pixels = sample.show(image, sample.choose_view(image))
+        return {"query_frames": pixels[None], "text_id": content_id(stored)}
+
+
+@dataclass(frozen=True)
 class HardCaption(Feature):
     """A column's wrong caption, as the arrays `hard_*`. A row or a dataset may have none."""
 

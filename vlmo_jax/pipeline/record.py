@@ -25,6 +25,7 @@ def features() -> Any:
             "id": text,
             # Plain bytes: TFDS's own picture features need TensorFlow and ignore EXIF rotation.
             "frames": types.Sequence(types.Tensor(shape=(), dtype=np.str_)),
+            "query_pictures": types.Sequence(types.Tensor(shape=(), dtype=np.str_)),
             "captions": types.Sequence(text),
             "scene_text": types.Sequence({"word": text, "box": box}),
             "objects": types.Sequence(
@@ -89,6 +90,8 @@ class Record:
     objects: tuple[Detection, ...] = ()
     # A table's other columns: one value for each caption, or one value if there is no caption.
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    # Pictures that should find this one, as its captions should. They may be customers' photos.
+    query_pictures: tuple[bytes, ...] = ()
 
     @property
     def middle_frame(self) -> bytes:
@@ -115,6 +118,7 @@ class Record:
         for name, values in texts.items():
             fields[name].bytes_list.value.extend([value.encode() for value in values])
         fields["frames"].bytes_list.value.extend(self.frames)
+        fields["query_pictures"].bytes_list.value.extend(self.query_pictures)
         fields["label"].int64_list.value.append(self.label)
         fields["scene_text/box"].float_list.value.extend([x for word in words for x in word.box])
         fields["objects/frame"].int64_list.value.extend([each.frame for each in objects])
@@ -159,4 +163,5 @@ class Record:
             words,
             objects,
             columns,
+            tuple(fields["query_pictures"].bytes_list.value),
         )

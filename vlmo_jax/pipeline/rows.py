@@ -58,12 +58,13 @@ def _sample(samples: Samples, context: Context, index: int, rng: np.random.Gener
     record, number = samples[index]
     return Sample(
         record,
-        number,
+        number if samples.has_texts else 0,
         samples.text_of(record, number),
         context,
         copy.deepcopy(rng),  # Grain gives its generator to the next sample
         clip_length=context.frames if samples.clips else 1,
         split_name=samples.name,
+        query_number=number,
     )
 
 

@@ -55,6 +55,7 @@ class Sample:
     rng: np.random.Generator
     clip_length: int  # how many of the record's frames a row holds
     split_name: str
+    query_number: int = 0  # which of the record's query pictures is meant, in place of a text
     row: dict[str, np.ndarray] = field(default_factory=dict)
     # What a feature chooses for those after it:
     frame_numbers: list[int] = field(default_factory=lambda: [0])  # by Pictures
@@ -85,8 +86,11 @@ class Sample:
         return sign_slots(self.record.scene_text, self.tokenizer, count) if count else []
 
     def picture(self, frame: int) -> Image.Image:
+        return self.decoded(self.record.frames[frame])
+
+    def decoded(self, stored: bytes) -> Image.Image:
         """It may be smaller than it is stored, but has all the detail that the model can use."""
-        return open_picture(self.record.frames[frame], least_side(self.vision, self.context.exact))
+        return open_picture(stored, least_side(self.vision, self.context.exact))
 
     def show(self, image: Image.Image, view: View) -> Pixels:
         return view.show(image, self.vision, self.context.exact)

@@ -13,7 +13,7 @@ from vlmo_jax.pipeline.record import Record
 
 @dataclass(frozen=True)
 class Samples:
-    """One sample per caption or question, as in VLMo; per picture if no feature reads text."""
+    """One per caption or question, as in VLMo, or per query picture. Else one per picture."""
 
     split: Split
     features: tuple[Feature, ...]
@@ -27,8 +27,12 @@ class Samples:
 
     @cached_property
     def field(self) -> str:
-        """Which of a record's texts make its samples: "captions", "questions" or ""."""
+        """The field of a record that makes its samples, such as "captions", or ""."""
         return texts_read(self.features)
+
+    @property
+    def has_texts(self) -> bool:
+        return self.field in ("captions", "questions")
 
     @cached_property
     def _ends(self) -> Int[np.ndarray, "records"]:
@@ -54,7 +58,7 @@ class Samples:
     def text_of(self, record: Record, number: int) -> str:
         if self.field == "questions":
             return record.questions[number].text
-        return record.captions[number] if self.field else ""
+        return record.captions[number] if self.has_texts else ""
 
     def by_shape(self) -> list["Samples"]:
         """Pictures and clips cannot share a batch, so a split that has both gives two sources."""

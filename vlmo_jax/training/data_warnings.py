@@ -25,7 +25,7 @@ def warn_about_data(config: Settings, samples: Sequence[Samples], model: Bundle)
             "each other's negatives, but a smaller batch_size would be quicker."
         )
     for each in samples:
-        if each.field and model.tokenizer:
+        if each.has_texts and model.tokenizer:
             length = model.config.fused_text_length
             _warn_about_texts(each, model.tokenizer.with_length(length), length)
 
