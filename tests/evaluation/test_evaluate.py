@@ -1,6 +1,8 @@
 """`evaluate`, its baseline and its report, against NumPy and SciPy on what `load` gives."""
 
+import gc
 import json
+import tempfile
 from html.parser import HTMLParser
 
 import jax
@@ -76,6 +78,16 @@ def test_scores_and_queries(dimensions, model, other, toy):
     for name, change in found.changes.items():
         assert change.mean == pytest.approx(found.scores[name] - found.baseline.scores[name])
         assert change.low <= change.mean <= change.high and f"{change:+.1f}" in str(found)
+
+
+def test_rows_are_scored_as_their_dataset_is_and_leave_nothing(model, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    rows = [{"image": x.frames[0], "caption": x.captions[0]} for x in toy["test"]]
+    found = evaluate(model, iter(rows))
+    assert found.scores == evaluate(model, toy).scores and "data:image" in found.report()
+    del found
+    gc.collect()
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_interval_is_paired_and_draws_whole_records():

@@ -3,6 +3,7 @@
 CKPT is a workdir, DIR:best, an export, a released file, or a Hugging Face id or folder.
 """
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,9 @@ def main(arguments: list[str]) -> None:
         passed["objectives"] = _objectives(options.config)
     found = evaluate(options.checkpoint, options.dataset, **passed)
     if hosts.is_leader():
+        for each in filter(None, [found, found.baseline]):
+            if each._weights.resized or each._weights.dropped:
+                print(f"{each.checkpoint}\n{each._weights}", file=sys.stderr)
         print(found)
         _write(found, files)
     hosts.wait_for_all()
@@ -49,7 +53,7 @@ def main(arguments: list[str]) -> None:
 def _flags() -> Flags:
     flags = Flags(__doc__)
     flags.text("checkpoint", "", "The model.")
-    flags.text("dataset", "", "A prepared dataset.")
+    flags.text("dataset", "", "A prepared dataset, or the path of a table.")
     flags.text("split", "test", "The split to score.")
     flags.choice("task", list(TASKS), "What to score.")
     flags.text("baseline", "", "Another model, to compare with on the same queries.")

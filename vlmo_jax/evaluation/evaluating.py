@@ -1,12 +1,17 @@
 """`evaluate`: one task, on one split, for a model and perhaps a baseline."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from vlmo_jax.checkpoints.bundle import describe_step
 from vlmo_jax.console import log
-from vlmo_jax.data import open_datasets, split_name
+from vlmo_jax.data import RENDERED, open_datasets, split_name
+from vlmo_jax.data.preparing import prepare
 from vlmo_jax.distributed.hosts import is_leader
 from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.exam import Exam
@@ -14,7 +19,8 @@ from vlmo_jax.evaluation.findings import Evaluation
 from vlmo_jax.evaluation.tasks import chosen_task
 from vlmo_jax.evaluation.tasks.base import Task
 from vlmo_jax.inference.model import LoadedModel, load
-from vlmo_jax.pipeline.datasets import Dataset, Split
+from vlmo_jax.pipeline.datasets import MANIFEST, Dataset, Split, dataset_folder
+from vlmo_jax.pretrained.report import Report
 
 Checkpoint = str | os.PathLike
 OF_BOTH = ("batch_size", "dtype", "answers")  # the arguments of `load` that a baseline gets too
@@ -48,7 +54,7 @@ def evaluate(
     shared = {"frames": frames, "shuffle_ocr": shuffle_ocr, "dimensions": dimensions}
     heeded = [name for name, value in (shared | loading).items() if value]
     scoring = chosen_task(task, options, heeded, os.fspath(data_dir))
-    records = _open_split(data, split, os.fspath(data_dir))
+    records = _open_split(data, split, task, os.fspath(data_dir))
 
     def examine(model: LoadedModel) -> Exam:
         return Exam(
@@ -61,18 +67,44 @@ def evaluate(
             run_ocr=True,
         )
 
-    exam = examine(_loaded(model, loading))
+    loaded = _loaded(model, loading)
+    exam, of_baseline = examine(loaded), None
     scoring.check(exam)  # a mistake in either model should not wait for the other's scores
-    if baseline is None:
-        return _score(scoring, exam, _name(model))
-    other = examine(_loaded_baseline(baseline, loading))
-    of_baseline = _score(scoring.for_baseline(other.run.config), other, _name(baseline))
-    return _score(scoring, exam, _name(model), of_baseline)
+    if baseline is not None:
+        other = _loaded_baseline(baseline, loading)
+        its_task = scoring.for_baseline(other._run.config)
+        of_baseline = _score(its_task, examine(other), _name(baseline), other.report)
+    return _score(scoring, exam, _name(model), loaded.report, of_baseline)
 
 
-def _open_split(data: Any, name: str, data_dir: str) -> Split:
-    dataset = data if isinstance(data, Dataset) else open_datasets([data], data_dir)[0]
-    return dataset[name if name in dataset else split_name(name)]  # as a table spelt it
+def _open_split(data: Any, name: str, task: str, data_dir: str) -> Split:
+    if isinstance(data, str) and _names_a_dataset(data, data_dir):
+        (data,) = open_datasets([data], data_dir)
+    if isinstance(data, Dataset):
+        return data[name if name in data else split_name(name)]  # as a table spelt it
+    return data if isinstance(data, Split) else _prepared(data, split_name(name), task)
+
+
+def _names_a_dataset(text: str, data_dir: str) -> bool:
+    """A dataset is often named after the folder that it was made of, and then it comes first."""
+    is_prepared = text in RENDERED or (dataset_folder(text, data_dir) / MANIFEST).exists()
+    looks_like_a_path = os.sep in text or bool(Path(text).suffix)
+    return is_prepared or not (looks_like_a_path or os.path.exists(text))
+
+
+def _prepared(rows: Any, name: str, task: str) -> Split:
+    """Rows that name no split are that one. It lies in a scratch folder for as long as it lives."""
+    is_folder = isinstance(rows, str | os.PathLike) and Path(rows).expanduser().is_dir()
+    format = "classes" if task == "classification" and is_folder else "table"
+    format = "questions" if task == "vqa" else format
+    scratch = tempfile.mkdtemp(prefix="vlmo-eval-")
+    try:
+        split = prepare(rows, "rows", format=format, split=name, data_dir=scratch)[name]
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
+    weakref.finalize(split, shutil.rmtree, scratch, ignore_errors=True)
+    return split
 
 
 def _loaded(model: LoadedModel | Checkpoint, loading: dict[str, Any]) -> LoadedModel:
@@ -82,10 +114,7 @@ def _loaded(model: LoadedModel | Checkpoint, loading: dict[str, Any]) -> LoadedM
         raise UserError(
             f"A model is what `load` gives, or a checkpoint, not {type(model).__name__}."
         )
-    loaded = load(model, **loading)
-    if is_leader() and (loaded.report.resized or loaded.report.dropped):
-        log.info(f"{model}\n{loaded.report}")
-    return loaded
+    return load(model, **loading)
 
 
 def _loaded_baseline(baseline: LoadedModel | Checkpoint, loading: dict[str, Any]) -> LoadedModel:
@@ -101,7 +130,9 @@ def _name(model: LoadedModel | Checkpoint) -> str:
     return "" if isinstance(model, LoadedModel) else os.fspath(model)
 
 
-def _score(task: Task, exam: Exam, name: str, baseline: Evaluation | None = None) -> Evaluation:
+def _score(
+    task: Task, exam: Exam, name: str, weights: Report, baseline: Evaluation | None = None
+) -> Evaluation:
     result = task(exam)
     task.add_slow_scores(result)
     heading, scores = [exam.split.name], dict(result.scores)
@@ -117,4 +148,4 @@ def _score(task: Task, exam: Exam, name: str, baseline: Evaluation | None = None
             "alike to it, so their scores say nothing. Use a model that knows their language."
         )
     heading += result.notes
-    return Evaluation(scores | result.details, ", ".join(heading), name, baseline, result)
+    return Evaluation(scores | result.details, ", ".join(heading), name, baseline, result, weights)

@@ -10,6 +10,7 @@ from vlmo_jax.evaluation.paired import Interval, changes
 from vlmo_jax.evaluation.report import Subject, report_page
 from vlmo_jax.evaluation.signature import is_our_report
 from vlmo_jax.evaluation.tasks.base import Result
+from vlmo_jax.pretrained.report import Report
 from vlmo_jax.storage.paths import on_a_disk, write_whole
 
 
@@ -22,6 +23,7 @@ class Evaluation:
     checkpoint: str  # if the model was given by its name
     baseline: "Evaluation | None"
     _result: Result
+    _weights: Report  # what was loaded, resized and dropped
 
     @cached_property
     def changes(self) -> dict[str, Interval]:

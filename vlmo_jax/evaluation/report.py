@@ -83,7 +83,7 @@ def _scores(
         ["score", "baseline", "model", "change (95% interval)"] if theirs else ["score", "model"]
     )
     table = _tag("table", _tag("tr", *(_tag("th", each) for each in header)))
-    for name in ours.scores:
+    for name in sorted(ours.scores, key=lambda x: isinstance(ours.scores[x], int)):  # counts last
         scores = (each.scores[name] for each in (theirs, ours) if each)
         cells = [_tag("td", f"{x:,}" if isinstance(x, int) else f"{x:.1f}") for x in scores]
         if change := changes.get(name):
@@ -155,7 +155,7 @@ class _Cards:
         if asked.show:
             row.append(self._figure(asked, query, "query"))
         for place, (hit, score, right) in enumerate(zip(*hits[:3], strict=True), start=1):
-            label = f"{place}. {score:.3f}{', right' if right else ''}"
+            label = f"#{place}, {score:.3f}{', right' if right else ''}"
             row.append(self._figure(gallery, hit, label, right))
         if not hits.right.any():
             row.append(self._figure(gallery, hits.answer, "right answer", right=True))

@@ -55,6 +55,7 @@ class Task(ABC):
     takes_similarity: ClassVar[bool] = False  # whether an objective's own can stand in for vectors
     # Those of `vlmo eval`'s flags that it heeds, and that another task may not.
     shared_flags: ClassVar[tuple[str, ...]] = ("predictions",)
+    headlines: ClassVar[tuple[str, ...]] = ()  # the scores that can choose a run's best step
     # By these, `vlmo eval` knows a file as its own, which it may replace.
     score_keys: ClassVar[tuple[str, ...]]  # that every result has
     prediction_keys: ClassVar[tuple[str, ...]] = ()

@@ -23,6 +23,7 @@ class Captioning(Task):
     name = "captioning"
     head = "caption"
     shared_flags = ("predictions", "shuffle_ocr")
+    headlines = ("cider", "bleu4")
     score_keys = ("visuals", "beams")
     prediction_keys = ("image_id", "caption")  # as COCO's tools take them
 

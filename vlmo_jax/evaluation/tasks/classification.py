@@ -33,6 +33,7 @@ class Classification(Task):
     name = "classification"
     takes_similarity = True
     shared_flags = ("frames", "ranking", "shuffle_ocr", "dimensions", "predictions")
+    headlines = ("top1", "top5", "mean_per_class")
     score_keys = ("top1", "mean_per_class", "classes", "visuals")
     prediction_keys = ("id", "class", "prediction")
 

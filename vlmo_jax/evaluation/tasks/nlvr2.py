@@ -18,6 +18,7 @@ class Nlvr2(Task):
 
     name = "nlvr2"
     head = "nlvr2"
+    headlines = ("accuracy",)
     score_keys = ("accuracy", "statements")
     prediction_keys = ("identifier", "label")
 

@@ -41,6 +41,10 @@ class Retrieval(Task):
     name = "retrieval"
     takes_similarity = True
     shared_flags = ("frames", "ranking", "shuffle_ocr", "dimensions", "picture", "predictions")
+    headlines = (
+        *(f"{way}_{score}" for way in ("t2v", "v2t") for score in ("r1", "r5", "r10", "medr")),
+        *("mean_recall", "ndcg10", "map", "mrr"),
+    )
     score_keys = ("t2v_r1", "v2t_medr", "texts", "visuals")
 
     positives: Positives = flag(  # noqa: RUF009

@@ -20,6 +20,7 @@ class Vqa(Task):
     name = "vqa"
     head = "vqa"
     shared_flags = ("predictions", "shuffle_ocr")
+    headlines = ("accuracy",)
     score_keys = ("questions",)
     prediction_keys = ("question_id", "answer")  # as the official server takes them
 
