@@ -81,7 +81,7 @@ def test_scores_equal_pytrec_evals(form, trained, data_dir, tmp_path):
     [
         "shop/a.jpg#1 0 shop/a.jpg 2\n\nshop/a.jpg#1\tQ0\tb 1\r\n",
         "query-id\tcorpus-id\tscore\nshop/a.jpg#1\ta\t2\nshop/a.jpg#1\tb.jpg\t1\n",
-        "\ufeffJudged in May\n\nQuery;Image;Relevance\ncrimson;a.jpg;2.0\n;;\n crimson ;b.jpg;1\n",
+        "\ufeffJudged in May\n\nQuery;Image;Relevance\ncrimson;a.jpg;2.0\n;;\n crimson\xa0;b.jpg;1\n",
     ],
 )
 def test_each_form_gives_the_same_grades(content, tmp_path):

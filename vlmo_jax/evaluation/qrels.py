@@ -178,7 +178,8 @@ def _of_table(path: Path) -> Iterator[Judgement]:
 
 
 def _text(cell: Any) -> str:
-    return "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
+    """Cells that differ only in their kind of spaces or accents are one."""
+    return "" if cell is None else " ".join(unicodedata.normalize("NFC", str(cell)).split())
 
 
 def _grade(row: Judgement) -> float:
