@@ -1,4 +1,4 @@
-"""usage: vlmo caption CKPT FILE... [--beams=3]
+"""usage: vlmo caption CKPT FILE... [--beams=N]
 
 Prints a line for each picture or video: its name, a tab and a caption. CKPT is a model that was
 trained with loss.caption.
@@ -16,7 +16,7 @@ from vlmo_jax.search.wording import printable
 
 def main(arguments: list[str]) -> None:
     flags = Flags(__doc__)
-    flags.number("beams", "Captions that the search keeps at a time; else 3. 1 is greedy.")
+    flags.number("beams", "Search with so many beams, and not in the model's own way.")
     flags.number("batch_size", "Files at a time; else 32 a device.")
     flags.choice("dtype", ["auto", "float32", "bfloat16"], "Of matrix products.")
     positional = flags.parse(arguments, most=len(arguments))
@@ -27,13 +27,13 @@ def main(arguments: list[str]) -> None:
     if not any(Path(file).is_file() for file in files):  # which need not wait for the model
         raise UserError(printable(_why_no_file(files[0])))
 
-    from vlmo_jax.inference.captioner import BEAMS, check_captioning, write_captions
+    from vlmo_jax.inference.captioner import check_captioning, write_captions
     from vlmo_jax.inference.fused import picture_row, visual_of
     from vlmo_jax.inference.model import open_runner
     from vlmo_jax.pipeline.batch import Batch
 
     run, _ = open_runner(checkpoint, batch_size=options.batch_size, dtype=options.dtype)
-    beams, unread = options.beams or BEAMS, 0
+    beams, unread = options.beams, 0
     check_captioning(run, beams)
 
     def read(file: str) -> tuple[str, Batch | str]:

@@ -16,6 +16,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -23,10 +24,11 @@ from jaxtyping import Array, Bool, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.inference.beam_search import Logits, PerBeam, Place, beam_search
+from vlmo_jax.inference.consensus import draw_texts, for_each_sample, most_agreed
 from vlmo_jax.inference.fused import Flags, Numbers, by_kind
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.attention import CACHE, KeyValueCache, mask_bias
-from vlmo_jax.models.config import BLANK
+from vlmo_jax.models.config import BLANK, ModelConfig
 from vlmo_jax.models.fusion import Side
 from vlmo_jax.models.layers import Hidden
 from vlmo_jax.models.model import Model
@@ -60,12 +62,23 @@ class Captioner(Model):
     beams: int = BEAMS
 
     def caption(self, batch: Batch) -> Int[Array, "batch length"]:
-        picture, start, end = picture_of(self, batch), self.markers.start, self.markers.end
-        if self.config.fusion:
-            start, end = BLANK, self.config.fusion.words.index(end)
-        shape = batch.size, self.beams, self._places
-        chosen = beam_search(self.predict, self.read_picture(picture), shape, start, end)
+        """The most probable one that the beams find."""
+        picture, shape = picture_of(self, batch), (batch.size, self.beams, self._places)
+        chosen = beam_search(self.predict, self.read_picture(picture), shape, *self._start_and_end)
         return self._tokens(chosen, picture)
+
+    def agreed_caption(self, batch: Batch) -> Int[Array, "batch length"]:
+        """The consensus of many samples, each of which is a row with one beam."""
+        picture = jax.tree.map(for_each_sample, picture_of(self, batch))
+        shape = len(picture.x), self._places
+        chosen = draw_texts(self.predict, self.read_picture(picture), shape, *self._start_and_end)
+        return most_agreed(self._tokens(chosen, picture), self.markers.end)
+
+    @property
+    def _start_and_end(self) -> tuple[int, int]:
+        if self.config.fusion:
+            return BLANK, self.config.fusion.words.index(self.markers.end)
+        return self.markers.start, self.markers.end
 
     @property
     def _places(self) -> int:
@@ -138,26 +151,32 @@ class Captioner(Model):
         return output, [flatten_dict(changed[CACHE])[path] for path in paths]
 
 
-def check_captioning(run: Runner, beams: int = BEAMS) -> None:
+def beams_of(config: ModelConfig, beams: int) -> int:
+    """0 is consensus, which fusion layers can afford, and a MoME with its many layers cannot."""
+    return beams or (0 if config.fusion else BEAMS)
+
+
+def check_captioning(run: Runner, beams: int = 0) -> None:
     run.require_head("caption", "Captioning")
-    if not isinstance(beams, Integral) or not 1 <= beams <= MAX_BEAMS:
+    if not isinstance(beams, Integral) or not 0 <= beams <= MAX_BEAMS:
         raise UserError(f"beams must be a whole number from 1 to {MAX_BEAMS}, not {beams!r}.")
 
 
 def write_captions(
-    run: Runner, row: Callable[[int], Batch], is_clip: Flags, beams: int = BEAMS
+    run: Runner, row: Callable[[int], Batch], is_clip: Flags, beams: int = 0
 ) -> list[str]:
     """A caption for each picture or clip. `row` gives the `picture_row` of its number."""
     check_captioning(run, beams)
-    tokenizer = run.text_tokenizer
+    tokenizer, beams = run.text_tokenizer, beams_of(run.config, int(beams))
+    method = Captioner.caption if beams else Captioner.agreed_caption
     # Each row has a mask of its own, which is no case for cuDNN, and there is no backward pass.
     compute = replace(run.model.compute, cudnn=False, remat=False)
     writer = copy.copy(run)  # the same weights on the same devices, under a module that decodes
     same = run.config, compute, run.model.heads, run.model.cached_layers
-    writer.model = Captioner(*same, markers=tokenizer.markers, beams=int(beams))
+    writer.model = Captioner(*same, markers=tokenizer.markers, beams=beams or 1)
 
     def write(numbers: Numbers) -> np.ndarray:
-        return writer.joined(Captioner.caption, lambda n: (row(int(numbers[n])),), len(numbers))
+        return writer.joined(method, lambda n: (row(int(numbers[n])),), len(numbers))
 
     return [close_up(tokenizer.decode(tokens)) for tokens in by_kind(is_clip, write)]
 
