@@ -119,7 +119,7 @@ def test_the_cache_changes_no_loss_or_score_and_is_read_in_later_epochs(config, 
                 entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
 
     vlmo_jax.train(config, tmp_path / "cached", callbacks=[count_entries])
-    assert sizes[-5] < sizes[-4] == sizes[-1]  # an epoch is three steps
+    assert sizes[0] == sizes[-1] > 0  # it was filled before the first step
     for ours, plain in zip(logged(tmp_path / "cached"), logged(tmp_path / "plain"), strict=True):
         assert ours == pytest.approx(plain, rel=1e-4)
     assert "val/t2v_r1" in ours

@@ -26,6 +26,8 @@ def check(settings: Settings, devices: int) -> None:
         raise UserError("objects.tags=after_caption feeds the tag stream. Set loss.tag above 0.")
     if settings.negatives.column and not (settings.loss["itc"] or settings.loss["sigmoid"]):
         raise UserError("negatives.column feeds loss.itc and loss.sigmoid. Set one above 0.")
+    if settings.teacher and not settings.loss["distill"]:
+        raise UserError("teacher feeds loss.distill. Set that above 0.")
     if settings.batch_size < 2 and any(each.uses_dual_encoder for each in objectives):
         raise UserError("A contrastive loss needs negatives. Set batch_size to 2 or more.")
 

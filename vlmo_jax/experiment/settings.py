@@ -104,6 +104,7 @@ class Settings:
 
     init_from: str = ""
     init_text_from: str = ""
+    teacher: str = ""
     answers: str = ""
     tokenizer: str = "google-bert/bert-base-uncased"
 

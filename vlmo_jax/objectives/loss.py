@@ -9,7 +9,20 @@ from jaxtyping import Array, Key
 from vlmo_jax.errors import unknown
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.objectives import captioning, itc, itm, mim, mlm, nlvr2, oa_trans, sigmoid, vista, vqa
+from vlmo_jax.objectives import (
+    captioning,
+    distill,
+    itc,
+    itm,
+    matryoshka,
+    mim,
+    mlm,
+    nlvr2,
+    oa_trans,
+    sigmoid,
+    vista,
+    vqa,
+)
 from vlmo_jax.objectives.base import Objective, Scalar
 from vlmo_jax.objectives.pairs import NegativeOptions
 from vlmo_jax.objectives.phases import Terms, Weighted, weighted_loss
@@ -28,6 +41,8 @@ BUILT_IN: tuple[Objective, ...] = (
     vqa.QuestionAnswering(),
     nlvr2.VisualReasoning(),
     captioning.Captioning(),
+    matryoshka.Matryoshka(),
+    distill.Distillation(),
 )
 
 

@@ -1,6 +1,6 @@
 """What a feature reads: one record with one of its texts, and what the whole run shares."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class Context:
     objects: ObjectOptions = field(default_factory=ObjectOptions)
     random_frames: bool = True  # or the middle one of each segment, as in evaluation
     exact: bool = True  # as in `Compute`
+    teacher: "Context | None" = None  # how the model of `loss.distill` reads a sample
 
     @cached_property
     def answer_classes(self) -> dict[str, int]:
@@ -65,6 +66,10 @@ class Sample:
 
     def __str__(self) -> str:
         return f"{self.split_name}: {self.record.id!r}"
+
+    def under(self, context: Context) -> "Sample":
+        """The same record and text, as another model reads them."""
+        return replace(self, context=context, row={})
 
     @property
     def vision(self) -> VisionConfig:

@@ -52,6 +52,10 @@ class Samples:
         first = int(self._ends[number - 1]) if number else 0
         return self.split[number], index - first
 
+    def firsts(self) -> Int[np.ndarray, "records"]:
+        """The index of each record's first sample."""
+        return np.union1d(0, self._ends)[:-1]
+
     def text(self, index: int) -> str:
         return self.text_of(*self[index])
 

@@ -31,7 +31,7 @@ class CacheDisk:
         self.root, self._reserve = root, reserve
         self._open: set[Path] = set()
         self._sizes: dict[Path, int] = {}  # of each bucket, in the order in which they go
-        self._used, self._told_of_no_room = 0, False
+        self._used, self.was_full = 0, False
         with suppress(FileNotFoundError):  # another run is making room too
             for bucket in sorted(root.glob("*/*/"), key=lambda each: each.parent.stat().st_mtime):
                 self.count(bucket, sum(entry.stat().st_size for entry in os.scandir(bucket)))
@@ -53,8 +53,8 @@ class CacheDisk:
         if self._is_over(wanted):
             self._shrink([each for each in self._sizes if each.parent not in self._open], wanted)
         is_full = self._is_over(wanted)
-        if is_full and not self._told_of_no_room:
-            self._told_of_no_room = True
+        if is_full and not self.was_full:
+            self.was_full = True
             log.warning(
                 f"{self.root} has no room for more, so the rest is computed again in each epoch. "
                 "Set XDG_CACHE_HOME to a folder on a larger disk."

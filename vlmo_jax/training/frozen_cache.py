@@ -68,6 +68,10 @@ class FrozenCache:
                 batch |= {"cached_tags": tags}
         return batch
 
+    @property
+    def is_full(self) -> bool:
+        return self._disk.was_full
+
     def images(self, frames: Frames | np.ndarray) -> Float[np.ndarray, "batch frames tokens width"]:
         """Each frame is an entry of its own, which any clip length can use."""
         hidden = self._image(rearrange(np.asarray(frames), "b t ... -> (b t) 1 ..."))

@@ -19,6 +19,7 @@ from vlmo_jax.training.log_files import LogFiles
 
 T = TypeVar("T")
 Window = dict[str, tuple[float, int]]  # each metric's total and count since the last log line
+LONGEST_SILENCE = 60  # seconds, where no terminal shows a bar
 
 
 class Logger:
@@ -35,6 +36,7 @@ class Logger:
         self._pending: tuple[int, Mapping[str, Array]] | None = None
         self._steps, self._batch = steps, batch
         self._highest_utilisation = 1.0
+        self._spoke_at = time.perf_counter()
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -57,6 +59,12 @@ class Logger:
         self._timed_steps += 1
         self._least_seconds += least_seconds
         self._bar.update()
+        if self._bar.disable and time.perf_counter() - self._spoke_at > LONGEST_SILENCE:
+            self._say(f"step {step}/{self._steps} is under way")
+
+    def _say(self, line: str) -> None:
+        log.info(line)
+        self._spoke_at = time.perf_counter()
 
     def _read_pending(self) -> None:
         if not self._pending:
@@ -106,7 +114,7 @@ class Logger:
         self._bar.set_postfix_str(status)
         if self._bar.disable:  # no terminal, as in a batch job
             left = tqdm.format_interval((self._steps - step) * self._batch / max(speed, 0.01))
-            log.info(f"step {step}/{self._steps}: {status}, {left} left")
+            self._say(f"step {step}/{self._steps}: {status}, {left} left")
 
     def flush(self) -> None:
         if self._files:

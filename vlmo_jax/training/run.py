@@ -38,6 +38,7 @@ from vlmo_jax.experiment.lora import factor_shapes
 from vlmo_jax.experiment.loss import loss_config, with_calibration
 from vlmo_jax.experiment.optimizer import trainable
 from vlmo_jax.experiment.overridden import check_overridden
+from vlmo_jax.experiment.schedule import fitted_schedule
 from vlmo_jax.experiment.settings import Settings
 from vlmo_jax.experiment.start import read_sources, starting_point
 from vlmo_jax.inference.runner import Runner
@@ -58,12 +59,14 @@ from vlmo_jax.pipeline.batches import batches, largest_row_bytes, stream
 from vlmo_jax.pipeline.padding import trimmed
 from vlmo_jax.training import workdir
 from vlmo_jax.training.data_warnings import warn_about_data
+from vlmo_jax.training.filling import fill_pictures, fill_texts
 from vlmo_jax.training.fitting import Fitter, step_with
 from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
 from vlmo_jax.training.logs import Window
 from vlmo_jax.training.measuring import answer_meanings, fit_statistics
 from vlmo_jax.training.preview import PREVIEW, draw_inputs
 from vlmo_jax.training.step import State, from_trees, make_init, state_layout, to_trees
+from vlmo_jax.training.teacher import Teacher
 from vlmo_jax.training.whitening import FUSION_PROJECTION, WHITENING_SAMPLES, fit_fusion_projection
 
 MAX_WORKERS = 32
@@ -98,6 +101,7 @@ class Run:
         # A start that is already a whole model is scored too, so that the best is never worse.
         self.score_start = not self.start and _is_whole(bundle.config, self._fresh)
 
+        self.config = settings = fitted_schedule(settings, self._data.epoch)
         self.optimizer = optimizer_config(settings, self._data.epoch, bundle.config)
         check_frozen(self._fresh, self.optimizer)
         heads = heads_of(bundle.config, self.loss.objectives)
@@ -113,6 +117,9 @@ class Run:
         self._cache: FrozenCache | None = None
 
         self._context = row_context(settings, bundle.config, self.tokenizer, compute.exact)
+        self._teacher = Teacher(settings) if settings.teacher else None
+        if self._teacher:
+            self._context = replace(self._context, teacher=self._teacher.context)
         self.frames = self._context.frames
         self._batches = partial(
             batches, self._data.sources, self._context, settings.batch_size, settings.seed
@@ -174,7 +181,9 @@ class Run:
                 self.folder, runs.LATEST, self.start, **to_trees(self.layout)
             )
             scalars = np.int32(self.start), np.float32(self.optimizer.learning_rate)
-            return from_trees(trees, *jax.device_put(scalars, replicated(self.mesh))), window
+            state = from_trees(trees, *jax.device_put(scalars, replicated(self.mesh)))
+            self._fill_cache(state.params)
+            return state, window
 
         imported, self._imported = self._imported, {}
         model, seed = self.model.config, self.config.seed
@@ -185,7 +194,20 @@ class Run:
         if model.scene_text and model.scene_text.late and FUSION_PROJECTION not in imported:
             imported[FUSION_PROJECTION] = self._first_fusion_projection(imported)
         state = make_init(self.model, self.optimizer, self.mesh)(seed, imported)
+        self._fill_cache(state.params)
         return state._replace(params=self._with_measurements(state.params)), {}
+
+    def _fill_cache(self, params: Params) -> None:
+        """A run that sees only a part of its data fills it as it goes, and so do many hosts."""
+        samples_left = (self.optimizer.steps - self.start) * self.config.batch_size
+        sees_all = samples_left >= self._data.epoch and jax.process_count() == 1
+        if not (self.config.cache_frozen and sees_all):
+            return
+        cache = self._frozen_cache(params)
+        for samples, _ in self._data.sources:
+            fill_pictures(cache, samples, self._context)
+            if self._passes_text_tower(samples.skipped):
+                fill_texts(cache, samples, self._context)
 
     def _with_measurements(self, params: Params) -> Params:
         """Those that new fusion layers need."""
@@ -234,17 +256,19 @@ class Run:
         def to_devices(batch: Batch) -> Batch:
             return hosts.to_devices(sharding, trimmed(batch, self.model.config.text))
 
-        if not self.config.cache_frozen:
+        cache = self._frozen_cache(state.params) if self.config.cache_frozen else None
+        if not (cache or self._teacher):
             yield from stream(remaining, workers, to_devices, batch_bytes)
             return
-        cache = self._frozen_cache(state.params)
-        # The cache runs programs of its own, so it stays in the step's thread.
+        # The cache and the teacher run programs of their own, so they stay in the step's thread.
         with closing(stream(remaining, workers, lambda batch: batch, batch_bytes)) as on_host:
             for batch in on_host:
-                yield to_devices(cache(batch, texts=self._passes_text_tower(batch)))
+                if cache:
+                    batch = cache(batch, texts=self._passes_text_tower(batch.skipped))
+                yield to_devices(self._teacher(batch) if self._teacher else batch)
 
-    def _passes_text_tower(self, batch: Batch) -> bool:
-        fed = [each for each in self.loss.objectives if each.name not in batch.skipped]
+    def _passes_text_tower(self, skipped: Sequence[str]) -> bool:
+        fed = [each for each in self.loss.objectives if each.name not in skipped]
         fused = self.model.config.fuses_text_tower and any(each.uses_text_tower for each in fed)
         return fused or any(each.uses_dual_encoder for each in fed)
 
