@@ -50,10 +50,11 @@ def written(checkpoint: str, split: Split) -> Iterator[tuple[str, list[str]]]:
     def write(beams: int) -> list[str]:
         return write_captions(exam.run, exam.picture_row, exam.is_clip, beams)
 
-    captions = write(beams=3)
-    yield "3 beams", captions
+    captions = write(beams=0)
+    yield "its own way", captions
     # What `vlmo eval --shuffle_pictures` would write.
-    yield "3 beams, pictures shuffled", [captions[other] for other in shuffled_records(len(split))]
+    yield "pictures shuffled", [captions[other] for other in shuffled_records(len(split))]
+    yield "3 beams", write(beams=3)
     yield "greedy", write(beams=1)
 
 
@@ -109,7 +110,7 @@ def main() -> None:
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for name, captions in written(flags.checkpoint, split):
         print(table_row(name, captions, references), flush=True)
-        if flags.show and name == "3 beams":
+        if flags.show and name == "its own way":
             for own, caption in list(zip(references, captions, strict=True))[: flags.show]:
                 print(f"{caption}\t{own[0]}", file=sys.stderr)
     if not rendered:

@@ -1,12 +1,20 @@
 """The whole public API. Type checkers read this file, and `__init__.py` loads what it names."""
 
+from .data.preparing import prepare as prepare
 from .errors import UserError as UserError
+from .evaluation.evaluating import evaluate as evaluate
+from .evaluation.findings import Evaluation as Evaluation
+from .evaluation.mteb_encoder import MtebEncoder as MtebEncoder
 from .evaluation.query_bank import hub_penalty as hub_penalty
 from .experiment.config import base_config as base_config
+from .exporting.export import export as export
 from .inference.model import LoadedModel as LoadedModel
 from .inference.model import load as load
+from .inference.small_vectors import dequantized as dequantized
+from .inference.small_vectors import quantized as quantized
 from .objectives.base import ContrastiveObjective as ContrastiveObjective
 from .objectives.base import Objective as Objective
+from .objectives.similarity import SimilarityObjective as SimilarityObjective
 from .pipeline.batch import Batch as Batch
 from .pipeline.feature import Feature as Feature
 from .pipeline.features import Captions as Captions

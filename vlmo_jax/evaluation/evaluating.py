@@ -53,8 +53,10 @@ def evaluate(
         raise UserError(f"The model is loaded already. Give {next(iter(loading))} to `load`.")
     shared = {"frames": frames, "shuffle_ocr": shuffle_ocr, "dimensions": dimensions}
     heeded = [name for name, value in (shared | loading).items() if value]
-    scoring = chosen_task(task, options, heeded, os.fspath(data_dir))
     records = _open_split(data, split, task, os.fspath(data_dir))
+    if task == "retrieval" and records.has_query_pictures and not options.get("qrels"):
+        task = task if records.counts["captions"].any() else "pictures"
+    scoring = chosen_task(task, options, heeded, os.fspath(data_dir))
 
     def examine(model: LoadedModel) -> Exam:
         return Exam(
@@ -139,7 +141,7 @@ def _score(
     if (step := exam.run.step) is not None:
         heading.append(describe_step(step))
         scores["step"] = step
-    if unreadable := exam.unreadable(result.texts):
+    if unreadable := result.texts and exam.unreadable(result.texts):
         scores["texts_unreadable"] = 100 * len(unreadable) / len(result.texts)
     if unreadable and is_leader():
         log.warning(

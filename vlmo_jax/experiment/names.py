@@ -7,12 +7,10 @@ experiment.json see a text, as they do for any other run.
 import os
 from typing import Any
 
-from flax.traverse_util import flatten_dict
-from jax import device_get
 from ml_collections import FieldReference
 
-from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.errors import UserError
+from vlmo_jax.inference.bundles import bundle_of
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.sources import HeldCheckpoint
 from vlmo_jax.pipeline.datasets import Dataset
@@ -62,9 +60,7 @@ class CheckpointKey(PathKey):
                 "A checkpoint is what `vlmo_jax.load` returns, a path or a Hugging Face id, not "
                 f"{type(value).__name__}."
             )
-        run = value._run
-        weights = flatten_dict(device_get(run.params), sep="/")
-        return HeldCheckpoint.of(Bundle(run.config, weights, run.tokenizer, step=run.step))
+        return HeldCheckpoint.of(bundle_of(value._run))
 
 
 NAMING_KEYS = {

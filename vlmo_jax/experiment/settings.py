@@ -110,6 +110,7 @@ class Settings:
 
     log_every: int = option(50, low=1)
     eval_every: int = 1000
+    headline: str = ""
     patience: int = 0
     checkpoint_every: int = 1000
     keep_checkpoints: int = option(3, low=1)

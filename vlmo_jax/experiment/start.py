@@ -183,7 +183,8 @@ def read_sources(settings: Settings, read: Callable[..., Bundle] = read_checkpoi
         trunk = TOWERS[tower].paths(pair).trunk
         weights |= {path: w for path, w in bundle.weights.items() if path.startswith(trunk)}
         unused += [path for path in bundle.weights if not path.startswith(trunk)]
-    return Bundle(pair, weights, other.tokenizer, tuple(unused))
+    provenance = source.provenance.joined(other.provenance)
+    return Bundle(pair, weights, other.tokenizer, tuple(unused), provenance=provenance)
 
 
 def _resized(source: Bundle, settings: Settings) -> Bundle:
@@ -305,4 +306,4 @@ def _transfer(
         weights[SECOND_IMAGE_TYPE] = weights["vision_type"]  # as in the release
     if "stack/times" in report.fresh and original.config.vision:  # frames begin as pictures
         weights["stack/times"] = np.zeros(shapes["stack/times"], np.float32)
-    return Bundle(model, weights | copied, tokenizer), report
+    return Bundle(model, weights | copied, tokenizer, provenance=original.provenance), report

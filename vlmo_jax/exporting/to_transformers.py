@@ -14,7 +14,7 @@ from vlmo_jax.exporting.to_sentence_transformers import sentence_transformers_fi
 from vlmo_jax.media.resizing import resampling
 from vlmo_jax.models.config import ModelConfig, TextConfig, VisionConfig
 from vlmo_jax.models.model import is_dual_encoders
-from vlmo_jax.models.similarity import LOGIT_BIAS
+from vlmo_jax.models.similarity import LOG_SCALE, LOGIT_BIAS
 from vlmo_jax.pretrained.exporter import Exporter, Json, inexpressible, require
 from vlmo_jax.pretrained.families import clip, registry
 from vlmo_jax.pretrained.family import Export, Family
@@ -32,7 +32,8 @@ def write_transformers(bundle: Bundle, folder: Path) -> tuple[str, ...]:
     assert family.export
     model, name = family.write(out, part), family.export.model_class
     for path in out.left:
-        if path != LOGIT_BIAS and is_dual_encoders(path, config):  # a vector depends on it
+        moves_vectors = path not in (LOG_SCALE, LOGIT_BIAS) and is_dual_encoders(path, config)
+        if moves_vectors:
             raise inexpressible(f"{name} has no place for {path}")
 
     files: Json = {CONFIG: model | {"architectures": [name], "dtype": "float32"}, **out.files}

@@ -9,4 +9,4 @@ from vlmo_jax.inference.runner import Runner
 
 def bundle_of(run: Runner) -> Bundle:
     weights = flatten_dict(jax.device_get(run.params), sep="/")
-    return Bundle(run.config, weights, run.tokenizer, step=run.step)
+    return Bundle(run.config, weights, run.tokenizer, step=run.step, provenance=run.provenance)

@@ -14,12 +14,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 from PIL import Image
 
-from vlmo_jax.checkpoints.bundle import Bundle, Weights, check_weights
+from vlmo_jax.checkpoints.bundle import Weights, check_weights
 from vlmo_jax.checkpoints.exports import write_export
 from vlmo_jax.console import log
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.inference.captioner import BEAMS, write_captions
+from vlmo_jax.inference.bundles import bundle_of
+from vlmo_jax.inference.captioner import write_captions
 from vlmo_jax.inference.encoder import Encoder, Vectors, Visual
 from vlmo_jax.inference.fused import Numbers, Pairs, answers, by_kind, picture_row, visual_of
 from vlmo_jax.inference.maps import word_maps
@@ -98,6 +99,10 @@ def open_runner(
     model = Model(config, choose_compute(dtype), heads_of(config, objectives))
     runner = Runner(model, unflatten_dict(bundle.weights, sep="/"), bundle.tokenizer, batch_size)
     runner.step, runner.similarity = stored.step, similarity_of(objectives)
+    past = bundle.provenance
+    runner.provenance = (
+        past if config == bundle.config else past.after(f"Set to rank by {ranking}.")
+    )
     idle = _idle_weights(model, checkpoint)
     loaded = tuple(path for path in bundle.weights if path not in idle)
     return runner, Report(loaded, resized, dropped=bundle.unused, idle=idle)
@@ -173,12 +178,12 @@ class LoadedModel:
         params = jax.tree.map(lambda leaf: np.array(leaf, np.float32), params)
         runner = Runner(self.module, params, self._run.tokenizer, self._run.batch_size)
         runner.similarity = self._run.similarity
+        runner.provenance = self._run.provenance.after("Given other weights by `with_params`.")
         return LoadedModel(runner, self.report)
 
     def save(self, folder: PathLike) -> None:
         """Writes an export into a new or empty folder. `load` and every command open it."""
-        bundle = Bundle(self._run.config, _weights(self.params), self._run.tokenizer)
-        write_export(bundle, Path(folder).expanduser())
+        write_export(bundle_of(self._run), Path(folder).expanduser())
 
     def embed_images(
         self,
@@ -311,12 +316,13 @@ class LoadedModel:
     def caption(
         self,
         images: Picture | Iterable[Picture],
-        beams: int = BEAMS,
+        beams: int = 0,
         scene_text: Iterable[Found] | None = None,
     ) -> list[str]:
         """A caption for each picture or video file. `scene_text` is as in `embed_images`.
 
-        It is the most probable one that a search with so many `beams` finds. 1 is greedy.
+        Fusion layers write by the consensus of many samples, and a VLMo by a search with 3 beams.
+        `beams` asks either for a search with so many. 1 is greedy.
         """
         images = _as_list(images)
         row = partial(self._row, images, words=_as_words(scene_text, len(images)))

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 from tqdm.auto import tqdm
 
+from vlmo_jax.checkpoints.provenance import Provenance
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
 from vlmo_jax.errors import UserError
@@ -67,6 +68,7 @@ class Runner:
         self._by_row = NamedSharding(self._mesh, PartitionSpec(self._mesh.axis_names))
         self.step: int | None = None  # of the run that trained the weights, where that is known
         self.similarity: SimilarityObjective | None = None  # if it ranks, in place of the vectors
+        self.provenance = Provenance()  # for the card of an export
         self._rows_at_once = batch_size
         options = compiler_options(jax.default_backend(), model.compute)
         self._apply = jax.jit(apply_method, static_argnums=(0, 1, 2), compiler_options=options)

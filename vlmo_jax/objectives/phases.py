@@ -107,9 +107,13 @@ def embed_pairs(model: Model, batch: Batch, keys: Keys) -> Embedded:
         visual = model.vision_tower(
             batch.frames, image_keys, lower=image_lower, second_pair=config.second_pair
         )
-    text = model.text_tower(
-        batch.tokens, batch.lengths, text_keys, lower=text_lower, second_pair=config.second_pair
-    )
+    if "query_frames" in batch:  # a picture takes the caption's place
+        lower = batch.get("cached_query")
+        text = model.vision_tower(batch.query_frames, text_keys, None, lower, config.second_pair)
+    else:
+        text = model.text_tower(
+            batch.tokens, batch.lengths, text_keys, lower=text_lower, second_pair=config.second_pair
+        )
     vectors = {
         "image": visual.vector,
         "text": text.vector,

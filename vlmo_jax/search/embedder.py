@@ -36,7 +36,8 @@ class Embedder:
         self.checkpoint = _lasting_name(checkpoint)
         self.run = run or open_runner(self.checkpoint, dtype=dtype)[0]
         self.run.require_vectors("Search")
-        self.run.text("")  # refuses a model that has no tokenizer
+        if self.run.config.text:  # a lone vision tower that was trained on pairs finds pictures
+            self.run.text("")  # refuses a model that has no tokenizer
         self.encoder = Encoder(self.run)
         # Today's reading of the checkpoint, where this is an earlier one. None if it is refused.
         self.today: Embedder | None = self
@@ -113,8 +114,7 @@ class Embedder:
 
     def notices(self, text: str) -> list[str]:
         """What the model cannot read of a query."""
-        tokenizer, text = self.run.tokenizer, encodable(text)
-        assert tokenizer
+        tokenizer, text = self.run.text_tokenizer, encodable(text)
         notices = []
         if tokenizer.unreadable(text):
             notices.append(

@@ -1,6 +1,6 @@
 """Fills the frozen cache before the first step, so that each has a progress of its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -20,19 +20,23 @@ T = TypeVar("T")
 
 
 def fill_pictures(cache: FrozenCache, samples: Samples, context: Context) -> None:
-    def frames(index: int) -> np.ndarray:
-        return one_row(samples, context, index, np.random.default_rng(0))["frames"]
+    def fill(array: str, indices: Sequence[int], unit: str) -> None:
+        def frames(index: int) -> np.ndarray:
+            return one_row(samples, context, index, np.random.default_rng(0))[array]
 
-    if cache.layers.vision and pictures_read(samples.features) == 1:
-        firsts = samples.firsts().tolist()
-        rows = read_ahead(frames, firsts, ahead=2 * AT_ONCE)
-        shown = progress(rows, f"Caching {samples.name}", "pictures", len(firsts))
+        rows = read_ahead(frames, indices, ahead=2 * AT_ONCE)
+        shown = progress(rows, f"Caching {samples.name}", unit, len(indices))
         for chunk in _while_there_is_room(cache, shown):
             cache.images(np.stack(chunk))
 
+    if cache.layers.vision and pictures_read(samples.features) == 1:
+        fill("frames", samples.firsts().tolist(), "clips" if samples.clips else "pictures")
+        if samples.field == "query_pictures":
+            fill("query_frames", range(len(samples)), "queries")
+
 
 def fill_texts(cache: FrozenCache, samples: Samples, context: Context) -> None:
-    if cache.layers.text and samples.field and context.tokenizer:
+    if cache.layers.text and samples.has_texts and context.tokenizer:
         distinct = list(dict.fromkeys(map(samples.text, range(len(samples)))))
         shown = progress(distinct, f"Caching {samples.name}", samples.field)
         for chunk in _while_there_is_room(cache, map(context.tokenizer, shown)):

@@ -54,6 +54,9 @@ class FrozenCache:
     def __call__(self, batch: Batch, texts: bool = True) -> Batch:
         """The batch with a `cached_*` array for each input of a tower, or not for its `texts`."""
         self._disk.give_way()
+        if self.layers.vision and "query_frames" in batch:
+            images, queries = self.images(batch.frames), self.images(batch.query_frames)
+            return batch | {"cached_image": images, "cached_query": queries}
         if not self._fuses and ("frames" not in batch or "tokens" not in batch):
             return batch
         if self.layers.vision and "frames" in batch:

@@ -23,6 +23,7 @@ from vlmo_jax.checkpoints.bundle import (
     weight_shapes,
     write_description,
 )
+from vlmo_jax.checkpoints.run_provenance import write_start
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.cost import peak_flops
@@ -48,7 +49,7 @@ from vlmo_jax.models.fusion_layers import MEAN
 from vlmo_jax.models.hardware import choose_compute
 from vlmo_jax.models.layers import Params
 from vlmo_jax.models.model import Model
-from vlmo_jax.models.similarity import LOGIT_BIAS
+from vlmo_jax.models.similarity import LOG_SCALE, LOGIT_BIAS
 from vlmo_jax.objectives import calibration
 from vlmo_jax.objectives.heads import fitted_weights, heads_of, weights_of_other_heads
 from vlmo_jax.objectives.phases import Terms
@@ -168,6 +169,7 @@ class Run:
             log.info(notice)
         warn_about_data(self.config, self._data.samples, bundle)
         write_description(self.folder, bundle.config, self.tokenizer)
+        write_start(self.folder, bundle.provenance)
         table = parameter_overview.get_parameter_overview(self.layout.params, include_stats=False)
         (self.folder / "parameters.txt").write_text(table + "\n", encoding="utf-8")
         sources = (source.samples for source in self._data.sources)
@@ -322,7 +324,7 @@ class Run:
 
 def _is_whole(model: ModelConfig, fresh: Sequence[str]) -> bool:
     """Scene text and time start with no effect, or are fitted, and no task reads a user's head."""
-    unread = {LOGIT_BIAS, *weights_of_other_heads(model, heads_of(model))}
+    unread = {LOG_SCALE, LOGIT_BIAS, *weights_of_other_heads(model, heads_of(model))}
     return all(path in unread or is_addition(path, model) for path in fresh)
 
 

@@ -18,6 +18,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.evaluation.exam import Exam, lacks
 from vlmo_jax.evaluation.tasks import TASKS
 from vlmo_jax.evaluation.tasks.base import Result, Task
+from vlmo_jax.evaluation.tasks.picture_queries import PictureQueries
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.config import ModelConfig
@@ -135,6 +136,8 @@ def default_task(
     own_similarity: bool = False,
 ) -> Task | None:
     """The task on which this model is scored during training, if there is one."""
+    if split.has_query_pictures and model.dual_encoder and by_vectors and not own_similarity:
+        return PictureQueries()
     for kind in TASKS.values():
         is_suited = kind.suits(model, own_similarity) and (kind.head or by_vectors)
         is_suited = is_suited and not lacks(split, kind.head)
@@ -221,6 +224,7 @@ def _checksum(split: Split) -> int:
     def of_record(index: int) -> int:
         record = split[index]
         labels = record.captions, record.questions, record.scene_text, record.label, record.columns
-        return zlib.crc32(b"".join(record.frames) + json.dumps(labels, sort_keys=True).encode())
+        pictures = b"".join(record.frames + record.query_pictures)
+        return zlib.crc32(pictures + json.dumps(labels, sort_keys=True).encode())
 
     return sum(read_ahead(of_record, range(len(split)))) % 2**32

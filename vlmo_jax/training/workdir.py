@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from vlmo_jax.checkpoints.bundle import CONFIG, TOKENIZER
-from vlmo_jax.checkpoints.layout import BEST, EXPERIMENT, LATEST
+from vlmo_jax.checkpoints.layout import BEST, EXPERIMENT, LATEST, METRICS, START
 from vlmo_jax.console import log
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.identity import identity
@@ -19,7 +19,6 @@ from vlmo_jax.models.compute import Compute
 from vlmo_jax.pipeline.samples import Samples
 from vlmo_jax.storage.paths import write_whole
 from vlmo_jax.storage.workdir_lock import LOCK, is_someone_elses
-from vlmo_jax.training.log_files import METRICS
 from vlmo_jax.training.preview import PREVIEW
 
 # What experiment.json holds beside the config's keys and the data's sizes and checksums.
@@ -49,7 +48,7 @@ MAY_CHANGE = {
 }
 CHECKED_RECORDS = 32
 # What a run replaces or deletes. It only ever adds to tensorboard/.
-WRITTEN = {EXPERIMENT, CONFIG, TOKENIZER, METRICS, LATEST, BEST, PREVIEW, "parameters.txt"}
+WRITTEN = {EXPERIMENT, START, CONFIG, TOKENIZER, METRICS, LATEST, BEST, PREVIEW, "parameters.txt"}
 
 
 def describe(

@@ -9,7 +9,14 @@ from numbers import Integral
 from typing import Any
 
 from vlmo_jax.errors import UserError, unknown
-from vlmo_jax.evaluation.tasks import captioning, classification, nlvr2, retrieval, vqa
+from vlmo_jax.evaluation.tasks import (
+    captioning,
+    classification,
+    nlvr2,
+    picture_queries,
+    retrieval,
+    vqa,
+)
 from vlmo_jax.evaluation.tasks.base import Task
 
 # The first is `vlmo eval`'s default. Validation takes the first that suits its model and split.
@@ -18,6 +25,7 @@ TASKS: dict[str, type[Task]] = {
     for task in (
         retrieval.Retrieval,
         classification.Classification,
+        picture_queries.PictureQueries,
         vqa.Vqa,
         nlvr2.Nlvr2,
         captioning.Captioning,

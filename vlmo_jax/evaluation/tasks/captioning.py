@@ -27,7 +27,7 @@ class Captioning(Task):
     score_keys = ("visuals", "beams")
     prediction_keys = ("image_id", "caption")  # as COCO's tools take them
 
-    beams: int = flag(0, "captions that the search keeps at a time; else 3. 1 is greedy.")
+    beams: int = flag(0, "search with so many beams, and not in the model's own way.")
 
     def check_model(self, exam: Exam) -> None:
         from vlmo_jax.inference.captioner import check_captioning
@@ -38,9 +38,9 @@ class Captioning(Task):
         return exam.lacks_pictures()
 
     def score(self, exam: Exam) -> Result:
-        from vlmo_jax.inference.captioner import BEAMS, write_captions
+        from vlmo_jax.inference.captioner import beams_of, write_captions
 
-        beams = self.beams or BEAMS
+        beams = beams_of(exam.run.config, self.beams)
         captions = write_captions(exam.run, exam.picture_row, exam.is_clip, beams)
         pairs = list(zip(exam.all_texts(), captions, strict=True))
         written = [words_of(caption) for record, caption in pairs if record.captions]
@@ -63,7 +63,7 @@ class Captioning(Task):
         texts = [reference for record, _ in pairs for reference in record.captions]
         result = Result(scores, scores.get("cider"), texts, predictions, marks=marks)
 
-        result.note(f"beams: {beams}", beams=beams)
+        result.note(f"beams: {beams}" if beams else "by consensus", beams=beams)
         length = exam.run.config.fused_text_length
         if cut := exam.percent_cut(texts, length):
             result.note(f"{cut:.3g}% of references longer than the model's {length} tokens")

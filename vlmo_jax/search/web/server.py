@@ -35,7 +35,8 @@ def serve(follower: Follower, host: str, port: int) -> None:
         in_colab = "google.colab" in sys.modules
         hosts = (*LOOPBACK_NAMES, address, host) if is_private and not in_colab else ()
         searcher = follower.current()
-        _ = searcher.embedder.nonsense  # compiles the text tower, so that the first query is quick
+        if searcher.embedder.run.config.text:  # compiles it, so that the first query is quick
+            _ = searcher.embedder.nonsense
         with running(follower, listener, hosts, token) as thread:
             name = f"[{address}]" if ":" in address else address
             folder = printable(searcher.store.header.folder)
