@@ -95,6 +95,7 @@ def test_every_format_keeps_the_past_of_an_export(format, tmp_path):
     card = card_of(exported)
     assert metadata_load(exported.folder / "README.md")["base_model"] == ["acme/base"]
     assert row_of(card, "`r1`") == ["61.25"] and "`shop`" in card and "hf upload" in card
+    assert "may rest on" not in card
     for file in filter(lambda each: each.is_file(), exported.folder.rglob("*")):
         for private in (tmp_path, vlmo_jax.__path__[0], "site-packages"):
             assert str(private).encode() not in file.read_bytes(), file
@@ -113,6 +114,12 @@ def test_other_weights_do_not_inherit_the_scores(tmp_path):
     card = card_of(export(tmp_path / "first", tmp_path / "out", mix_with=tmp_path / "first"))
     assert "61.25" not in card and "`shop`" in card and "0.5 of the checkpoint's" in card
     assert not with_image_size(bundle, 32).provenance.scores
+
+
+def test_scores_that_may_rest_on_a_head_are_marked(tmp_path):
+    config = replace(SIGLIP, head_weights=(("late_head/kernel", (2, 3)),))
+    write_transformers(replace(random_bundle(config), provenance=PAST), tmp_path)
+    assert "may rest on a head" in (tmp_path / "README.md").read_text()
 
 
 def test_a_users_names_stay_text(run, tmp_path):

@@ -118,6 +118,14 @@ def test_its_export_gives_our_vectors_and_reads_back(folder, model, tmp_path):
     assert read_checkpoint(tmp_path).config == bundle.config
 
 
+@pytest.mark.slow
+def test_its_export_gives_our_vectors_in_sentence_transformers(folder, model, tmp_path):
+    pytest.importorskip("sentence_transformers")
+    write_transformers(read_checkpoint(folder), tmp_path)
+    found = run_card(tmp_path, blocks=2, pictures=PICTURES, texts=TEXTS)
+    assert_same_vectors(found, model, PICTURES)
+
+
 def test_its_vision_tower_is_exported_alone_but_with_no_other_text_tower(model, tmp_path):
     vision = model.module.config.vision
     with pytest.raises(vlmo_jax.UserError, match="only with SigLIP's own text tower"):

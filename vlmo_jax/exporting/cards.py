@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.card import model_card, python_block
 from vlmo_jax.models.config import ModelConfig
+from vlmo_jax.objectives.heads import heads_of, weights_of_other_heads
 from vlmo_jax.pipeline.scene_text import SHORTEST_WORD
 
 LOAD_TRANSFORMERS = """\
@@ -118,6 +119,7 @@ def transformers_card(bundle: Bundle, model_class: str, notes: Sequence[str]) ->
     usage = [
         python_block(program),
         *notes,
+        *_about_scores(bundle),
         "sentence-transformers gives the same vectors:",
         python_block(_sentence_transformers(config)),
     ]
@@ -149,9 +151,18 @@ def onnx_card(bundle: Bundle, signatures: dict[str, str], int8_cosines: dict[str
         notes.append("`video.onnx` takes evenly spaced frames, each prepared like a picture.")
     if int8_cosines:
         notes.append(describe_int8(int8_cosines))
-    if int8_cosines and bundle.provenance.scores:
-        notes.append("The scores above are those of the original, in float32.")
+    notes += _about_scores(bundle, int8=bool(int8_cosines))
     return model_card(bundle, "onnx", signatures, [python_block(program), *notes])
+
+
+def _about_scores(bundle: Bundle, int8: bool = False) -> list[str]:
+    """Why the export may not reach the scores on its card."""
+    own_heads = weights_of_other_heads(bundle.config, heads_of(bundle.config, ()))
+    reasons = {
+        "The scores above are those of the original, in float32.": int8,
+        "The scores above may rest on a head that this format leaves out.": own_heads,
+    }
+    return [reason for reason, holds in reasons.items() if holds and bundle.provenance.scores]
 
 
 def describe_int8(cosines: dict[str, float]) -> str:
