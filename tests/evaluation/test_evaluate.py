@@ -13,7 +13,6 @@ from scipy import stats
 import vlmo_jax
 from tests.helpers import noise_picture, write_video
 from vlmo_jax.data import Example, build
-from vlmo_jax.evaluation.evaluating import evaluate
 from vlmo_jax.evaluation.paired import Marks, changes
 from vlmo_jax.pipeline.datasets import Dataset
 
@@ -47,7 +46,7 @@ def places(scores):
 
 @pytest.mark.parametrize("dimensions", [None, 5])
 def test_scores_and_queries(dimensions, model, other, toy):
-    found = evaluate(model, toy, baseline=other, dimensions=dimensions)
+    found = vlmo_jax.evaluate(model, toy, baseline=other, dimensions=dimensions)
     (captions, pictures), ids = sides_of(toy), [each.id for each in toy["test"]]
 
     def cosines(model):
@@ -83,8 +82,8 @@ def test_scores_and_queries(dimensions, model, other, toy):
 def test_rows_are_scored_as_their_dataset_is_and_leave_nothing(model, toy, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     rows = [{"image": x.frames[0], "caption": x.captions[0]} for x in toy["test"]]
-    found = evaluate(model, iter(rows))
-    assert found.scores == evaluate(model, toy).scores and "data:image" in found.report()
+    found = vlmo_jax.evaluate(model, iter(rows))
+    assert found.scores == vlmo_jax.evaluate(model, toy).scores and "data:image" in found.report()
     del found
     gc.collect()
     assert not list(tmp_path.iterdir())
@@ -102,7 +101,7 @@ def test_an_interval_is_paired_and_draws_whole_records():
 
 
 def test_reranked_queries_are_in_their_new_order(model, toy):
-    plain, found = evaluate(model, toy), evaluate(model, toy, rerank=4)
+    plain, found = vlmo_jax.evaluate(model, toy), vlmo_jax.evaluate(model, toy, rerank=4)
     pairs = list(zip(plain.queries, found.queries, strict=True))
     assert any(before["hits"] != after["hits"] for before, after in pairs)
     for before, after in pairs:
@@ -144,7 +143,7 @@ def test_the_command_writes_and_replaces_its_files(vlmo, trained, other, tmp_pat
         code, text = vlmo("eval", *flags, f"--baseline={tmp_path}/other")
         assert code == 0 and "95% interval" in text, text
 
-    found = evaluate(trained, "odd", baseline=other, data_dir=tmp_path)
+    found = vlmo_jax.evaluate(trained, "odd", baseline=other, data_dir=tmp_path)
     scores = json.loads((tmp_path / "s.json").read_text())
     assert scores.items() >= found.scores.items() and scores["baseline"] == found.baseline.scores
     assert scores["changes"]["map"] == found.changes["map"]._asdict()
@@ -198,4 +197,4 @@ def test_classify_gives_the_nearest_label_of_pictures_and_videos(model, toy, tmp
 )
 def test_mistakes(options, words, model, toy):
     with pytest.raises(vlmo_jax.UserError, match=words):
-        evaluate(model, toy, **options)
+        vlmo_jax.evaluate(model, toy, **options)

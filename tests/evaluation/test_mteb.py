@@ -8,8 +8,6 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
-from vlmo_jax.evaluation.evaluating import evaluate
-from vlmo_jax.evaluation.mteb_encoder import MtebEncoder
 from vlmo_jax.pipeline.datasets import Dataset
 
 pytestmark = pytest.mark.slow
@@ -46,11 +44,14 @@ def test_its_scores_are_ours_and_its_cache_tells_models_apart(mteb, trained, dat
     rng = np.random.default_rng(0)
     other = model.with_params(jax.tree.map(lambda w: w + rng.normal(0, 0.2, w.shape), model.params))
     for each, dimensions in [(model, None), (model, 4), (other, None)]:
-        encoder, task = MtebEncoder(each, dimensions=dimensions), local_task(list(toy["test"]))
+        encoder, task = (
+            vlmo_jax.MtebEncoder(each, dimensions=dimensions),
+            local_task(list(toy["test"])),
+        )
         assert isinstance(encoder, mteb.EncoderProtocol)
         results = mteb.evaluate(encoder, task, cache=mteb.ResultCache(tmp_path), co2_tracker=False)
         theirs = results[0].scores["test"][0]
-        ours = evaluate(each, toy, dimensions=dimensions).scores
+        ours = vlmo_jax.evaluate(each, toy, dimensions=dimensions).scores
         names = {"ndcg10": "ndcg_at_10", "map": "map_at_1000", "t2v_r5": "recall_at_5"}
         for our_name, name in names.items():
             assert ours[our_name] == pytest.approx(100 * theirs[name], abs=1e-3)
@@ -63,4 +64,4 @@ def test_a_row_with_both_kinds_gets_their_sum(mteb, trained):
     text, image = model.embed_texts("red")[0], model.embed_images(picture)[0]
     batch = {"text": ["red", "", "red"], "image": [None, picture, picture]}
     expected = [text, image, (text + image) / np.linalg.norm(text + image)]
-    np.testing.assert_allclose(MtebEncoder(model).encode([batch]), expected, atol=1e-5)
+    np.testing.assert_allclose(vlmo_jax.MtebEncoder(model).encode([batch]), expected, atol=1e-5)

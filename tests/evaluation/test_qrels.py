@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import vlmo_jax
-from vlmo_jax.evaluation.evaluating import evaluate
 from vlmo_jax.evaluation.graded import Answers, measures
 from vlmo_jax.evaluation.qrels import Qrels
 from vlmo_jax.pipeline.datasets import Dataset
@@ -60,7 +59,7 @@ def test_scores_equal_pytrec_evals(form, trained, data_dir, tmp_path):
     (file := tmp_path / "qrels").write_text(
         "\n".join(["query,image,relevance"] * (form == "table") + lines)
     )
-    found = evaluate(model, toy, qrels=qrels if form == "dict" else file)
+    found = vlmo_jax.evaluate(model, toy, qrels=qrels if form == "dict" else file)
 
     scores = model.similarity(asked.values(), [each.frames[0] for each in records]).tolist()
     run = {
@@ -81,7 +80,7 @@ def test_scores_equal_pytrec_evals(form, trained, data_dir, tmp_path):
     [
         "shop/a.jpg#1 0 shop/a.jpg 2\n\nshop/a.jpg#1\tQ0\tb 1\r\n",
         "query-id\tcorpus-id\tscore\nshop/a.jpg#1\ta\t2\nshop/a.jpg#1\tb.jpg\t1\n",
-        "\ufeffJudged in May\n\nQuery;Image;Relevance\ncrimson;a.jpg;2.0\n;;\n crimson\xa0;b.jpg;1\n",
+        "\ufeffIn May\n\nQuery;Image;Relevance\ncrimson;a.jpg;2.0\n;;\n crimson\xa0;b.jpg;1\n",
     ],
 )
 def test_each_form_gives_the_same_grades(content, tmp_path):

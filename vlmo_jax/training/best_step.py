@@ -78,8 +78,8 @@ class BestStep:
         if self._notes["source"] != source:
             raise UserError(
                 f"Step {self.step} was chosen as the best by {self._notes['source']}, and this run "
-                f"would choose by {source}. Give the same first evaluator, or rename "
-                f"{self._run.folder / runs.BEST} to choose the best step anew from here on."
+                f"would choose by {source}. Give the same headline and first evaluator, or "
+                f"rename {self._run.folder / runs.BEST} to choose the best step anew from here on."
             )
         return self._notes["score"]
 

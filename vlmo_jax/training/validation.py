@@ -4,8 +4,8 @@ import json
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,7 @@ from flax.traverse_util import flatten_dict
 
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
-from vlmo_jax.errors import UserError
+from vlmo_jax.errors import UserError, unknown
 from vlmo_jax.evaluation.exam import Exam, lacks
 from vlmo_jax.evaluation.tasks import TASKS
 from vlmo_jax.evaluation.tasks.base import Result, Task
@@ -28,6 +28,7 @@ from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pretrained.report import Report
+from vlmo_jax.training.idle_vectors import vectors_are_idle
 from vlmo_jax.training.run import Run
 
 Evaluator = Callable[[LoadedModel, Sequence[Record]], Mapping[str, float]]
@@ -46,7 +47,12 @@ class Validated:
 
     by_dataset: dict[str, Scores]
     headline: float | None  # what steps are compared by; higher is better
-    headline_source: str  # BUILT_IN, or the name of an evaluator's score
+    headline_source: str  # BUILT_IN, or the name of a score, with a minus sign if lower is better
+
+    def chosen_by(self, name: str, lower_is_better: bool) -> "Validated":
+        score = self.for_the_log().get(PREFIX + name)
+        headline = -score if lower_is_better and score is not None else score
+        return replace(self, headline=headline, headline_source="-" * lower_is_better + name)
 
     def for_the_log(self) -> Scores:
         """With several datasets, each one's scores are under its name, beside their means."""
@@ -67,11 +73,9 @@ class Validation:
         datasets = run.datasets if run.config.eval_every else []
         self._splits = {each.name: each["val"] for each in datasets if "val" in each}
         model, mask_duplicates = run.model.config, run.config.negatives.mask_duplicates
-        # Locked towers' vectors score the same at every step, unless a head re-ranks their hits.
-        locked = run.config.optimizer.lock == "both" and not run.config.init_text_from
         self._similarity = similarity_of(run.loss.objectives)
         own = self._similarity is not None
-        by_vectors = not locked or "itm" in model.heads or own
+        by_vectors = own or (bool(self._splits) and _vectors_tell(run))
         self._tasks = {
             name: task
             for name, split in self._splits.items()
@@ -79,11 +83,26 @@ class Validation:
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
+        self._headline = run.config.headline.removeprefix("-").removeprefix(PREFIX)
+        self._lower_is_better = run.config.headline[:1] == "-" or self._headline.endswith("_medr")
+        if self._tasks and not evaluators and all(x.headlines for x in self._tasks.values()):
+            self._check_headline({name: task.headlines for name, task in self._tasks.items()})
+
         has_a_task = any(task.suits(model, own) for task in TASKS.values())
         if evaluators and not run.config.eval_every:
             log.info("eval_every is 0, so the evaluators are never called.")
-        elif run.config.eval_every and (has_a_task or evaluators) and not self.active:
+        elif run.config.eval_every and (has_a_task or evaluators) and not self._splits:
             log.info("No val split, so nothing is scored. `vlmo prepare --holdout` makes one.")
+
+    def _check_headline(self, by_dataset: Mapping[str, Collection[str]]) -> None:
+        """Against the names of each dataset's scores."""
+        known = {name for names in by_dataset.values() for name in names}
+        if len(by_dataset) > 1:
+            known |= {
+                f"{dataset}/{name}" for dataset, names in by_dataset.items() for name in names
+            }
+        if self._headline and self._headline not in known:
+            raise unknown("headline", self._headline, known)
 
     @cached_property
     def checksums(self) -> dict[str, int]:
@@ -111,7 +130,13 @@ class Validation:
 
         if headline is not None and not math.isfinite(headline):
             headline = None
-        return Validated({n: _finite(each) for n, each in by_dataset.items()}, headline, source)
+        self._check_headline(by_dataset)
+        validated = Validated(
+            {n: _finite(each) for n, each in by_dataset.items()}, headline, source
+        )
+        if self._headline:
+            return validated.chosen_by(self._headline, self._lower_is_better)
+        return validated
 
     def built_in(self, params: Params) -> Validated:
         """Without calling the evaluators."""
@@ -122,10 +147,24 @@ class Validation:
     def _built_in_results(self, params: Params) -> dict[str, Result]:
         runner = self._run.runner(params)
         runner.similarity = self._similarity
-        return {
-            name: task(Exam(runner, self._splits[name], frames=self._run.frames))
-            for name, task in self._tasks.items()
-        }
+        results, wanted = {}, self._headline.rpartition("/")[2]
+        for name, task in self._tasks.items():
+            results[name] = task(Exam(runner, self._splits[name], frames=self._run.frames))
+            if wanted in task.headlines and wanted not in results[name].scores:
+                task.add_slow_scores(results[name])
+        return results
+
+
+def _vectors_tell(run: Run) -> bool:
+    """Whether the scores of the model's vectors say how far the run has come."""
+    if run.config.optimizer.lock == "both" and not run.config.init_text_from:
+        return "itm" in run.model.config.heads  # else they score the same at every step
+    if is_idle := vectors_are_idle(run):
+        log.warning(
+            "no loss reads the model's vectors, so they are not trained, and validation does not "
+            "score them. To rank by your own similarity, subclass vlmo_jax.SimilarityObjective."
+        )
+    return not is_idle
 
 
 def default_task(

@@ -77,7 +77,7 @@ class Task(ABC):
     def suits(cls, model: ModelConfig, own_similarity: bool = False) -> bool:
         if cls.head:
             return cls.head in model.heads
-        return model.dual_encoder or (own_similarity and cls.takes_similarity)
+        return cls.takes_similarity if own_similarity else model.dual_encoder
 
     def __call__(self, exam: Exam) -> Result:
         self.check(exam)
