@@ -225,7 +225,7 @@ def test_a_reduced_picture_is_not_shifted(format, size, least_factor):
 def test_a_preview_has_the_converted_colours(tmp_path):
     stored = flat(light_in("Display P3", RED) ** (1 / 1.8))
     stored.save(path := tmp_path / "a.jpg", icc_profile=profile_of("Display P3"))
-    searcher, picture = Mock(path=lambda _: path), Mock(start=None, end=None)
+    searcher, picture = Mock(path=lambda _: path), Mock(start=None, end=None, page=None, tile=None)
     with closing(Previews()) as previews:
         preview = Image.open(io.BytesIO(previews.picture(searcher, picture, 16)))
     assert preview.getpixel((8, 8)) == pytest.approx(RED, abs=4)

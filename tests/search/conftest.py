@@ -20,7 +20,7 @@ from vlmo_jax.search.querying.searcher import Follower
 from vlmo_jax.search.store.database import DATABASE
 
 TOKEN = "a-token-for-the-tests"
-LOGIT_SCALE = 4000  # a random model's texts lie so close that only then are some hits not weak
+LOGIT_SCALE = 4000  # a random model's texts lie so close that only then do their maps differ
 AWKWARD_NAMES = [
     "say \"hi\" & 'bye'.png",
     '<img src=x onerror="document.title=1"><b>bold.png',
@@ -38,8 +38,21 @@ def export_random_model(folder, seed=0, heads=("itc", "itm")):
     return folder
 
 
+def as_format_3(index):
+    """Takes from an index all that format 4 added."""
+    dropped = {"files": ["taken", "inspected"], "segments": ["page", "tile_start", "tile_end"]}
+    with closing(sqlite3.connect(index / DATABASE)) as database:
+        database.execute("DROP INDEX segments_by_name")
+        database.execute("CREATE INDEX segments_by_name ON segments (name, start)")
+        for table, columns in dropped.items():
+            for column in columns:
+                database.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+        database.execute("PRAGMA user_version = 3")
+
+
 def as_format_2(index):
-    """Takes from an index all that format 3 added."""
+    """Takes from an index all that formats 3 and 4 added."""
+    as_format_3(index)
     with closing(sqlite3.connect(index / DATABASE)) as database:
         header = json.loads(database.execute("SELECT json FROM header").fetchone()[0])
         del header["bank_fingerprint"], header["unfinished"]

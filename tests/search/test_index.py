@@ -18,6 +18,7 @@ import vlmo_jax
 from tests.helpers import ROOT, frame_numbers, match_logits, noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, export_random_model
 from vlmo_jax import UserError, build_index, open_index
+from vlmo_jax.objectives.similarity import SimilarityObjective
 from vlmo_jax.pipeline.datasets import Dataset
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.search.indexing import destination, writer
@@ -80,6 +81,33 @@ def test_reranking_adds_the_itm_logit(photos, out, checkpoint):
     os.remove(plain[0].file)
     with pytest.raises(UserError, match="run `vlmo index` again"):
         index.search(QUERY, rerank=4)
+
+
+class Darkest(SimilarityObjective):
+    """A similarity that can be told from the pixels: the darker picture is the better."""
+
+    name = "dark"
+
+    def embed_images(self, model, frames, keys):
+        return frames.astype("float32").mean(axis=(1, 2, 3, 4))
+
+    def embed_texts(self, model, tokens, lengths, keys):
+        return lengths
+
+    def similarity(self, model, texts, images):
+        return 0 * texts[:, None] - images
+
+
+def test_an_objectives_own_similarity_sorts_the_first_hits(album, monkeypatch):
+    plain = open_index(album.out).search(QUERY, 8)
+    index = open_index(album.out, objectives=[Darkest()])
+    hits = index.search(QUERY, 8)
+    brightness = [np.mean(hit.picture()) for hit in hits]
+    np.testing.assert_allclose([-hit.score for hit in hits], brightness, atol=8)
+    assert hits == sorted(hits, key=lambda hit: -hit.score) and hits[0].start == 0
+    assert index.search(QUERY, 1) == hits[:1]
+    monkeypatch.setattr("vlmo_jax.search.querying.searcher.SHORTLIST", 3)
+    assert index.search(QUERY, 8)[3:] == plain[3:]
 
 
 def test_a_rerun_gives_what_a_new_index_would(tmp_path, photos, out, checkpoint):
@@ -213,7 +241,7 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, photos, out, vlmo):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 4", "newer vlmo-jax"),
+        ("PRAGMA user_version = 5", "newer vlmo-jax"),
         ("UPDATE header SET json = '{}'", "is damaged"),
         ("UPDATE segments SET vector = x'00' WHERE id = 2", "is damaged"),
         (

@@ -14,6 +14,7 @@ from tests.helpers import files_of_at_most, noise_picture, write_video
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.search.indexing.folder import scan
 from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.querying.written import QUOTE, Scale
 from vlmo_jax.search.store import nearest
 from vlmo_jax.search.store.database import DATABASE, Store
 from vlmo_jax.search.store.formats import Header
@@ -226,9 +227,14 @@ def test_the_finder_agrees_with_ranking_every_distinct_picture(tmp_path):
     find = Finder(store)
     for query in vectors[:20]:
         count, weights = int(rng.integers(1, 45)), rng.random(40) * (rng.random(40) < 0.2)
-        words = {n + 1: WordMatch(("x",), weights[p]) for n, p in enumerate(pictures) if weights[p]}
+        words = {
+            n + 1: WordMatch(("x",), weights[p], is_quoted=True)
+            for n, p in enumerate(pictures)
+            if weights[p]
+        }
         best = np.argsort(-(vectors @ query + 0.5 * weights))[:count]
-        found = [(m.segment.stamp.size, len(m.copies) + 1) for m in find(query, count, words, 0.5)]
+        matches = find(query, count, words, Scale(0.5 / QUOTE, 0))
+        found = [(m.segment.stamp.size, len(m.copies) + 1) for m in matches]
         assert found == [(each, (pictures == each).sum()) for each in best]
 
 

@@ -1,4 +1,4 @@
-"""The page as a user meets it, in headless Chromium. `make test-page` runs these."""
+"""The page as a user meets it, in headless Chromium and Firefox. `make test-page` runs these."""
 
 import base64
 import os
@@ -17,6 +17,9 @@ from PIL import Image
 import vlmo_jax
 from tests.helpers import noise_picture, write_video
 from tests.search.conftest import AWKWARD_NAMES, TOKEN, serving
+from tests.search.documents import write_pdf
+from vlmo_jax.search.querying.strength import WEAK_BELOW
+from vlmo_jax.search.store.database import Store
 from vlmo_jax.search.wording import printable
 
 pytestmark = [pytest.mark.slow, pytest.mark.browser]
@@ -27,16 +30,24 @@ SCREENSHOT = "Screenshot 2024-05-01 at 9.41.07\u202fAM.png"
 PHONE = {"width": 360, "height": 740}
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
     from playwright import sync_api
 
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    found = next(filter(None, map(shutil.which, names)), None)
-    assert found, "Install Chromium, or name a browser in $CHROMIUM."
+    def installed(*names):
+        return next(filter(None, map(shutil.which, names)), None)
+
     sync_api.expect.set_options(timeout=PATIENCE)
     with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=QUIET)
+        if request.param == "chromium":
+            name = os.environ.get("CHROMIUM", "chromium")
+            found = installed(name, "chromium-browser", "google-chrome")
+            assert found, "Install Chromium, or name a browser in $CHROMIUM."
+            yield playwright.chromium.launch(executable_path=found, args=QUIET)
+        elif found := installed("firefox", "firefox-esr"):  # this channel drives a stock Firefox
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=found)
+        else:
+            pytest.skip("Firefox is not installed.")
 
 
 def expect(what):
@@ -48,7 +59,9 @@ def expect(what):
 @pytest.fixture
 def page(browser):
     """A tab that must end with no script error, and with no request to another site."""
-    context, errors, asked = browser.new_context(), [], []
+    # A stock Firefox refuses the command by which Playwright would set these.
+    own = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
+    context, errors, asked = browser.new_context(**own), [], []
     context.set_default_timeout(PATIENCE)
     context.on("weberror", lambda error: errors.append(error.error))
     context.on("request", lambda request: asked.append(request.url))
@@ -274,19 +287,142 @@ def test_maps_show_their_work_and_give_way_to_a_search(page, address, index, mon
     assert len(started) <= 1
 
 
-def test_weak_hits_and_unread_words_are_marked(page, address):
-    with page.expect_response("**/api/search*") as response:
-        page.goto(f"{address}/?token={TOKEN}&q={QUERY}&n=48")
-    weak = [hit["weak"] for hit in response.value.json()["hits"]]
-    expect(page.get_by_text("Weak match", exact=True)).to_have_count(sum(weak))
-    assert 0 < sum(weak) < len(weak)
+def test_weak_hits_and_unread_words_are_marked(page, address, library, index, monkeypatch):
+    fingerprint = Store(library.with_name("index")).header.fingerprint
+    monkeypatch.setitem(WEAK_BELOW, fingerprint, index.search(QUERY)[4].score)
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
+    expect(page.get_by_text("Weak match", exact=True)).to_have_count(24 - 5)
     expect(page.locator("#notices")).to_be_empty()
-    ask(page, "wug blick dax")
+    monkeypatch.setitem(WEAK_BELOW, fingerprint, 1)
+    ask(page, OTHER_QUERY)
     expect(page.locator("#notices")).to_contain_text("Nothing matches well")
     ask(page, f"{QUERY} {OTHER_QUERY}")
     expect(page.locator("#notices")).to_contain_text("The end of this one was left out")
     ask(page, "一只狗")
     expect(page.locator("#notices")).to_contain_text("cannot read most of this query")
+
+
+def test_back_to_words_leads_to_the_grid_of_the_last_words(page, address, index):
+    def more_like(place):
+        place.get_by_role("button", name="More like this").first.click()
+        expect(page.locator(".tile").first).to_contain_text("Similarity 1.000")
+
+    def back_to_words():
+        page.get_by_role("button", name="Back to words").click()
+        shows(page, index.search(QUERY, 24))
+        expect(viewer).to_be_hidden()
+
+    viewer = page.get_by_role("dialog")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
+    more_like(page.locator(".tile").nth(2))
+    page.reload()
+    back_to_words()
+
+    page.locator(".frame").first.click()
+    more_like(viewer)
+    page.go_back()
+    viewer.get_by_role("button", name="Close").click()
+    more_like(page.locator(".tile").nth(1))
+    more_like(page.locator(".tile").nth(1))
+    back_to_words()
+
+
+def test_the_hit_that_was_left_comes_back_into_view(page, address):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
+    page.locator(".frame").nth(23).click()
+    for place in (25, 26):  # on into the second page
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#place")).to_contain_text(f"{place} of")
+    page.keyboard.press("Escape")
+    expect(page.locator(".frame").nth(25)).to_be_in_viewport()
+    expect(page.locator(".frame").nth(25)).to_be_focused()
+    for go_back in (page.go_back, page.get_by_role("button", name="Back to words").click):
+        page.get_by_role("button", name="More like this").nth(30).click()
+        expect(page.locator("#example")).to_be_in_viewport()
+        go_back()
+        expect(page.locator(".frame").nth(30)).to_be_in_viewport()
+
+
+def test_the_viewer_shows_the_chosen_map_and_any_message(page, address):
+    viewer = page.get_by_role("dialog")
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}&kind=video&map=dog")
+    with page.expect_response("**/map?word=dog&size=large"):
+        page.locator(".frame").first.click()
+    expect(viewer.locator("img")).to_be_visible()
+    page.evaluate(GIVE, ["drop", base64.b64encode(b"milk, eggs").decode()])
+    expect(viewer.get_by_role("alert")).to_contain_text("Cannot read the picture")
+    expect(viewer.get_by_role("alert")).to_be_in_viewport()
+    viewer.get_by_role("button", name="Play", exact=True).click()
+    expect(viewer.locator("video")).to_be_visible()
+
+
+def test_filters_hold_for_words_and_for_examples(page, address, index):
+    page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
+    page.get_by_text("Filters", exact=True).click()
+    page.get_by_label("Kind").select_option("video")
+    page.get_by_role("button", name="Apply").click()
+    shows(page, index.search(QUERY, 24, kind="video"))
+    page.get_by_role("button", name="More like this").first.click()
+    page.reload()
+    expect(page.get_by_label("Kind")).to_have_value("video")
+    expect(page.locator(".tile")).to_have_count(4)
+    page.get_by_label("Taken before").fill("2001-02-03")
+    ask(page, OTHER_QUERY)
+    expect(page.locator("#status")).to_have_text("No hits pass the filters.")
+    page.get_by_label("Folder").fill("nowhere")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("no file in 'nowhere'")
+    page.get_by_role("button", name="Clear").click()
+    shows(page, index.search(OTHER_QUERY, 24))
+
+
+def test_a_page_is_named_and_opens_at_itself(page, photos, out):
+    write_pdf(photos / "my letter #1.pdf", ["Dear tenant", "the boiler"])
+    vlmo_jax.build_index(photos, out)
+    with serving(out) as address:
+        page.goto(f"{address}/?token={TOKEN}&q=boiler&kind=page")
+        expect(page.locator("#library")).to_contain_text("5 photos, 0 videos and 1 document in")
+        expect(tile(page, "page 2").locator("mark")).to_have_text("boiler")
+        tile(page, "page 2").locator(".frame").click()
+        expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalHeight", 2048)
+        link = page.get_by_role("link", name="Open the original").get_attribute("href")
+        assert link.endswith("/my%20letter%20%231.pdf#page=2")
+        kind = page.evaluate("async link => (await fetch(link)).headers.get('content-type')", link)
+        assert kind == "application/pdf"
+
+
+def test_a_deleted_photo_gives_way_to_its_copy(page, photos, out):
+    shutil.copy2(photos / "0.png", photos / "copy.png")
+    vlmo_jax.build_index(photos, out)
+    with serving(out) as address:
+        page.goto(f"{address}/?token={TOKEN}&q={QUERY}")
+        shown = tile(page, "2 files").locator(".name").text_content()
+        (photos / shown).unlink()
+        page.reload()
+        (other,) = {"0.png", "copy.png"} - {shown}
+        expect(tile(page, other).locator("img")).to_be_visible()
+        expect(tile(page, "2 files")).to_have_count(0)
+
+        (photos / other).unlink()
+        tile(page, other).locator(".frame").click()
+        expect(page.get_by_role("dialog")).to_contain_text("Run vlmo index again")
+        expect(page.get_by_role("link", name="Open the original")).to_be_hidden()
+        page.reload()
+        expect(page.get_by_role("dialog").locator("code")).to_have_text("vlmo index")
+
+
+def test_long_words_and_names_are_shortened(page, photos, out):
+    (photos / "0.png").rename(photos / (name := f"{'n' * 212}_042.png"))
+    vlmo_jax.build_index(photos, out)
+    page.set_viewport_size(PHONE)
+    with serving(out) as address:
+        page.goto(f"{address}/?token={TOKEN}&q={'x' * 5000}")
+        shown = tile(page, "_042.png")
+        expect(shown.locator("bdi")).to_have_attribute("title", name)
+        assert shown.locator(".name").bounding_box()["height"] < 80
+        assert page.locator("#maps").bounding_box()["height"] < 120 and len(page.title()) < 80
+        assert shown.get_by_role("button", name="More like this").bounding_box()["height"] >= 44
 
 
 def test_many_tabs_all_work(page, address, index):

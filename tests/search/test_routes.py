@@ -23,6 +23,7 @@ import vlmo_jax
 from tests.helpers import frame_numbers, noise_picture
 from tests.search.conftest import LOGIT_SCALE, TOKEN, export_random_model, serving
 from vlmo_jax.search.embedder import NONSENSE
+from vlmo_jax.search.querying.strength import WEAK_BELOW
 from vlmo_jax.search.store.database import Store
 from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.search.web.results import id_of
@@ -72,15 +73,14 @@ def test_pages_of_hits_are_pythons_hits(address, album):
     assert (about["folder"], about["pictures"], about["videos"]) == (str(album.folder), 5, 1)
 
 
-def test_a_hit_is_weak_unless_it_fits_better_than_nonsense(address, album, model):
-    pictures, seen = model.embed_images(album.pictures), set()
-    nonsense = (pictures @ model.embed_texts(NONSENSE).T).mean(axis=1)
-    for query in (QUERY, "a blue cat", "dog", "blue", NONSENSE[0]):
-        expected = LOGIT_SCALE * (pictures @ model.embed_texts(query)[0] - nonsense) < 5.5
-        weak = {hit["file"]: hit["weak"] for hit in search(address, q=query)["hits"]}
-        assert [weak[str(path)] for path in album.pictures] == expected.tolist()
-        seen |= set(expected)
-    assert seen == {True, False}
+def test_weak_hits_come_last_and_only_from_a_measured_model(address, album, monkeypatch):
+    hits = search(address, q=QUERY)["hits"]
+    assert not any(hit["weak"] for hit in hits)
+    threshold = (hits[3]["score"] + hits[4]["score"]) / 2
+    monkeypatch.setitem(WEAK_BELOW, Store(album.out).header.fingerprint, threshold)
+    for rerank in (0, 8):
+        pages = [search(address, q=QUERY, top=3, offset=n, rerank=rerank) for n in (0, 3, 6)]
+        assert [hit["weak"] for page in pages for hit in page["hits"]] == [False] * 4 + [True] * 4
 
 
 def test_embeddings_are_the_models_own(address, album, model):

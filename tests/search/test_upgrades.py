@@ -86,7 +86,7 @@ def test_only_misread_files_are_embedded_again_and_none_is_lost(tmp_path, photos
     (photos / "icon2.png").symlink_to(tmp_path / "drive" / "icon2.png")
     done = build_index(photos, out)
     assert (done.embedded, done.ocr_read, done.unchanged, done.vectors) == (2, 2, 5, 8)
-    assert format_of(out) == 3 and not header_of(out).has_checksum
+    assert format_of(out) == 4 and not header_of(out).has_checksum
     assert stat.S_IMODE((out / DATABASE).stat().st_mode) == 0o600
     assert scores(out)["icon2.png", None] == wrong["icon2.png", None] != right["icon2.png", None]
 

@@ -14,7 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from tests.helpers import ROOT, noise_picture, write_video
 from tests.search.conftest import LOGIT_SCALE
 from vlmo_jax import build_index, open_index
-from vlmo_jax.search.querying.searcher import WORD_LOGITS
+from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.querying.written import QUOTE, Scale
 from vlmo_jax.search.store.database import DATABASE, Store
 from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.segments import Segment, Stamp
@@ -35,13 +36,17 @@ def store(tmp_path_factory):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ('a "cafe", and JOE\u2019S', {1: ("cafe", "JOE\u2019S")}),
+        ("a cafe, and JOE\u2019S", {1: ("cafe", "JOE\u2019S")}),
         ("strasse 66", {2: ("strasse", "66")}),
         ("车站", {3: ("车站",)}),
         ("站车", {}),
         ("pharmacy", {4: ("pharmacv",)}),
         ("cat and the car", {}),
-        ('near" OR bar*"( \0 \udce9 ^ -', {5: ("near",), 1: ("bar",), 2: ("bar",)}),
+        ('a "cafe" bar', {1: ("cafe",)}),
+        ('\u201ccaf\xe9 AND bar\u201d or "bar 66"', {1: ("caf\xe9 AND bar",)}),
+        ('"pharmacy" "and" "x"', {1: ("and",), 5: ("x",)}),
+        ('"" "?" location', {6: ("location",)}),
+        ('near" OR bar*( \0 \udce9 ^ -', {5: ("near",), 1: ("bar",), 2: ("bar",)}),
     ],
 )
 def test_which_words_match(store, query, expected):
@@ -49,9 +54,40 @@ def test_which_words_match(store, query, expected):
 
 
 def test_a_rare_word_weighs_more_than_a_common_or_a_misread_one(store):
-    weights = {id: each.weight for id, each in match_words(store, "66 bar pharmacy", 6).items()}
+    weights = {id: each.evidence for id, each in match_words(store, "66 bar pharmacy", 6).items()}
     common = math.log(1 + 6 / 2) / math.log(1 + 6)
-    assert weights == pytest.approx({1: common, 2: 1 + common, 4: 0.5})
+    assert weights == pytest.approx({1: 3 * common, 2: 2 + 3 * common, 4: 8 * 0.5})
+
+
+@pytest.mark.parametrize(
+    ("query", "cosines", "expected"),
+    [
+        ("dog", [0.09, 0.01, 0.03, 0.02, 0.04], "photo page screenshot other sign"),
+        ("two or more dogs", [0.09, 0.04, 0.01, 0.0, 0.05], "photo other"),
+        ("a flower", [0.07, 0.0, 0.01, 0.0, 0.05], "photo other sign"),
+        ("furstenberg espresso", [0.07, 0.0, 0.01, 0.0, 0.06], "sign photo"),
+        ("boiler maintenance", [0.06, 0.0, 0.01, 0.0, 0.05], "page photo"),
+        ('"dog"', [0.09, 0.01, 0.03, 0.02, 0.04], "page screenshot photo"),
+    ],
+)
+def test_writing_wins_only_where_it_tells_more_than_the_picture(tmp_path, query, cosines, expected):
+    """The cosines and the scale are those that SigLIP gives."""
+    texts = {
+        "photo": "",
+        "screenshot": "walk the dog",
+        "sign": "more FURSTENBERG lower floor",
+        "page": "dog boiler maintenance" + " lorem" * 400,
+        "other": "",
+    }
+    store = Store.create(tmp_path, Header("photos", "", "", 1, 1, 10))
+    segments = [Segment(name, Stamp(n, 0), 1) for n, name in enumerate(texts)]
+    store.add(
+        segments, np.array(cosines)[:, None], dict(zip(segments, texts.values(), strict=True))
+    )
+    words = match_words(store, query, 1000)
+    hits = Finder(store)(np.ones(1, "f4"), 5, words, Scale(0.0085, 0, weak_below=0.05))
+    order = " ".join(hit.segment.name for hit in hits)
+    assert order.startswith(expected)
 
 
 def test_a_query_has_each_word_once_and_bare():
@@ -64,11 +100,11 @@ def test_ocr_is_added_to_an_index_and_kept_up_to_date(photos, out, signs, vlmo):
     write_video(photos / "clip.mp4")
     build_index(photos, out)
     index = open_index(out)
-    before = {hit.file: hit.score for hit in index.search("red cat")}
+    before = {hit.file: hit.score for hit in index.search('"red" "cat"')}
     assert "words were read: 7" in vlmo("index", photos, "--out", out, "--ocr")[1]
-    for hit in index.search("red cat"):
+    for hit in index.search('"red" "cat"'):
         words = {"sign.png": ("red",), "clip.mp4": ("cat",)}.get(Path(hit.file).name, ())
-        bonus = len(words) * WORD_LOGITS / LOGIT_SCALE
+        bonus = len(words) * QUOTE / LOGIT_SCALE
         assert (hit.words, hit.score) == (words, pytest.approx(before[hit.file] + bonus, abs=1e-6))
     assert "sign.png  [reads: red]" in vlmo("search", out, "red")[1]
 
@@ -86,7 +122,7 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_an_update(tmp_path, photos, s
     index = shutil.copytree(ROOT / "tests/stored/index_1", tmp_path / "index")
     store, export = Store(index), ROOT / "tests/stored/format_1/export"
     known, ((_, vectors),) = store.files(), store.blocks()
-    assert version() == 1 and Store(index).counts() == (len(known), 0)
+    assert version() == 1 and Store(index).counts() == (len(known), 0, 0)
 
     # The files themselves were not kept, so others stand in for them, under the same stamps.
     folder = tmp_path / "signs"
@@ -100,7 +136,7 @@ def test_format_1_is_read_as_it_is_and_upgraded_by_an_update(tmp_path, photos, s
     signs[30] = "cafe"
     done = build_index(folder, index, export, ocr=True)
     assert (done.unchanged, done.embedded, done.ocr_read) == (len(known), 1, len(known) + 1)
-    assert version() == 3 and len(match_words(Store(index), "cafe", 5)) == len(known) + 1
+    assert version() == 4 and len(match_words(Store(index), "cafe", 5)) == len(known) + 1
     np.testing.assert_array_equal(next(Store(index).blocks())[1][:-1], vectors)
 
 

@@ -1,7 +1,7 @@
 """usage: vlmo index FOLDER --out=INDEX [--checkpoint=CKPT] [--ocr] [--exclude=GLOB]...
 
-Embeds the pictures and videos under FOLDER. The same command later embeds only what is new or
-changed, and forgets what is gone.
+Embeds the pictures, videos and PDFs under FOLDER. The same command later embeds only what is new
+or changed, and forgets what is gone.
 """
 
 import sys

@@ -3,14 +3,16 @@
 import heapq
 import threading
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vlmo_jax.errors import UserError
+from vlmo_jax.media.tiles import Tile, tiles_of
 
-MAX_SIDE = 4096  # OCR shrinks a larger picture to this
+MAX_SIDE = 4096  # OCR shrinks a larger picture to this, or reads a very long one tile by tile
 MAX_ASPECT = 4
 LARGE_SIDE = 1536  # a picture whose short side is over this is searched for lines at two scales:
 COARSE_SIDE, FINE_SIDE = 1024, 2880  # long sides, for large letters and for small ones
@@ -29,6 +31,33 @@ class Word(NamedTuple):
 
 def recognise(image: Image.Image) -> tuple[Word, ...]:
     """The words of an upright picture, line by line. Threads may call it at once."""
+    if max(image.size) > MAX_SIDE and (tiles := tiles_of(*image.size)):
+        return _tile_by_tile(image, tiles)
+    return _at_once(image)
+
+
+def words_in(tile: Tile, words: tuple[Word, ...], size: tuple[int, int]) -> tuple[Word, ...]:
+    """Those words of a picture of that size whose middle is in the tile."""
+    axis = int(size[1] > size[0])
+    return tuple(each for each in words if tile.start <= np.mean(each.box[axis::2]) < tile.end)
+
+
+def _tile_by_tile(image: Image.Image, tiles: list[Tile]) -> tuple[Word, ...]:
+    """Two tiles split their overlap in the middle, so a word that one cuts is the other's."""
+    seams = [0, *((one.end + other.start) / 2 for one, other in pairwise(tiles)), 1]
+    axis = int(image.height > image.width)
+    words: list[Word] = []
+    for tile, own in zip(tiles, pairwise(seams), strict=True):
+        placed = []
+        for word in _at_once(tile.cut(image)):
+            box = np.array(word.box)
+            box[axis::2] = tile.start + box[axis::2] * (tile.end - tile.start)
+            placed.append(Word(word.text, tuple(box.tolist())))
+        words += words_in(Tile(*own), tuple(placed), image.size)
+    return tuple(words)
+
+
+def _at_once(image: Image.Image) -> tuple[Word, ...]:
     if max(image.size) > MAX_SIDE:
         image = image.copy()
         image.thumbnail((MAX_SIDE, MAX_SIDE))

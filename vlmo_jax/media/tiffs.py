@@ -1,6 +1,7 @@
 """TIFF pages. Pillow decodes the ordinary ones, and tifffile those that Pillow garbles."""
 
 import logging
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -36,6 +37,14 @@ def open_tiff(file: IO[bytes], number: int = 0) -> Image.Image:
     image = Image.open(file, formats=["TIFF"])
     image.seek(number)
     return image
+
+
+def page_places(file: IO[bytes], most: int) -> list[int]:
+    """The numbers of the first pages that are no thumbnail, smaller copy or mask of another."""
+    file.seek(0)
+    with tifffile.TiffFile(file, name="picture.tif") as tiff:
+        pages = enumerate(each.aspage() for each in tiff.pages)
+        return list(islice((n for n, page in pages if not (page.is_reduced or page.is_mask)), most))
 
 
 def _is_beyond_pillow(page: tifffile.TiffPage) -> bool:

@@ -15,6 +15,7 @@ from vlmo_jax.inference.model import open_runner
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.inference.sources import BEST
 from vlmo_jax.media.pictures import Picture
+from vlmo_jax.objectives.base import Objective
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.record import encodable
 from vlmo_jax.search.migration import model_with_checksum
@@ -31,10 +32,16 @@ NONSENSE = (
 class Embedder:
     """Turns pictures, clips and words into unit vectors of the index's space."""
 
-    def __init__(self, checkpoint: str, dtype: str = "auto", run: Runner | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: str,
+        dtype: str = "auto",
+        run: Runner | None = None,
+        objectives: Sequence[Objective] = (),
+    ) -> None:
         """`run` takes the place of the model that the checkpoint gives."""
         self.checkpoint = _lasting_name(checkpoint)
-        self.run = run or open_runner(self.checkpoint, dtype=dtype)[0]
+        self.run = run or open_runner(self.checkpoint, dtype=dtype, objectives=objectives)[0]
         self.run.require_vectors("Search")
         if self.run.config.text:  # a lone vision tower that was trained on pairs finds pictures
             self.run.text("")  # refuses a model that has no tokenizer
@@ -44,12 +51,17 @@ class Embedder:
 
     @classmethod
     def of(
-        cls, index: Path, header: Header, checkpoint: str = "", dtype: str = "auto"
+        cls,
+        index: Path,
+        header: Header,
+        checkpoint: str = "",
+        dtype: str = "auto",
+        objectives: Sequence[Objective] = (),
     ) -> "Embedder":
         """The model that made the index, from where it was then or from `checkpoint`."""
         own = header.checkpoint
         try:
-            embedder = cls(checkpoint or own, dtype)
+            embedder = cls(checkpoint or own, dtype, objectives=objectives)
         except UserError as error:
             with suppress(UserError):
                 if earlier := cls._with_checksum(header, checkpoint or own, dtype, today=None):

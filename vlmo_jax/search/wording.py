@@ -1,4 +1,4 @@
-"""Names and times, as the terminal and the page show them."""
+"""Names, times and pages, as the terminal and the page show them."""
 
 import unicodedata
 
@@ -19,6 +19,13 @@ def span(start: float | None, end: float | None) -> str:
         return ""
     decimals = 0 if end - start >= 2 else 1 if end - start >= 0.1 else 2
     return f"{_clock(start, decimals)} to {_clock(end, decimals)}"
+
+
+def part(page: int | None, tile: tuple[float, float] | None) -> str:
+    """As in "page 3", or for a tile "40% to 55% along". Nothing for a whole picture."""
+    if tile:
+        return f"{tile[0]:.0%} to {tile[1]:.0%} along"
+    return f"page {page}" if page else ""
 
 
 def _shows(character: str) -> bool:

@@ -19,6 +19,7 @@ from vlmo_jax.search.store import hubs
 from vlmo_jax.search.store.database import DATABASE, Store
 from vlmo_jax.search.store.formats import Header
 from vlmo_jax.search.store.nearest import is_approximate, refresh_cells
+from vlmo_jax.search.store.words import forget_scant_words
 from vlmo_jax.storage.full_disk import explain_full_disk
 from vlmo_jax.storage.paths import on_a_disk
 
@@ -68,7 +69,7 @@ def build_index(
     folder, out = Path(folder).expanduser().resolve(), on_a_disk(out)
     checkpoint = os.fspath(checkpoint)
     if not folder.is_dir():
-        raise UserError(f"{folder} is no folder. Name one that holds pictures or videos.")
+        raise UserError(f"{folder} is no folder. Name one that holds pictures, videos or PDFs.")
     before = header_in(out)
     _check_segments(segment_seconds, before, out)
     patterns = before.exclude if before and exclude is None else as_patterns(exclude or (), folder)
@@ -91,6 +92,8 @@ def build_index(
         _check_can_redo(store.header, changes, model)
         bank = bank or upgrade.outdated_bank(store.header, data_dir, changes)
         store.upgrade()
+        if ocr and not store.header.ocr:
+            forget_scant_words(store)
         store.change_header(
             folder=str(folder),
             checkpoint=model().checkpoint if checkpoint else store.header.checkpoint,
@@ -127,6 +130,7 @@ def _check_can_redo(header: Header, changes: Changes, model: Model) -> None:
 def _update(store: Store, model: Model, changes: Changes, listing: Listing) -> Summary:
     store.forget(changes.gone + changes.edited)
     store.confirm_decoder(changes.confirmed)
+    store.confirm_inspected(changes.days)
     writer = Writer(store, model)
     writer.embed(changes.pending, changes.saved)
     embedded = len(changes.pending) - len(writer.failed)
@@ -151,7 +155,7 @@ def _update(store: Store, model: Model, changes: Changes, listing: Listing) -> S
 
 
 def _nothing_to_index(folder: Path, unsupported: dict[str, str], patterns: list[str]) -> UserError:
-    message = f"{folder} holds no pictures or videos that can be read."
+    message = f"{folder} holds no pictures, videos or PDFs that can be read."
     if unsupported:
         formats = ", ".join(sorted({Path(name).suffix.lower() for name in unsupported}))
         message += f" {len(unsupported):,} are in formats that are not read: {formats}."

@@ -9,6 +9,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.revisions import DECODER, reads_differently
 from vlmo_jax.parallel import read_ahead
 from vlmo_jax.search.indexing.folder import Listing
+from vlmo_jax.search.indexing.splitting import day_of, has_pages_or_tiles
 from vlmo_jax.search.store.database import Known, Store
 from vlmo_jax.search.store.segments import Stamp
 
@@ -29,6 +30,7 @@ class Changes:
     absent: list[str]  # the index's files that are missing and not forgotten
     misread: list[str]  # those of the pending whose vectors stay until they have new ones
     confirmed: list[str]  # embedded with an earlier decoding, which read them as today's does
+    days: dict[str, str]  # of the files that an earlier format stored whole, but with no day
 
 
 def compare(store: Store, folder: Path, listing: Listing, force: bool) -> Changes:
@@ -50,6 +52,9 @@ def compare(store: Store, folder: Path, listing: Listing, force: bool) -> Change
     gone = [name for name in known if name not in stamps and not _is_in(name, spared)]
     absent = [name for name in known if name not in stamps and _is_in(name, spared)]
     misread, confirmed = _check_decoding(folder, known, stamps)
+    in_parts, days = _inspect(folder, known, stamps)
+    misread |= in_parts
+    confirmed = [name for name in confirmed if name not in misread]
     pending, saved, edited = {}, {}, []
     for name, stamp in stamps.items():
         if name not in known or name in misread:
@@ -60,7 +65,7 @@ def compare(store: Store, folder: Path, listing: Listing, force: bool) -> Change
         elif known[name].saved < known[name].segments:
             pending[name], saved[name] = stamp, known[name].saved
     mounts = listing.mounts + unplugged
-    return Changes(pending, saved, edited, gone, kept, mounts, absent, [*misread], confirmed)
+    return Changes(pending, saved, edited, gone, kept, mounts, absent, [*misread], confirmed, days)
 
 
 def _check_decoding(
@@ -75,6 +80,24 @@ def _check_decoding(
     differs = read_ahead(lambda name: reads_differently(folder / name), names)
     misread = {name for name, different in zip(names, differs, strict=True) if different}
     return misread, [name for name in names if name not in misread]
+
+
+def _inspect(
+    folder: Path, known: dict[str, Known], stamps: dict[str, Stamp]
+) -> tuple[set[str], dict[str, str]]:
+    """Of the unchanged files of an older format, those with pages or tiles, and others' days."""
+
+    def day_if_whole(name: str) -> str | None:
+        return None if has_pages_or_tiles(folder / name) else day_of(folder / name, stamps[name])
+
+    names = [
+        name
+        for name, each in known.items()
+        if not each.inspected and stamps.get(name) == each.stamp
+    ]
+    found = zip(names, read_ahead(day_if_whole, names), strict=True)
+    days = {name: day for name, day in found if day}
+    return set(names) - days.keys(), days
 
 
 def _check_moved(

@@ -1,4 +1,4 @@
-"""The pictures and videos under a folder, and their segments."""
+"""The pictures, videos and documents under a folder."""
 
 import glob
 import mimetypes
@@ -9,12 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from vlmo_jax.errors import UserError
-from vlmo_jax.media.video import duration, is_video
-from vlmo_jax.search.store.segments import MEDIA_SUFFIXES, Segment, Stamp
+from vlmo_jax.search.store.segments import MEDIA_SUFFIXES, Stamp
 from vlmo_jax.storage.folders import files_and_errors
 
 MAX_FILES = 10_000_000
-MAX_HOURS = 100  # of one video
 LINKED_FOLDER = "It is a link to a folder elsewhere, which is not followed. Index that by itself."
 
 # Photos and videos that are not read, and so are listed. `mimetypes` knows more, but not these
@@ -34,7 +32,7 @@ UNREAD_SUFFIXES = frozenset(
 class Listing:
     """What a folder holds now. Names are relative to it, with "/" between their parts."""
 
-    stamps: dict[str, Stamp] = field(default_factory=dict)  # of the pictures and videos
+    stamps: dict[str, Stamp] = field(default_factory=dict)  # of the files that can be indexed
     unsupported: dict[str, str] = field(default_factory=dict)  # the cause, by name
     unreachable: dict[str, str] = field(default_factory=dict)  # files and folders, likewise
     excluded: set[str] = field(default_factory=set)  # files and folders that a pattern matched
@@ -117,15 +115,3 @@ def _matches(name: str, pattern: str) -> bool:
 def _is_other_media(suffix: str) -> bool:
     kind = mimetypes.guess_type(f"file{suffix}")[0] or ""
     return suffix in UNREAD_SUFFIXES or kind.startswith(("image/", "video/"))
-
-
-def split(folder: Path, name: str, stamp: Stamp, seconds: int) -> list[Segment]:
-    """A picture is one segment. A video is cut into equal ones, as near to `seconds` as can be."""
-    if not is_video(folder / name):
-        return [Segment(name, stamp, 1)]
-    length = duration(folder / name)
-    if length > MAX_HOURS * 3600:
-        raise UserError(f"The video is over {MAX_HOURS} hours long. Cut it into parts.")
-    count = max(1, round(length / seconds))
-    edges = [length * number / count for number in range(count + 1)]
-    return [Segment(name, stamp, count, *edges[n : n + 2]) for n in range(count)]

@@ -3,19 +3,23 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.search.querying import twins
-from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.querying.written import Scale
+from vlmo_jax.search.store.database import Counts, Store
+from vlmo_jax.search.store.filters import Allowed, allowed_by, upper_folders
 from vlmo_jax.search.store.hubs import Penalties, read_penalties
 from vlmo_jax.search.store.nearest import Approximate, Exact, Query, cells_file, is_approximate
 from vlmo_jax.search.store.segments import Segment
 from vlmo_jax.search.store.words import WordMatch
 
 MAX_WORD_MATCHES = 10_000  # that are scored beside the nearest vectors
+NO_SCALE = Scale(temperature=0, nonsense=0)  # for a search that has no words
+SAMPLE = 1000  # vectors that stand for the whole index
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Finder:
         self.store, self._exact = store, exact
         self._revision, self._cells = store.revision(), cells_file(store)
         self._had_cells = self._cells.exists()
+        self.allowed_by = lru_cache(8)(partial(allowed_by, store))
         store.read_header()  # after the revision is noted, so that no change is missed
 
     @cached_property
@@ -58,8 +63,19 @@ class Finder:
         return self.store.state()[0]
 
     @cached_property
-    def pictures_and_videos(self) -> tuple[int, int]:
+    def centre(self) -> Float[np.ndarray, "width"]:
+        """The mean of a random sample of the vectors, which is the same for the same index."""
+        ids = self.store.column("SELECT id FROM segments ORDER BY name, start, page, tile_end")
+        sample = np.random.default_rng(0).choice(ids, min(SAMPLE, len(ids)), replace=False)
+        return self.store.segments(sample.tolist())[1].mean(axis=0)
+
+    @cached_property
+    def counts(self) -> Counts:
         return self.store.counts()
+
+    @cached_property
+    def folders(self) -> list[str]:
+        return upper_folders(self.store)
 
     def is_stale(self) -> bool:
         """Whether `vlmo index` has saved something since."""
@@ -70,16 +86,18 @@ class Finder:
         query: Query,
         count: int,
         words: Mapping[int, WordMatch] = {},
-        bonus: float = 0,
+        scale: Scale = NO_SCALE,
         penalties: Penalties | None = None,
+        allowed: Allowed | None = None,
     ) -> list[Match]:
-        """Best first. A score is the exact cosine + `bonus` * the words' weight - the penalty."""
-        with_words = heapq.nlargest(MAX_WORD_MATCHES, words, key=lambda id: words[id].weight)
+        """Best first. A score is the exact cosine, or what `words` make of it, less the penalty."""
+        words = {id: each for id, each in words.items() if _is_allowed(id, allowed)}
+        with_words = heapq.nlargest(MAX_WORD_MATCHES, words, key=lambda id: words[id].evidence)
         asked = count + 1
         while True:
-            nearest = self.nearest.candidates(query, asked, penalties).tolist()
-            scored = self._score(query, nearest + with_words, words, bonus, penalties)
-            matches = self._fold(scored)
+            nearest = self.nearest.candidates(query, asked, penalties, allowed).tolist()
+            scored = self._score(query, nearest + with_words, words, scale, penalties)
+            matches = self._fold(_best_tiles(scored), allowed)
             # Twins take up places, so look further until the nearest alone make one hit too many.
             # That one also shows that the last hit has all its copies.
             is_enough = len(matches) - len(set(with_words) - set(nearest)) > count
@@ -92,7 +110,7 @@ class Finder:
         query: Query,
         ids: list[int],
         words: Mapping[int, WordMatch],
-        bonus: float,
+        scale: Scale,
         penalties: Penalties | None,
     ) -> list[Match]:
         segments, vectors = self.store.segments(ids)
@@ -101,17 +119,18 @@ class Finder:
         for (id, segment), vector, cosine in zip(segments.items(), vectors, cosines, strict=True):
             found = words.get(id, WordMatch())
             penalty = 0 if penalties is None else float(penalties.take(id, mode="clip"))
-            score = cosine + bonus * found.weight - penalty
+            score = scale.score(cosine, found) - penalty
             matches.append(Match(segment, vector, cosine, score, found.words))
         return sorted(matches, key=lambda match: -match.score)
 
-    def _fold(self, matches: list[Match]) -> list[Match]:
+    def _fold(self, matches: list[Match], allowed: Allowed | None) -> list[Match]:
         """A Live Photo's clip gives way to its still, and then copies to the best of them."""
         if not matches:
             return []
         vectors = np.stack([match.vector for match in matches])
         for place, match in enumerate(matches):
-            if still := twins.still_of(self.store, match.segment):
+            still = twins.still_of(self.store, match.segment)
+            if still and _is_allowed(still, allowed):
                 segments, stored = self.store.segments([still])
                 if segments:  # unless it has just been forgotten
                     match.segment, vectors[place] = segments[still], stored[0]
@@ -128,3 +147,15 @@ class Finder:
         match.clip = next(iter(own + others), None)
         match.copies += [clip.name for clip in own + others]
         return match
+
+
+def _is_allowed(id: int, allowed: Allowed | None) -> bool:
+    return allowed is None or bool(allowed[min(id, len(allowed) - 1)])
+
+
+def _best_tiles(matches: list[Match]) -> list[Match]:
+    """A long picture is one hit: the best of its tiles, or the whole of it."""
+    best: dict[Segment, Match] = {}
+    for match in matches:
+        best.setdefault(match.segment._replace(tile=None), match)
+    return list(best.values())

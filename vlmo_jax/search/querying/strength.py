@@ -1,29 +1,22 @@
-"""How well words fit a picture or a patch, on a scale that is the same for every query.
+"""How well words fit a picture or a patch, on a scale that is the same for every query."""
 
-A cosine alone does not tell, since each model, and each picture, has its own level for text that
-means nothing. So strength is measured from that level, in the model's own logits:
-
-    strength = (cos(picture, words) - mean cos(picture, nonsense)) / temperature
-
-The thresholds were chosen with SigLIP on Flickr8k's training photos.
-benchmarks/search_quality.py measures them on its test photos.
-"""
+import math
 
 import numpy as np
 from jaxtyping import Float
 
 from vlmo_jax.search.embedder import Embedder
-from vlmo_jax.search.querying.finder import Match
 from vlmo_jax.search.store.nearest import Query
 
-WEAK_BELOW = 5.5
-DARK_AT, BRIGHT_AT = 4.0, 12.0  # the two ends of a map's colours
+# The score below which a hit is weak, by the fingerprint of each model for which it was measured.
+# `benchmarks/search_quality.py --choose` tries others.
+WEAK_BELOW = {"97ff1cf9d88aab545e02f5a730198238": 0.05}  # google/siglip-base-patch16-224
+DARK_AT, BRIGHT_AT = 4.0, 12.0  # the two ends of a map's colours, in logits over nonsense
 
 
-def is_weak(embedder: Embedder, match: Match) -> bool:
-    """A hit in which OCR read one of the words is never weak."""
-    strength = (match.cosine - match.vector @ embedder.nonsense) / embedder.temperature
-    return bool(strength < WEAK_BELOW) and not match.words
+def weak_below(embedder: Embedder) -> float:
+    """No score is below it if nobody has measured the model."""
+    return WEAK_BELOW.get(embedder.fingerprint, -math.inf)
 
 
 def heat(

@@ -38,14 +38,14 @@ def clips_of(store: Store, name: str) -> list[Segment]:
 def originals(segments: Sequence[Segment], vectors: Vectors) -> list[int]:
     """For each of the ranked segments, the place of the first that it copies, or else its own.
 
-    A copy has the same vector and span, and the same size or the same name. The vector alone would
-    not do, since the model cannot tell two pages of small print apart.
+    A copy has the same vector and place in its file, and the same size or the same name. The
+    vector alone would not do, since the model cannot tell two pages of small print apart.
     """
     firsts: dict[tuple, list[int]] = {}  # the places of the originals, by span and size or name
     places = []
     for place, segment in enumerate(segments):
         name = posixpath.basename(segment.name).lower()
-        keys = [(segment.start, segment.end, each) for each in (segment.stamp.size, name)]
+        keys = [(segment.place, segment.end, each) for each in (segment.stamp.size, name)]
         earlier = np.array([each for key in keys for each in firsts.get(key, [])[-RECENT:]], int)
         same = earlier[vectors[earlier] @ vectors[place] >= SAME_FROM]
         places.append(int(same.min(initial=place)))

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.revisions import DECODER
+from vlmo_jax.media.tiles import Tile
 from vlmo_jax.search.store.formats import FORMAT_1, FORMAT_VERSION, UPGRADES, Header
 from vlmo_jax.search.store.segments import Segment, Stamp
 from vlmo_jax.storage.full_disk import full_disk_sign
@@ -23,7 +24,6 @@ from vlmo_jax.storage.paths import replacing
 DATABASE = "index.sqlite"
 OWNER_ONLY = 0o600  # the vectors and the words tell what is in private photos
 BLOCK = 16_384  # vectors read at a time
-SEGMENT_COLUMNS = "id, name, size, modified, files.segments, start, end"
 SEGMENT_TABLES = "segments JOIN files USING (name)"
 
 Vectors = Float[np.ndarray, "segments width"]
@@ -35,8 +35,17 @@ class Known(NamedTuple):
 
     stamp: Stamp
     segments: int
-    saved: int  # fewer than `segments` where a run stopped inside a video
+    saved: int  # fewer than `segments` where a run stopped inside the file
     decoder: int
+    inspected: bool  # for its day, its pages and its tiles
+
+
+class Counts(NamedTuple):
+    """How many files of each kind an index has."""
+
+    pictures: int
+    videos: int
+    documents: int
 
 
 class Store:
@@ -50,11 +59,6 @@ class Store:
         self._connection = sqlite3.connect(folder / DATABASE, 60, check_same_thread=False)
         with self.transaction() as database:
             database.executescript("PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF;")
-            self._version = database.execute("PRAGMA user_version").fetchone()[0]
-            if self._version > FORMAT_VERSION:
-                raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
-            if not self._version:
-                raise UserError(f"{folder / DATABASE} is no index of ours. Name another folder.")
         self.read_header()
 
     @classmethod
@@ -69,13 +73,14 @@ class Store:
 
     def upgrade(self) -> None:
         """Brings an older format up to today's, a format in each transaction."""
-        if self._version == FORMAT_VERSION:
+        if self.version == FORMAT_VERSION:
             return
-        with suppress(PermissionError):  # it is another account's, or the disk has no modes
-            (self.folder / DATABASE).chmod(OWNER_ONLY)
+        if self.version < 3:  # from then on, a wider mode is the user's own choice
+            with suppress(PermissionError):  # it is another account's, or the disk has no modes
+                (self.folder / DATABASE).chmod(OWNER_ONLY)
         with self.transaction() as database:
-            database.executescript("".join(UPGRADES[self._version - 1 :]))
-        self._version = FORMAT_VERSION
+            database.executescript("".join(UPGRADES[self.version - 1 :]))
+        self.read_header()
 
     def close(self) -> None:
         self._connection.close()
@@ -92,7 +97,14 @@ class Store:
         return self.column("PRAGMA data_version")[0]
 
     def read_header(self) -> None:
+        """And the format's version, which another program may have upgraded."""
+        folder = self.folder
         with self.transaction() as database:
+            self.version: int = database.execute("PRAGMA user_version").fetchone()[0]
+            if self.version > FORMAT_VERSION:
+                raise UserError(f"{folder} was written by a newer vlmo-jax. Upgrade to read it.")
+            if not self.version:
+                raise UserError(f"{folder / DATABASE} is no index of ours. Name another folder.")
             self.header = Header.from_json(*database.execute("SELECT json FROM header").fetchone())
 
     def change_header(self, **changes: Any) -> None:
@@ -100,16 +112,25 @@ class Store:
         self.rows("UPDATE header SET json = ?", header.to_json())
         self.header = header
 
-    def add(self, segments: Sequence[Segment], vectors: Vectors) -> None:
-        """A file's first segment takes the place of all that was stored of the file."""
+    def add(
+        self, segments: Sequence[Segment], vectors: Vectors, words: Mapping[Segment, str] = {}
+    ) -> None:
+        """A file's first segment takes the place of all that was stored of the file.
+
+        `words` has the searchable text of those segments that need no OCR.
+        """
         with self.transaction() as database:
-            _delete(database, (each.name for each in segments if not each.start))
+            _delete(database, (each.name for each in segments if not each.place))
             for segment, vector in zip(segments, vectors, strict=True):
                 name = os.fsencode(segment.name)
-                file = name, *segment.stamp, segment.siblings, DECODER
-                database.execute("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)", file)
-                row = name, segment.start, segment.end, as_blob(vector)
-                database.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row)
+                file = name, *segment.stamp, segment.siblings, DECODER, segment.taken
+                database.execute("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?, 1)", file)
+                tile = segment.tile or (None, None)
+                row = name, segment.start, segment.end, as_blob(vector), segment.page, *tile
+                added = database.execute("INSERT INTO segments VALUES (NULL,?,?,?,?,?,?,?)", row)
+                if segment in words:
+                    text = added.lastrowid, words[segment]
+                    database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", text)
 
     def forget(self, names: Iterable[str]) -> None:
         with self.transaction() as database:
@@ -121,10 +142,21 @@ class Store:
         with self.transaction() as database:
             database.executemany("UPDATE files SET decoder = ? WHERE name = ?", rows)
 
+    def confirm_inspected(self, days: Mapping[str, str]) -> None:
+        """Notes the day of each of these files, which have no pages or tiles."""
+        rows = ([day, os.fsencode(name)] for name, day in days.items())
+        with self.transaction() as database:
+            database.executemany("UPDATE files SET taken = ?, inspected = 1 WHERE name = ?", rows)
+
+    def since(self, version: int, column: str, before: str = "NULL") -> str:
+        """A column that this format added, or in an older one the value that stands for it."""
+        return column if self.version >= version else before
+
     def files(self) -> dict[str, Known]:
-        decoder = "decoder" if self._version >= 3 else "1"
+        decoder = self.since(3, "decoder", "1")
+        inspected = self.since(4, "inspected", "0")
         rows = self.rows(
-            f"SELECT name, size, modified, files.segments, count(*), {decoder} "
+            f"SELECT name, size, modified, files.segments, count(*), {decoder}, {inspected} "
             f"FROM {SEGMENT_TABLES} GROUP BY name"
         )
         return {
@@ -132,11 +164,11 @@ class Store:
             for name, size, modified, *others in rows
         }
 
-    def counts(self) -> tuple[int, int]:
-        """How many pictures there are, and how many videos."""
-        return self.rows(
-            "SELECT count(*) - count(start), count(CASE WHEN start = 0 THEN 1 END) FROM segments"
-        )[0]
+    def counts(self) -> Counts:
+        page, tile = self.since(4, "page"), self.since(4, "tile_end")
+        conditions = f"coalesce(start, {page}, {tile}) IS NULL", "start = 0", f"{page} = 1"
+        counts = ", ".join(f"count(CASE WHEN {each} THEN 1 END)" for each in conditions)
+        return Counts(*self.rows(f"SELECT {counts} FROM segments")[0])
 
     def state(self) -> tuple[int, int]:
         """How many vectors there are, and the last id. Any change to them changes one of these."""
@@ -148,7 +180,7 @@ class Store:
         """Those of the ids that are still there, and their vectors in the same order."""
         with _explained(self.folder):
             rows = self.rows(
-                f"SELECT vector, {SEGMENT_COLUMNS} FROM {SEGMENT_TABLES} "
+                f"SELECT vector, {self._segment_columns} FROM {SEGMENT_TABLES} "
                 "WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
                 json.dumps(ids),
             )
@@ -158,9 +190,14 @@ class Store:
         return self.segments_where("name = ?", os.fsencode(name))
 
     def segments_where(self, condition: str, *values: bytes) -> dict[int, Segment]:
-        query = f"SELECT {SEGMENT_COLUMNS} FROM {SEGMENT_TABLES} WHERE {condition}"
+        query = f"SELECT {self._segment_columns} FROM {SEGMENT_TABLES} WHERE {condition}"
         with self.transaction() as database:
             return _by_id(database.execute(query, values))
+
+    @property
+    def _segment_columns(self) -> str:
+        later = self.since(4, "page, tile_start, tile_end, taken", "NULL, NULL, NULL, NULL")
+        return f"id, name, size, modified, files.segments, start, end, {later}"
 
     def blocks(self) -> Iterator[tuple[Ids, Vectors]]:
         """Every vector, in the order of the ids."""
@@ -235,10 +272,12 @@ def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
 
 
 def _by_id(rows: Iterable[tuple]) -> dict[int, Segment]:
-    return {
-        id: Segment(_inside(os.fsdecode(name)), Stamp(size, modified), siblings, start, end)
-        for id, name, size, modified, siblings, start, end in rows
-    }
+    segments = {}
+    for id, name, size, modified, siblings, start, end, page, tile_start, tile_end, taken in rows:
+        file = _inside(os.fsdecode(name)), Stamp(size, modified), siblings
+        tile = None if tile_end is None else Tile(tile_start, tile_end)
+        segments[id] = Segment(*file, start, end, page, tile, taken)
+    return segments
 
 
 def _inside(name: str) -> str:

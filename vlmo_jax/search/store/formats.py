@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Names are blobs, because a file's name need not be UTF-8. An id is never used twice.
 FORMAT_1 = """
     CREATE TABLE header (json TEXT NOT NULL);
@@ -19,6 +19,7 @@ FORMAT_1 = """
     CREATE INDEX segments_by_name ON segments (name, start);
 """
 # A row of `words` has its segment's id. It is there, even if empty, once OCR has read the segment.
+# A PDF's page with a text layer has one from the start.
 # `bank` has the captions of a query bank, and `penalties` what they take from each segment's score.
 FORMAT_1_TO_2 = """
     BEGIN;
@@ -38,7 +39,23 @@ FORMAT_2_TO_3 = """
     PRAGMA user_version = 3;
     COMMIT;
 """
-UPGRADES = FORMAT_1_TO_2, FORMAT_2_TO_3
+# `taken` is a day, as 2024-05-17. Until a file has been looked at for its day, its pages and its
+# tiles, `inspected` is 0, and `taken` is the day of its last change. The index lets filters and
+# counts pass over the vectors.
+FORMAT_3_TO_4 = """
+    BEGIN;
+    ALTER TABLE files ADD COLUMN taken TEXT;
+    ALTER TABLE files ADD COLUMN inspected INTEGER NOT NULL DEFAULT 0;
+    UPDATE files SET taken = date(modified / 1000000000, 'unixepoch', 'localtime');
+    ALTER TABLE segments ADD COLUMN page INTEGER;
+    ALTER TABLE segments ADD COLUMN tile_start REAL;
+    ALTER TABLE segments ADD COLUMN tile_end REAL;
+    DROP INDEX segments_by_name;
+    CREATE INDEX segments_by_name ON segments (name, start, page, tile_end);
+    PRAGMA user_version = 4;
+    COMMIT;
+"""
+UPGRADES = FORMAT_1_TO_2, FORMAT_2_TO_3, FORMAT_3_TO_4
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.search.store.database import DATABASE, OWNER_ONLY, Ids, Store
+from vlmo_jax.search.store.filters import Allowed
 from vlmo_jax.search.store.hubs import Penalties
 from vlmo_jax.storage.paths import replacing
 
@@ -40,13 +41,18 @@ class Exact:
     def __init__(self, store: Store) -> None:
         self.blocks = list(store.blocks())
 
-    def candidates(self, query: Query, count: int, penalties: Penalties | None) -> Ids:
+    def candidates(
+        self, query: Query, count: int, penalties: Penalties | None, allowed: Allowed | None
+    ) -> Ids:
         if not self.blocks:
             return np.empty(0, int)
         ids = np.concatenate([ids for ids, _ in self.blocks])
         scores = np.concatenate([vectors @ query for _, vectors in self.blocks])
         if penalties is not None:
             scores -= penalties.take(ids, mode="clip")
+        if allowed is not None:
+            kept = allowed.take(ids, mode="clip")
+            ids, scores = ids[kept], scores[kept]
         return ids[np.argpartition(-scores, min(count, len(ids)) - 1)[:count]]
 
 
@@ -66,13 +72,20 @@ class Approximate:
         if not whole:
             raise UserError(f"{file} is damaged. Remove it: `vlmo index` makes it again.")
 
-    def candidates(self, query: Query, count: int, penalties: Penalties | None) -> Ids:
+    def candidates(
+        self, query: Query, count: int, penalties: Penalties | None, allowed: Allowed | None
+    ) -> Ids:
         import faiss
 
         count *= 1 if penalties is None else HUB_MARGIN
-        probes = self.cells.nprobe
+        probes, selector = self.cells.nprobe, None
+        if allowed is not None:
+            # As many vectors are compared as without a filter, which takes more cells.
+            probes = math.ceil(probes * self.cells.ntotal / max(np.count_nonzero(allowed), 1))
+            bits = np.packbits(allowed, bitorder="little")
+            selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
         while True:
-            options = faiss.SearchParametersIVF(nprobe=probes)
+            options = faiss.SearchParametersIVF(nprobe=min(probes, self.cells.nlist), sel=selector)
             ids = self.cells.search(query[None], count + SPARE, params=options)[1][0]
             if ids.min() >= 0 or probes >= self.cells.nlist:  # -1: the cells held too few
                 return ids[ids >= 0]

@@ -1,4 +1,4 @@
-"""The words that OCR read in the pictures, and how a query's words match them."""
+"""The words in the pictures and on the pages, and how a query's words match them."""
 
 import json
 import math
@@ -12,8 +12,13 @@ from vlmo_jax.search.store.database import Store
 from vlmo_jax.search.store.segments import Segment
 
 MAX_WORDS = 64  # of a query
+SCANT_TEXT = 100  # characters; a shorter text layer may be only the stamp on a scanned page
 NEAR_FROM, NEAR_UP_TO = 5, 30  # the letters of a word that may be read with one of them wrong
 NEAR_WEIGHT = 0.5  # of such a match
+MOST_LETTERS = 10  # a longer word is no more telling
+SIGN_LENGTH = 48  # characters; a longer text may hold any word by chance, and so counts for less
+COMPLETE_SHARE = 0.5  # but for at least this much, if it has every word of the query
+QUOTED = re.compile(r'["\u201c\u201d\u201e\xab]([^"\u201c\u201d\xbb]*)["\u201c\u201d\xbb]')
 # Chinese and Japanese have no spaces, so each character is stored as a word.
 UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 # Few photos have any text, so rarity alone would take these English words for telling ones.
@@ -29,7 +34,9 @@ class WordMatch(NamedTuple):
     """The words of a query that one segment has."""
 
     words: tuple[str, ...] = ()
-    weight: float = 0.0  # up to 1 for each word
+    evidence: float = 0.0  # up to 1 for each quoted phrase, or for each letter of bare words
+    is_complete: bool = False  # whether these are all of the query's words
+    is_quoted: bool = False
 
 
 def query_words(text: str) -> list[str]:
@@ -42,7 +49,7 @@ def query_words(text: str) -> list[str]:
     return list(words.values())[:MAX_WORDS]
 
 
-def _searchable(text: str) -> str:
+def searchable(text: str) -> str:
     """The form in which words are stored and looked up. SQLite then folds case and accents."""
     text = unicodedata.normalize("NFKC", text).casefold()
     text = "".join(c if c.isprintable() else " " for c in text)
@@ -54,31 +61,78 @@ def without_words(store: Store) -> dict[int, Segment]:
     return store.segments_where("id NOT IN (SELECT rowid FROM words)")
 
 
+def forget_scant_words(store: Store) -> None:
+    """Before OCR first runs, when all words are from text layers: it is to read those pages too."""
+    store.rows("DELETE FROM words WHERE length(text) < ?", SCANT_TEXT)
+
+
 def add_words(store: Store, id: int, text: str) -> None:
-    store.rows("INSERT INTO words (rowid, text) VALUES (?, ?)", id, _searchable(text))
+    store.rows("INSERT INTO words (rowid, text) VALUES (?, ?)", id, searchable(text))
 
 
 def match_words(store: Store, text: str, segments: int) -> dict[int, WordMatch]:
     """By id, each of the store's `segments` that has some word of the text.
 
-    A word weighs its inverse document frequency, scaled to 1 where only one segment has it.
+    If the text quotes anything, only that is looked for, and the rest describes the picture.
     """
-    matches: dict[int, WordMatch] = defaultdict(WordMatch)
-    for word in query_words(text):
-        phrase = _searchable(word)
-        if phrase in STOP_WORDS or len(phrase) == 1:
-            continue
-        found = {id: (word, 1.0) for id in _with_phrase(store, phrase)}
+    if store.version < 2:  # format 1 stored no words
+        return {}
+    phrases = {each.casefold(): each.strip() for each in QUOTED.findall(text)}
+    if quotes := [each for each in phrases.values() if any(map(str.isalnum, each))]:
+        return _match_quotes(store, quotes[:MAX_WORDS], segments)
+    words = [each for each in query_words(text) if _is_telling(searchable(each))]
+    return _match_bare_words(store, words, segments)
+
+
+def _match_quotes(store: Store, quotes: list[str], segments: int) -> dict[int, WordMatch]:
+    """As written: every word counts, in its order, and no letter may be wrong."""
+    found: dict[int, dict[str, float]] = defaultdict(dict)
+    for quote in quotes:
+        ids = _with_phrase(store, searchable(quote))
+        for id in ids:
+            found[id][quote] = (1 + _rarity(len(ids), segments)) / 2
+    return {
+        id: WordMatch(tuple(own), sum(own.values()), len(own) == len(quotes), is_quoted=True)
+        for id, own in found.items()
+    }
+
+
+def _match_bare_words(store: Store, words: list[str], segments: int) -> dict[int, WordMatch]:
+    """A word weighs its letters times its rarity, since short words are the everyday ones."""
+    found: dict[int, list[tuple[str, float]]] = defaultdict(list)
+    for word in words:
+        phrase = searchable(word)
+        readings = {id: (word, 1.0) for id in _with_phrase(store, phrase)}
         for near in _stored(store, _one_letter_off(phrase)):
             for id in _with_phrase(store, near):
-                found.setdefault(id, (near, NEAR_WEIGHT))
-        if not found:
-            continue
-        rarity = math.log(1 + segments / len(found)) / math.log(1 + max(segments, 1))
-        for id, (shown, share) in found.items():
-            words, weight = matches[id]
-            matches[id] = WordMatch((*words, shown), weight + share * rarity)
-    return dict(matches)
+                readings.setdefault(id, (near, NEAR_WEIGHT))
+        weight = min(len(phrase), MOST_LETTERS) * _rarity(len(readings), segments)
+        for id, (shown, share) in readings.items():
+            found[id].append((shown, share * weight))
+
+    matches = {}
+    for id, length in _lengths(store, list(found)):
+        read, weights = zip(*found[id], strict=True)
+        is_complete = list(read) == words
+        share = max(min(math.sqrt(SIGN_LENGTH / length), 1), COMPLETE_SHARE * is_complete)
+        matches[id] = WordMatch(read, share * sum(weights), is_complete)
+    return matches
+
+
+def _is_telling(word: str) -> bool:
+    return len(word) > 1 and word not in STOP_WORDS
+
+
+def _rarity(holders: int, segments: int) -> float:
+    """The inverse document frequency, scaled to 1 where only one segment has the word."""
+    return math.log(1 + segments / max(holders, 1)) / math.log(1 + max(segments, 1))
+
+
+def _lengths(store: Store, ids: list[int]) -> list[tuple[int, int]]:
+    query = (
+        "SELECT words.rowid, length(text) FROM json_each(?) CROSS JOIN words ON words.rowid = value"
+    )
+    return store.rows(query, json.dumps(ids))
 
 
 def _with_phrase(store: Store, phrase: str) -> list[int]:

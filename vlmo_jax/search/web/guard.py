@@ -19,7 +19,7 @@ HEADERS = {
     # A file may be edited and indexed again under the same address.
     "Cache-Control": "private, no-cache",
 }
-REFUSAL = "Open the address that `vlmo serve` printed, with its token."
+REFUSAL = "Open the address that vlmo serve printed, with its token."
 
 
 def new_token() -> str:

@@ -23,7 +23,7 @@ from vlmo_jax.media.video import Video, read_frames
 from vlmo_jax.search.embedder import Embedder
 from vlmo_jax.search.querying.searcher import Searcher
 from vlmo_jax.search.querying.strength import heat
-from vlmo_jax.search.store.segments import Segment, middle_frame
+from vlmo_jax.search.store.segments import Segment, picture_of
 
 SIDE, LARGE_SIDE, CLIP_SIDE = 480, 2048, 640  # pixels
 FRAME_RATE, MOST_FRAMES = 12, 720
@@ -58,17 +58,17 @@ class Previews:
         self._folder.cleanup()
 
     def picture(self, searcher: Searcher, segment: Segment, side: int) -> bytes:
-        """A JPEG of the picture, or of the segment's middle frame."""
+        """A JPEG of what the segment stands for."""
         return self._picture(searcher.path(segment), segment, side)
 
-    def attention_map(self, searcher: Searcher, segment: Segment, word: str) -> bytes:
+    def attention_map(self, searcher: Searcher, segment: Segment, word: str, side: int) -> bytes:
         """How well each patch fits the word, from dark to bright, over what the model saw."""
         embedder, file = searcher.embedder, searcher.path(segment)
-        run, picture = embedder.run, _small_picture(file, segment, SIDE)
+        run, picture = embedder.run, _small_picture(file, segment, side)
         patches, vector = self._patches(embedder, file, segment), self._word(embedder, word)
         # A model that squashes has seen the whole picture, which then keeps its shape and detail.
         if run.config.vision_side.crop:
-            picture = Image.fromarray(as_bytes(run.frames([picture])[0])).resize((SIDE, SIDE))
+            picture = Image.fromarray(as_bytes(run.frames([picture])[0])).resize((side, side))
         vision = run.config.vision_side
         grid = heat(embedder, patches, vector)
         width, height = (side * vision.covered // vision.image_size or 1 for side in picture.size)
@@ -83,13 +83,13 @@ class Previews:
 
     def _new_clip(self, file: Path, segment: Segment, container: str) -> Path:
         if segment.start is None or segment.end is None:
-            raise UserError("This is a picture, so it has no clip.")
+            raise UserError("This is no video, so it has no clip.")
         target = Path(self._folder.name, f"{uuid.uuid4().hex}.{container}")
         return _encode(Video(file, segment.start, segment.end), target)
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:
-    image = image.copy()
+    """The picture itself, changed: a copy of a large one would double the memory."""
     image.thumbnail((side, side))
     return image
 
@@ -100,7 +100,7 @@ def jpeg(image: Image.Image) -> bytes:
 
 
 def _small_picture(file: Path, segment: Segment, side: int) -> Image.Image:
-    return shrunk(middle_frame(file, segment.start, segment.end, side), side)
+    return shrunk(picture_of(file, segment, side), side)
 
 
 def _patches(

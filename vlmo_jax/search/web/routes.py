@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from cachetools import LRUCache
-from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -24,6 +24,7 @@ from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.search.querying.searcher import MAX_HITS, MAX_QUERY, Follower, Searcher
 from vlmo_jax.search.store import nearest
+from vlmo_jax.search.store.filters import Filter
 from vlmo_jax.search.store.segments import Segment
 from vlmo_jax.search.web import results
 from vlmo_jax.search.web.guard import Guard
@@ -36,9 +37,23 @@ MAX_UPLOAD = 100_000_000  # bytes
 MAX_TEXTS = 256  # embedded by one request
 EXAMPLES = 256  # uploads that are remembered, so that reload and Back work
 DECODERS = 3  # previews made at once
+SIDES = {"thumbnail": SIDE, "large": LARGE_SIDE}
 
+Size = Literal["thumbnail", "large"]
 Top = Annotated[int, Query(ge=1, le=MAX_HITS)]
 Count = Annotated[int, Query(ge=0, le=MAX_HITS)]
+
+
+def _filter(
+    folder: Annotated[str, Query(alias="in")] = "",
+    after: str = "",
+    before: str = "",
+    kind: str = "",
+) -> Filter:
+    return Filter(folder, after, before, kind)
+
+
+Only = Annotated[Filter, Depends(_filter)]
 
 
 def make_app(follower: Follower, hosts: tuple[str, ...], token: str) -> FastAPI:
@@ -73,9 +88,10 @@ def _search_routes(follower: Follower) -> APIRouter:
         raise NotFound("The server no longer has this picture. Choose it again.")
 
     def remember(upload: bytes) -> str:
-        searcher, picture = follower.current(), open_picture(upload)
-        example = hashlib.sha256(upload).hexdigest()[:16]
-        kept = searcher.example_vector(picture), jpeg(shrunk(picture, SIDE))
+        searcher, example = follower.current(), hashlib.sha256(upload).hexdigest()[:16]
+        # The picture is decoded twice, so that a huge one is never in memory twice.
+        thumbnail = jpeg(shrunk(open_picture(upload, SIDE, rough=True), SIDE))
+        kept = searcher.example_vector(upload), thumbnail
         with lock:
             examples[searcher.embedder.fingerprint, example] = kept
         return example
@@ -87,6 +103,7 @@ def _search_routes(follower: Follower) -> APIRouter:
 
     @router.get("/search")
     def search(
+        only: Only,
         q: str | None = None,
         like: str | None = None,
         example: str | None = None,
@@ -98,22 +115,22 @@ def _search_routes(follower: Follower) -> APIRouter:
             raise UserError("Give one of q, like and example.")
         searcher = follower.current()
         if q is not None:
-            return _json(results.search_words(searcher, q, offset, top, rerank))
+            return _json(results.search_words(searcher, q, only, offset, top, rerank))
         if rerank:
             raise UserError("rerank compares words with pictures, so it needs q.")
         if like is not None:
             (vector,) = searcher.store.segments([results.look_up(searcher, like)[0]])[1]
         else:
             vector, _ = recall(searcher, example or "")
-        page = results.page_of(searcher, searcher.find(vector, offset + top + 1), offset, top)
-        return _json(page | {"example": example})
+        matches = searcher.by_vector(vector, offset + top + 1, only)
+        return _json(results.page_of(searcher, matches, offset, top) | {"example": example})
 
     @router.post("/search")
-    async def search_by_upload(request: Request, top: Top = PAGE_SIZE) -> Response:
+    async def search_by_upload(request: Request, only: Only, top: Top = PAGE_SIZE) -> Response:
         upload = await _body(request)
         async with one_upload:
             example = await run_in_threadpool(remember, upload)
-        return await run_in_threadpool(search, example=example, top=top)
+        return await run_in_threadpool(search, only, example=example, top=top)
 
     @router.get("/examples/{example}")
     def example_thumbnail(example: str) -> Response:
@@ -154,7 +171,7 @@ def _media_routes(follower: Follower, previews: Previews) -> APIRouter:
     def indexed(id: str) -> tuple[Searcher, Segment]:
         searcher = follower.current()
         _, segment = results.look_up(searcher, id)
-        if problem := results.PROBLEMS.get(results.state_of(searcher, segment)):
+        if problem := results.PROBLEMS.get(searcher.state(segment)):
             raise NotFound(problem)
         return searcher, segment
 
@@ -168,6 +185,7 @@ def _media_routes(follower: Follower, previews: Previews) -> APIRouter:
             return await run_in_threadpool(lambda: make(*indexed(id), *options))
 
     @router.get("/file")
+    @router.get("/file/{title}")  # a browser names the tab after an address's last part
     def file(id: str) -> Response:
         searcher, segment = indexed(id)
         path = searcher.path(segment)
@@ -176,9 +194,12 @@ def _media_routes(follower: Follower, previews: Previews) -> APIRouter:
 
     @router.get("/map")
     async def attention_map(
-        request: Request, id: str, word: Annotated[str, Query(min_length=1, max_length=MAX_QUERY)]
+        request: Request,
+        id: str,
+        word: Annotated[str, Query(min_length=1, max_length=MAX_QUERY)],
+        size: Size = "thumbnail",
     ) -> Response:
-        picture = await in_turn(request, one_map, id, previews.attention_map, word)
+        picture = await in_turn(request, one_map, id, previews.attention_map, word, SIDES[size])
         return Response(picture, media_type="image/jpeg")
 
     @router.get("/clip.{container}")
@@ -187,9 +208,8 @@ def _media_routes(follower: Follower, previews: Previews) -> APIRouter:
         return FileResponse(path, media_type=f"video/{container}")  # which answers Range requests
 
     @router.get("/{size}")
-    async def picture(request: Request, id: str, size: Literal["thumbnail", "large"]) -> Response:
-        side = SIDE if size == "thumbnail" else LARGE_SIDE
-        picture = await in_turn(request, decoders, id, previews.picture, side)
+    async def picture(request: Request, id: str, size: Size) -> Response:
+        picture = await in_turn(request, decoders, id, previews.picture, SIDES[size])
         return Response(picture, media_type="image/jpeg")
 
     return router
@@ -233,4 +253,4 @@ def _explain(request: Request, error: Exception) -> Response:
         message = " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
     if request.scope["path"].startswith("/api/"):
         return _json({"error": message}, status)
-    return PlainTextResponse(message.encode(errors="replace"), status)
+    return PlainTextResponse(message.replace("`", "").encode(errors="replace"), status)

@@ -19,7 +19,8 @@ export async function request(address, options = {}) {
   }
   if (response.ok) return response;
   const isJson = response.headers.get("content-type") === "application/json";
-  throw new Error(isJson ? (await response.json()).error : await response.text());
+  const message = isJson ? (await response.json()).error : await response.text();
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
 export const requestJson = async (address, options) => (await request(address, options)).json();
@@ -54,6 +55,20 @@ export class Latest {
 
 export const counted = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+
+/** A message's parts, with each `vlmo ...` command as code. Other backticks may be a name's. */
+export const withCode = (message) =>
+  message.split(/`(vlmo \w+)`/).map((part, place) => (place % 2 ? element("code", {}, part) : part));
+
+/** With its middle left out if it is long, since a name's end tells its kind and its number. */
+export function shortened(text, most = 60) {
+  const letters = [...text];
+  if (letters.length <= most) return text;
+  return `${letters.slice(0, most / 2).join("")}…${letters.slice(1 - most / 2).join("")}`;
+}
+
+/** A file's name. The whole of it shows on hovering. */
+export const named = (name, most) => element("bdi", { title: name }, shortened(name, most));
 
 /** A hit's scores and matched words, for its tile and for the viewer. */
 export function facts(hit) {

@@ -1,6 +1,6 @@
 // The tiles. A new search gets new ones, so that a name is never under another's picture.
 
-import { Latest, byId, counted, element, facts, requestImage } from "./common.js";
+import { Latest, byId, counted, element, facts, named, requestImage, withCode } from "./common.js";
 
 // A browser opens six connections to a server, and a search must always find one free.
 const THUMBNAILS_AT_ONCE = 3;
@@ -42,24 +42,32 @@ export class Grid {
     this.#load();
   }
 
+  /** Brings a hit's tile into view if it is not, and gives it the keyboard. */
+  reveal(id) {
+    const item = byId("hits").children[this.hits.findIndex((hit) => hit.id === id)];
+    item?.querySelector(".frame").focus({ preventScroll: true });
+    item?.scrollIntoView({ block: "nearest" });
+  }
+
   #makeItem(hit) {
     const item = byId("tile").content.firstElementChild.cloneNode(true);
     const frame = item.querySelector(".frame");
     const badge = (text, kind = "") => frame.append(element("span", { className: `badge ${kind}` }, text));
-    item.querySelector("bdi").textContent = hit.name;
+    item.querySelector(".name").append(named(hit.name));
     item.querySelector(".facts").append(...facts(hit));
     if (hit.copies.length) {
       item.querySelector(".facts").append(` · ${counted(hit.copies.length + 1, "file")}`);
     }
     item.classList.toggle("weak", Boolean(hit.weak));
     if (hit.problem) {
-      frame.append(element("span", { className: "problem" }, hit.problem));
+      frame.append(element("span", { className: "problem" }, ...withCode(hit.problem)));
     } else {
       if (hit.weak) badge("Weak match", "weak");
       if (hit.time) badge(`▶ ${hit.time}`);
+      if (hit.part) badge(hit.part);
       if (hit.clip) badge("Live");
     }
-    const notes = [hit.time, hit.weak && "weak match", hit.problem].filter(Boolean);
+    const notes = [hit.time, hit.part, hit.weak && "weak match", hit.problem?.replaceAll("`", "")].filter(Boolean);
     frame.setAttribute("aria-label", [`Open ${hit.name}`, ...notes].join(", "));
     frame.onclick = () => this.onOpen(hit);
     item.querySelector(".like").onclick = () => this.onLike(hit);
@@ -96,7 +104,7 @@ export class Grid {
       content.classList.toggle("map", Boolean(word));
     } catch (error) {
       if (signal.aborted) return;
-      content = element("span", { className: "problem" }, error.message);
+      content = element("span", { className: "problem" }, ...withCode(error.message));
     }
     tile.frame.querySelector("img, .problem")?.remove();
     tile.frame.append(content);

@@ -3,23 +3,27 @@
 //
 //   q, like or example: the query, as /api/search takes it      rerank: set or absent
 //   n: how many hits to show      map: the word whose maps are shown      view: the open hit's id
+//   in, after, before and kind: the filters
+//
+// An entry of the history also remembers `words`, the address to which "Back to words" leads, and
+// `left`, the hit from which the user went on.
 
-import { Latest, byId, counted, element, requestJson } from "./common.js";
+import { Latest, byId, counted, element, named, requestJson, shortened, withCode } from "./common.js";
 import { Grid } from "./grid.js";
 import { Viewer } from "./viewer.js";
 
 const PAGE_SIZE = 24;
 const RERANKED = 48;
+const FILTERS = ["in", "after", "before", "kind"];
 const ALL_WEAK = "Nothing matches well, so these are only the nearest. A fuller description may help.";
 
 const searching = new Latest();
 let library = {}; // the answer of /api/index
 let shown = { query: null, fetched: 0, more: false };
-let lastWords = ""; // where "Back to words" leads
 
 const grid = new Grid({
-  onOpen: (hit) => go(changed({ view: hit.id }), { openedHere: true }),
-  onLike: (hit) => searchFor({ like: hit.id }),
+  onOpen: (hit) => go(changed({ view: hit.id }), { ...history.state, openedHere: true }),
+  onLike: (hit) => searchByExample({ like: hit.id }, hit.id),
   onProgress: (maps) => say(maps ? `Drawing maps, ${maps} to go` : summary(), maps > 0),
 });
 const viewer = new Viewer({ onStep: step, onClose: closeViewer, onLike: grid.onLike });
@@ -48,10 +52,25 @@ function amend(values) {
   return render();
 }
 
-function searchFor(query) {
+function searchFor(parameters, state = null) {
   shown.query = null; // the same query is asked again, since the index may have changed
-  go(new URLSearchParams(query));
+  go(parameters, state);
   scrollTo(0, 0);
+}
+
+/** `left` is the id of the hit that is the example, if one is. */
+function searchByExample(query, left = null) {
+  history.replaceState({ ...history.state, left }, "");
+  const here = { address: `${changed({ view: null })}`, left };
+  searchFor(filtered(query), { words: isByExample(address()) ? history.state.words : here });
+}
+
+const isByExample = (parameters) => Boolean(queryIn(parameters)) && !parameters.has("q");
+
+/** The query, with the filters that are chosen. */
+function filtered(query) {
+  const chosen = FILTERS.map((name) => [name, byId(name).value]).filter(([, value]) => value);
+  return new URLSearchParams([...Object.entries(query), ...chosen]);
 }
 
 /** The part of the address that /api/search takes, or "" on the first screen. */
@@ -60,6 +79,7 @@ function queryIn(parameters) {
   if (!kind) return "";
   const query = new URLSearchParams({ [kind]: parameters.get(kind) });
   if (kind === "q" && parameters.has("rerank")) query.set("rerank", RERANKED);
+  for (const name of FILTERS) if (parameters.get(name)) query.set(name, parameters.get(name));
   return `${query}`;
 }
 
@@ -69,7 +89,8 @@ async function render() {
   const signal = searching.restart();
   const parameters = address();
   const query = queryIn(parameters);
-  if (query !== shown.query) startOver(query, parameters);
+  const isNew = query !== shown.query;
+  if (isNew) startOver(query, parameters);
   const wanted = Math.min(Number(parameters.get("n")) || PAGE_SIZE, library.max_hits ?? Infinity);
   try {
     if (query && shown.more && shown.fetched < wanted) await fetchHits(wanted, signal);
@@ -83,8 +104,12 @@ async function render() {
   byId("legend").hidden = !chosen?.value;
   grid.showMaps(chosen?.value ?? "");
   const place = grid.hits.findIndex((hit) => hit.id === parameters.get("view"));
-  if (place >= 0) viewer.show(grid.hits, place, shown.more);
-  else viewer.close();
+  if (place >= 0) return viewer.show(grid.hits, place, shown.more, chosen?.value ?? "");
+  const left = viewer.hit?.id ?? (isNew && history.state?.left);
+  viewer.close();
+  if (left) grid.reveal(left);
+  // Closing the viewer goes back to an address that knows nothing of the pages that it fetched.
+  if (shown.fetched > wanted) amend({ n: shown.fetched });
 }
 
 function startOver(query, parameters) {
@@ -95,11 +120,12 @@ function startOver(query, parameters) {
   for (const id of ["error", "notices", "map-words"]) byId(id).replaceChildren();
   for (const id of ["maps", "more", "about-scores"]) byId(id).hidden = true;
   const words = parameters.get("q");
-  const byExample = Boolean(query) && words === null;
-  if (!byExample) lastWords = `${parameters}`;
-  document.title = words ? `${words} · vlmo search` : "vlmo search";
+  const byExample = isByExample(parameters);
+  document.title = words ? `${shortened(words)} · vlmo search` : "vlmo search";
   byId("words").value = words ?? "";
   byId("rerank").checked = parameters.has("rerank");
+  for (const name of FILTERS) byId(name).value = parameters.get(name) ?? "";
+  if (FILTERS.some((name) => parameters.get(name))) byId("filters").open = true;
   byId("welcome").hidden = Boolean(query);
   byId("example").hidden = !byExample;
   byId("example-picture").hidden = true;
@@ -118,7 +144,7 @@ async function fetchHits(wanted, signal) {
   if (!shown.fetched) {
     const allWeak = page.hits.length > 0 && page.hits.every((hit) => hit.weak);
     const notices = allWeak ? [...page.notices, ALL_WEAK] : page.notices;
-    byId("notices").append(...notices.map((notice) => element("p", {}, notice)));
+    byId("notices").append(...notices.map((notice) => element("p", {}, ...withCode(notice))));
     offerMaps(page.hits.length ? page.query_words : []);
   }
   shown.fetched += page.hits.length;
@@ -132,7 +158,8 @@ async function fetchHits(wanted, signal) {
 
 function offerMaps(words) {
   const choice = (value) => element(
-    "label", {}, element("input", { type: "radio", name: "map", value }), value || "no map");
+    "label", {},
+    element("input", { type: "radio", name: "map", value }), shortened(value, 24) || "no map");
   byId("map-words").append(...["", ...words].map(choice));
   byId("maps").hidden = !words.length;
 }
@@ -144,14 +171,18 @@ async function describeLibrary() {
     if (!shown.query) fail(error.message); // a search says so itself
     return;
   }
-  const counts = `${counted(library.pictures, "photo")} and ${counted(library.videos, "video")}`;
-  byId("library").replaceChildren(`${counts} in `, element("bdi", {}, library.folder));
-  byId("about-ocr").hidden = !library.ocr;
+  const counts = [counted(library.pictures, "photo"), counted(library.videos, "video")];
+  if (library.documents) counts.push(counted(library.documents, "document"));
+  const held = new Intl.ListFormat("en-GB").format(counts);
+  byId("library").replaceChildren(`${held} in `, named(library.folder, 160));
+  byId("about-ocr").hidden = !library.ocr && !library.documents;
+  byId("folders").replaceChildren(...library.folders.map((value) => element("option", { value })));
   byId("rerank-choice").hidden = !library.can_rerank;
 }
 
 function summary() {
-  if (!grid.hits.length) return shown.query ? "No hits." : "";
+  const isFiltered = FILTERS.some((name) => address().get(name));
+  if (!grid.hits.length) return !shown.query ? "" : isFiltered ? "No hits pass the filters." : "No hits.";
   const weak = grid.hits.filter((hit) => hit.weak).length;
   const hits = `${shown.more ? "The best " : ""}${counted(grid.hits.length, "hit")}`;
   return weak ? `${hits}, ${weak} of them weak` : hits;
@@ -164,8 +195,9 @@ function say(status, isWorking = false) {
 
 function fail(message) {
   say("");
-  byId("error").textContent = message;
-  byId("error").scrollIntoView({ block: "nearest" });
+  const place = byId(viewer.hit ? "viewer-error" : "error"); // the viewer hides the page
+  place.replaceChildren(...withCode(message));
+  place.scrollIntoView({ block: "nearest" });
   byId("more").disabled = false;
 }
 
@@ -177,21 +209,28 @@ function searchByWords() {
   if ([...q].length > library.max_query) {
     return fail(`A query can have at most ${counted(library.max_query, "character")}.`);
   }
-  searchFor(byId("rerank").checked ? { q, rerank: 1 } : { q });
+  searchFor(filtered(byId("rerank").checked ? { q, rerank: 1 } : { q }));
+}
+
+/** Asks the search that is on show again. */
+function applyFilters() {
+  const query = [...address()].filter(([name]) => ["q", "like", "example", "rerank"].includes(name));
+  if (query.length) searchFor(filtered(Object.fromEntries(query)), { words: history.state?.words });
 }
 
 async function searchByFile(file) {
+  const name = shortened(file.name);
   if (file.size > library.max_upload) {
-    return fail(`${file.name} is too large. An upload can have at most ${library.max_upload / 1e6} MB.`);
+    return fail(`${name} is too large. An upload can have at most ${library.max_upload / 1e6} MB.`);
   }
   const signal = searching.restart();
   byId("error").replaceChildren();
   say("Reading the picture", true);
   try {
     const { example } = await requestJson("api/search?top=1", { method: "POST", body: file, signal });
-    searchFor({ example });
+    searchByExample({ example });
   } catch (error) {
-    if (!signal.aborted) fail(`Cannot search by ${file.name}. ${error.message}`);
+    if (!signal.aborted) fail(`Cannot search by ${name}. ${error.message}`);
   }
 }
 
@@ -212,12 +251,21 @@ byId("form").onsubmit = (event) => {
   searchByWords();
 };
 byId("rerank").onchange = () => byId("words").value.trim() && searchByWords();
+byId("filter-form").onsubmit = (event) => {
+  event.preventDefault();
+  applyFilters();
+};
+byId("clear-filters").onclick = () => {
+  byId("filter-form").reset();
+  applyFilters();
+};
 byId("map-words").onchange = (event) => amend({ map: event.target.value });
 byId("more").onclick = () => amend({ n: shown.fetched + PAGE_SIZE });
 byId("example-picture").onload = (event) => (event.target.hidden = false);
 byId("back-to-words").onclick = () => {
-  searchFor(lastWords);
-  byId("words").focus();
+  const words = history.state?.words ?? { address: "" };
+  searchFor(new URLSearchParams(words.address), { left: words.left });
+  if (!words.left) byId("words").focus();
 };
 
 byId("choose").onclick = () => byId("upload").click();
@@ -246,5 +294,6 @@ addEventListener("drop", (event) => {
   searchByFile(file);
 });
 
+history.scrollRestoration = "manual"; // the browser would try it before the hits are there
 addEventListener("popstate", render);
 amend({ token: null }); // a cookie holds it from here on, and so bookmarks do not

@@ -1,9 +1,18 @@
 // One hit, large. The server turns HEIC, TIFF and every video into what browsers can show.
 
-import { Latest, byId, element, facts, requestImage } from "./common.js";
+import { Latest, byId, element, facts, named, requestImage, withCode } from "./common.js";
+
+const NAME_LENGTH = 120;
+
+/** The file's own address, at the hit's time or page. */
+function originalOf(hit) {
+  const place = hit.page ? `#page=${hit.page}` : hit.start ? `#t=${hit.start.toFixed(1)}` : "";
+  return `hits/${hit.id}/file/${encodeURIComponent(hit.name.split("/").at(-1))}${place}`;
+}
 
 export class Viewer {
   hit = null;
+  #word = "";
   #loading = new Latest();
 
   constructor({ onStep, onClose, onLike }) {
@@ -11,7 +20,7 @@ export class Viewer {
     byId("next").onclick = () => onStep(1);
     byId("close").onclick = onClose;
     byId("viewer-like").onclick = () => onLike(this.hit);
-    byId("live").onclick = () => this.#play(this.hit.clip);
+    byId("live").onclick = () => this.#play(this.hit.clip ?? this.hit.id);
     byId("viewer").oncancel = (event) => { // Escape
       event.preventDefault();
       onClose();
@@ -24,17 +33,21 @@ export class Viewer {
     });
   }
 
-  show(hits, place, hasMore) {
+  /** With a word it shows that word's map of the hit. */
+  show(hits, place, hasMore, word) {
     const hit = hits[place];
     byId("place").textContent = `${place + 1} of ${hits.length}${hasMore ? "+" : ""}`;
     byId("previous").disabled = place === 0;
     byId("next").disabled = place === hits.length - 1 && !hasMore;
     if (!byId("viewer").open) byId("viewer").showModal();
-    if (hit === this.hit) return;
+    if (hit === this.hit && word === this.#word) return;
     this.hit = hit;
+    this.#word = word;
+    byId("viewer-error").replaceChildren();
     this.#describe(hit);
     if (hit.problem) this.#say(hit.problem);
-    else if (hit.start === null) this.#showPicture(hit);
+    else if (word) this.#showPicture(hit, `map?${new URLSearchParams({ word, size: "large" })}`);
+    else if (hit.start === null) this.#showPicture(hit, "large");
     else this.#play(hit.id);
   }
 
@@ -46,26 +59,30 @@ export class Viewer {
 
   #describe(hit) {
     const quiet = (...parts) => element("span", { className: "facts" }, ...parts);
+    const where = [hit.taken, hit.time, hit.part].filter(Boolean);
     byId("about").replaceChildren(
-      element("bdi", {}, hit.name),
-      quiet(hit.time && `${hit.time} · `, ...facts(hit), hit.weak ? " · Weak match" : ""),
-      ...hit.copies.map((name) => quiet("Also: ", element("bdi", {}, name))),
+      named(hit.name, NAME_LENGTH),
+      quiet(...where.map((each) => `${each} · `), ...facts(hit), hit.weak ? " · Weak match" : ""),
+      ...hit.copies.map((name) => quiet("Also: ", named(name, NAME_LENGTH))),
     );
-    byId("live").hidden = !hit.clip;
+    byId("live").hidden = !hit.clip && !(this.#word && hit.time); // a map is of one frame
+    byId("live").textContent = hit.clip ? "Play Live Photo" : "Play";
     byId("original").hidden = Boolean(hit.problem);
-    byId("original").href = `hits/${hit.id}/file${hit.start ? `#t=${hit.start.toFixed(1)}` : ""}`;
+    byId("original").href = originalOf(hit);
   }
 
-  async #showPicture(hit) {
+  async #showPicture(hit, form) {
     const signal = this.#clear();
     byId("stage").classList.add("working");
     try {
-      const image = await requestImage(`hits/${hit.id}/large`, { signal, priority: "high" });
+      const image = await requestImage(`hits/${hit.id}/${form}`, { signal, priority: "high" });
       image.alt = hit.name;
       byId("stage").replaceChildren(image);
       byId("stage").classList.remove("working");
     } catch (error) {
-      if (!signal.aborted) this.#say(error.message);
+      if (signal.aborted) return;
+      this.#say(error.message);
+      if (error.status === 404) byId("original").hidden = true; // it went after the search
     }
   }
 
@@ -84,7 +101,7 @@ export class Viewer {
 
   #say(message) {
     this.#clear();
-    byId("stage").append(element("p", { className: "problem" }, message));
+    byId("stage").append(element("p", { className: "problem" }, ...withCode(message)));
   }
 
   #clear() {
