@@ -114,6 +114,7 @@ def test_small_vectors_of_two_runs_can_be_compared(precision, embed, photos, mod
     assert (described[0]["dimensions"], described[0]["precision"]) == (8, precision)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--dimensions=8", "--precision=int8", "--columns=sku"])
 def test_a_stopped_run_does_not_resume_with_other_settings(flag, embed, photos, monkeypatch):
     (photos / "t.csv").write_text("file,sku\n0.png,a\n1.png,b\n")

@@ -76,9 +76,11 @@ def test_no_path_reaches_an_export(init_from, named, run, tmp_path, monkeypatch)
     (tmp_path / "hub/models--acme--base/snapshots").mkdir(parents=True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     set_keys(run, init_from=init_from, data_dir="/secret/data", dataset="/secret/shop:2,toy:1")
+    set_keys(run, teacher="/secret/large")
     scores = {"test": {"r1": np.float32(3), "checkpoint": "/secret/run"}}
     exported = export(run, tmp_path / "out", scores=scores)
     assert row_of(card_of(exported), "Base model") == [named]
+    assert "Teacher: `large`" in card_of(exported)
     assert row_of(card_of(exported), "`r1`")[-1] == "3"
     for file in exported.folder.iterdir():
         assert b"secret" not in file.read_bytes() and bytes(tmp_path) not in file.read_bytes()

@@ -38,9 +38,13 @@ def _start(workdir: Path, experiment: dict[str, Any]) -> Provenance:
     file = workdir / START
     if file.exists() and (stored := read_provenance(file.read_text(encoding="utf-8"))):
         return stored
-    # Without that file, only the hub's cache tells an id from a path such as runs/first.
     names = filter(None, map(experiment.get, ("init_from", "init_text_from")))
-    return Provenance(tuple(cached_id(name) or public_name(name) for name in names))
+    return Provenance(tuple(map(_model_name, names)))
+
+
+def _model_name(checkpoint: str) -> str:
+    """Only the hub's cache tells an id from a path such as runs/first."""
+    return cached_id(checkpoint) or public_name(checkpoint)
 
 
 def _describe_run(experiment: dict[str, Any], step: int) -> str:
@@ -48,11 +52,14 @@ def _describe_run(experiment: dict[str, Any], step: int) -> str:
     keys = (key for key, weight in experiment.items() if key.startswith("loss.") and weight)
     losses = [key.removeprefix("loss.") for key in keys]
     losses += [own.get("name", own["class"]) for _, own in experiment.get("objectives", ())]
-    return (
+    description = (
         f"Trained on {', '.join(datasets)} ({sum(experiment['dataset.samples']):,} samples) for "
         f"{step:,} steps of {experiment['batch_size']:,} samples. "
         f"Losses: {', '.join(map(as_code, losses))}."
     )
+    if teacher := experiment.get("teacher"):
+        description += f" Teacher: {as_code(_model_name(teacher))}."
+    return description
 
 
 def _title(step: int) -> str:
