@@ -24,6 +24,7 @@ THEIRS = [
     "metrics.jsonl",
     "config.json",
     "experiment.json",
+    "start.json",
     "parameters.txt",
     "inputs.png",
     "checkpoints/100/model.pt",
