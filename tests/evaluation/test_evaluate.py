@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import vlmo_jax
-from tests.helpers import noise_picture, write_video
+from tests.helpers import noise_picture, toy_config, write_video
 from vlmo_jax.data import Example, build
 from vlmo_jax.evaluation.paired import Marks, changes
 from vlmo_jax.pipeline.datasets import Dataset
@@ -24,10 +24,14 @@ def model(trained):
     return vlmo_jax.load(trained)
 
 
-@pytest.fixture(scope="module")
-def other(model):
+def disturbed(model):
     rng = np.random.default_rng(0)
     return model.with_params(jax.tree.map(lambda w: w + rng.normal(0, 0.2, w.shape), model.params))
+
+
+@pytest.fixture(scope="module")
+def other(model):
+    return disturbed(model)
 
 
 @pytest.fixture(scope="module")
@@ -198,3 +202,28 @@ def test_classify_gives_the_nearest_label_of_pictures_and_videos(model, toy, tmp
 def test_mistakes(options, words, model, toy):
     with pytest.raises(vlmo_jax.UserError, match=words):
         vlmo_jax.evaluate(model, toy, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "loss", "dataset", "score"),
+    [
+        ("classification", "itc", "toy", "mean_per_class"),
+        ("vqa", "vqa", "toy", "accuracy"),
+        ("nlvr2", "nlvr2", "toy_pairs", "accuracy"),
+        ("captioning", "caption", "toy", "cider"),
+    ],
+)
+def test_each_task_compares_with_a_baseline(task, loss, dataset, score, data_dir, tmp_path):
+    config = toy_config(data_dir)
+    config.loss.update({"itc": 0.0, "itm": 0.0, "mlm": 0.0, loss: 1.0})
+    config.update(dataset=dataset, eval_every=0)
+    config.model.min_answer_count = 1
+    vlmo_jax.train(config, tmp_path)
+    model = vlmo_jax.load(tmp_path)
+    found = vlmo_jax.evaluate(
+        model, dataset, "val", task=task, baseline=disturbed(model), data_dir=data_dir
+    )
+    change = found.changes[score]
+    assert change.mean == pytest.approx(found.scores[score] - found.baseline.scores[score])
+    assert f"{change:+.1f}" in found.report() and len(found.queries) >= 24
