@@ -34,6 +34,7 @@ class Side(NamedTuple):
     lengths: Lengths | None = None  # of a text
     vector: Vectors | None = None  # the tower's own, where the pass runs above the towers
     signs: Signs | None = None  # of a picture, whose last tokens they are
+    regions: Float[Array, "batch regions d"] | None = None  # the tower's vectors of its parts
 
 
 class Fusion(nn.Module):

@@ -30,6 +30,7 @@ from vlmo_jax.models.vision_tower import Frames, middle_frame
 PREFIX = "fusion/"  # of all its parameters' paths
 MEAN, DEVIATION = "input_mean", "input_deviation"  # measured when a run starts, and never trained
 TIMES = 4  # learned vectors, from a clip's start to its end
+REGIONS = 7  # a side, in which an answer is looked for
 
 place_vectors = nn.initializers.normal(0.3)
 
@@ -89,15 +90,19 @@ class FusionLayers(Fusion):
 
     # What the towers give.
 
-    def seen(self, frames: Frames, keys: RowKeys, lower: Hidden | None) -> tuple[Hidden, Vectors]:
-        """The cells and the vector of each frame, which are the rows."""
+    def seen(
+        self, frames: Frames, keys: RowKeys, lower: Hidden | None
+    ) -> tuple[Hidden, Hidden, Vectors]:
+        """The cells, the finer regions and the vector of each frame, which are the rows."""
         tower, vision = self.vision_tower, self.vision_tower.config.vision_side
         x, vectors = tower.read(tower.above(tower.embed(frames), lower), keys)
         patches = x[:, int(vision.class_token) :][:, : vision.patches]
         grids = jnp.full((1, 2), vision.grid)
         if vision.max_patches:
             grids = grid_of(rearrange(frames, "b t ... -> (b t) ..."))
-        return cell_shares(grids, vision.patches, self.config.grid) @ patches, vectors
+        cells = cell_shares(grids, vision.patches, self.config.grid) @ patches
+        regions = cell_shares(grids, vision.patches, min(REGIONS, vision.grid)) @ patches
+        return cells, regions, vectors
 
     def read(
         self, ids: TokenIds, lengths: Lengths, keys: RowKeys, lower: Hidden | None
@@ -126,7 +131,7 @@ class FusionLayers(Fusion):
             frames, lower = jax.tree.map(middle_frame, (frames, lower))
         count, width = frames.shape[1], self.config.stack.width
         keys = None if keys is None else jnp.repeat(keys, count)
-        cells, vectors = self.seen(frames, keys, lower)
+        cells, regions, vectors = self.seen(frames, keys, lower)
         first = self.picture_vector(vectors[:, None], fold(keys, Purpose.PICTURE_VECTOR))
         x = jnp.concatenate([first, self.cell(cells, fold(keys, Purpose.CELLS))], axis=1)
 
@@ -138,7 +143,11 @@ class FusionLayers(Fusion):
         if signs:
             x = jnp.concatenate([x, self._sign_tokens(signs)], axis=1)
         vector = unit(rearrange(vectors, "(b t) d -> b t d", t=count).mean(axis=1))
-        return Side(x, vector=vector, signs=signs)
+        side = Side(x, vector=vector, signs=signs)
+        if not self.text_tower.config.answers:  # nothing else reads the regions
+            return side
+        of_middle_frame = regions[count // 2 :: count]
+        return side._replace(regions=self.vision_tower.each_alone(of_middle_frame))
 
     def _sign_tokens(self, signs: Signs) -> Hidden:
         """As in ViSTA, a token and its box.

@@ -115,10 +115,15 @@ class VisionTower(Tower):
         vision = self.config.vision_side
         x = self.stack.finish(self.stack(self.embed(frames), until=layers))
         patches = x[:, int(vision.class_token) : vision.tokens - vision.registers]
-        alone = rearrange(patches, "b n d -> (b n) 1 d")
-        alone = jnp.repeat(alone, 1 + vision.class_token, axis=1)  # also as its own class token
+        return rearrange(self.each_alone(patches), "(b t) n d -> b t n d", t=frames.shape[1])
+
+    def each_alone(self, x: Hidden) -> Float[Array, "batch tokens d"]:
+        """The vector of each token, as in MaskCLIP (Zhou et al., arXiv 2112.01071)."""
+        alone = rearrange(x, "b n d -> (b n) 1 d")
+        copies = 1 + self.config.vision_side.class_token  # it is also its own class token
+        alone = jnp.repeat(alone, copies, axis=1)
         vectors = self.vector(alone, Tokens.of(VISION, alone), among=None)
-        return vectors.reshape(*frames.shape[:2], patches.shape[1], -1)
+        return rearrange(vectors, "(b n) d -> b n d", n=x.shape[1])
 
 
 def mean_of_frames(embedding: Embedding, frames: int) -> Embedding:

@@ -71,7 +71,8 @@ class AnswerHead(nn.Module):
     """Fusion layers' head. It knows an answer by what the text tower makes of it.
 
     So a rare answer is learned from those like it. Where the towers share a space, it also adds how
-    well each answer describes the picture, by as much as the question calls for.
+    well each answer describes the picture, and the region that it describes best, each by as much
+    as the question calls for.
     """
 
     answers: int
@@ -79,14 +80,18 @@ class AnswerHead(nn.Module):
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, x: Vectors, picture: Vectors | None) -> Float[Array, "batch answers"]:
+    def __call__(self, x: Vectors, picture: Side | None) -> Float[Array, "batch answers"]:
         meanings = self.param("meanings", nn.initializers.zeros, (self.answers, self.channels))
         vectors = replicate(dense(x.shape[-1], self.compute, "linear")(meanings))
         logits = TiedHead(self.compute, name="out")(layer_norm(1e-6, "norm")(x), vectors)
         if picture is None:
             return logits
-        likeness = nn.standardize(picture @ meanings[:, -picture.shape[1] :].T)
-        return logits + dense(1, self.compute, "gate", zero=True)(x) * likeness
+        assert picture.vector is not None and picture.regions is not None
+        texts = meanings[:, -picture.vector.shape[1] :].T
+        standing_out = picture.regions - picture.regions.mean(axis=1, keepdims=True)
+        likenesses = jnp.stack([picture.vector @ texts, (standing_out @ texts).max(axis=1)], axis=1)
+        gates = dense(2, self.compute, "gate", zero=True)(x)
+        return logits + jnp.sum(gates[..., None] * nn.standardize(likenesses), axis=1)
 
 
 def answer_logits(
@@ -96,8 +101,8 @@ def answer_logits(
     pooled = model.fusion.pooled(picture, question, keys)
     if not model.config.fusion:
         return model.vqa_head(pooled)
-    vector = model.fusion.standardised(picture.vector) if model.config.dual_encoder else None
-    logits = model.vqa_head(pooled, vector)
+    standardised = picture._replace(vector=model.fusion.standardised(picture.vector))
+    logits = model.vqa_head(pooled, standardised if model.config.dual_encoder else None)
     if not picture.signs:
         return logits
     of_signs = model.sign_head(pooled[:, None], picture)[:, 0] + mask_bias(picture.signs.starts)

@@ -49,7 +49,7 @@ def measure_inputs(model: Model, batch: Batch) -> Moments:
     def moments(x: Array, where: Array | None = None) -> Array:
         return jnp.stack([x.mean(axis=1, where=where), (x * x).mean(axis=1, where=where)], axis=1)
 
-    cells, vector = fusion.seen(batch.frames, None, batch.get("cached_image"))
+    cells, _, vector = fusion.seen(batch.frames, None, batch.get("cached_image"))
     words = model.text_tower.word_embedding.lookup(batch.tokens[:, :length])
     measured = {
         "cell": moments(cells),
