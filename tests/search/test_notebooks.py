@@ -58,10 +58,12 @@ def test_inside_vlmo(tmp_path):
 
 
 @pytest.mark.slow
-def test_fine_tune(tmp_path, checkpoint):
-    settings = {"steps": 2, "batch_size": 8}
-    assert len(execute("fine_tune", tmp_path, CHECKPOINT=str(checkpoint), SETTINGS=settings)) == 4
-    assert vlmo_jax.load(tmp_path / "mine-model").embed_texts("a clock").shape == (1, 16)
+def test_fine_tune(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write_export(random_bundle(SIGLIP), tmp_path / "towers")
+    settings = {"steps": 2, "batch_size": 8, "optimizer.freeze_layers": 1}
+    assert len(execute("fine_tune", tmp_path, CHECKPOINT="towers", SETTINGS=settings)) == 3
+    assert "tiles, test" in (tmp_path / "tiles-model/README.md").read_text()
 
 
 @pytest.mark.slow
