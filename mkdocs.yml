@@ -23,6 +23,7 @@ nav:
       - docs/models.md
       - docs/training.md
       - docs/fine_tuning.md
+      - docs/mining.md
       - docs/configs.md
       - docs/evaluation.md
       - docs/embedding.md

@@ -1,6 +1,7 @@
 """The whole public API. Type checkers read this file, and `__init__.py` loads what it names."""
 
 from .data.preparing import prepare as prepare
+from .embedding.mining import mine as mine
 from .errors import UserError as UserError
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.findings import Evaluation as Evaluation

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,12 @@ from typing import Any
 
 from vlmo_jax.console import log
 from vlmo_jax.data.annotating.annotators import Annotator
-from vlmo_jax.data.messages import progress
 from vlmo_jax.data.opening import open_dataset
-from vlmo_jax.data.writing.holdout import CUT
-from vlmo_jax.data.writing.recipe import RECIPE
+from vlmo_jax.data.writing.rewriting import rewrite
 from vlmo_jax.data.writing.swap import writing
-from vlmo_jax.data.writing.writer import REPORT, Sizes
+from vlmo_jax.data.writing.writer import Sizes
 from vlmo_jax.errors import UserError
 from vlmo_jax.media.pictures import open_picture
-from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 
@@ -56,26 +52,14 @@ def annotate(
                     journal.write(f"\n{key} {known[key]}".encode())
                 yield from (annotator.entry(frame, *each) for each in json.loads(known[key]))
 
-        def annotated(split: str, record: Record) -> tuple[str, Record]:
+        def annotated(split: str, number: int, record: Record) -> Record:
             if split not in wanted or not record.frames:
-                return split, record
+                return record
             changes: dict[str, Any] = {annotator.field: tuple(found_in(record))}
-            return split, replace(record, **changes)
+            return replace(record, **changes)
 
-        stored = ((split, record) for split in splits for record in splits[split])
-        records = read_ahead(lambda each: annotated(*each), stored, annotator.ahead)
-        total = sum(map(len, splits.values()))
-        shards = draft.write(progress(records, f"Annotating {name}", "records", total))
-        lost = {
-            split: {cause: sizes[cause] for cause in ("skipped", "held_out") if cause in sizes}
-            for split, sizes in dataset.manifest["splits"].items()
-        }
-        ocr_done = {split for split, each in splits.items() if each.ocr_done}
-        ocr_done |= wanted if annotator.field == "scene_text" else set()
-        sizes = draft.finish(shards, max_side, lost, ocr_done)
-        for file in (folder / REPORT, folder / CUT, folder / RECIPE):
-            if file.exists():
-                shutil.copy(file, draft.folder)
+        now_read = wanted if annotator.field == "scene_text" else ()
+        sizes = rewrite(dataset, draft, annotated, annotator.ahead, now_read)
     path.unlink(missing_ok=True)
     return sizes
 

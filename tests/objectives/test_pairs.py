@@ -17,6 +17,7 @@ BATCH = random_batch(MODEL.config, 4) | {
     "hard_tokens": OTHER["tokens"],
     "hard_lengths": OTHER["lengths"],
     "hard_id": np.array([10, 3, 11, 12]),  # the second is the last row's own caption
+    "caption_ids": np.array([[0, 1], [0, 1], [2, 12], [3, 3]]),  # the last is the third row's too
     "hard_found": np.array([True, True, False, True]),
 }
 
@@ -34,7 +35,7 @@ def test_softmax_and_sigmoid_losses_against_numpy(column):
     both = [np.concatenate([BATCH[name], OTHER[name]]) for name in ("tokens", "lengths")]
     logits = 5 * images @ np.asarray(run(MODEL, PARAMS, "encode_text", *both)).T
     others = [[2, 3], [2, 3], [0, 1, 3], [0, 1, 2]]
-    hard = [[4, 5, 7], [4, 5, 7], [4, 5, 7], [4, 7]] if column else [[]] * 4
+    hard = [[4, 5, 7], [4, 5, 7], [4, 5], [4, 7]] if column else [[]] * 4
     softmax, sigmoid = 0, 0
     for i in range(4):
         wrong = others[i] + hard[i]

@@ -13,6 +13,7 @@ from vlmo_jax.installation import check_platform, versions, warn_about_mixed_cud
 VERBS = {
     "prepare": "turn raw files into a dataset",
     "annotate": "add OCR or objects to a dataset",
+    "mine": "add hard negative captions to a dataset",
     "train": "train a model, or resume",
     "plan": "compile a config for GPUs or a TPU pod, and see whether it fits",
     "eval": "score a checkpoint",

@@ -54,7 +54,7 @@ def training_data(settings: Settings, objectives: Sequence[Objective]) -> Traini
     if column and not any(column in each.split.columns for each in samples):
         raise UserError(
             f"No dataset has negatives.column {column!r}. `vlmo prepare table --columns={column}` "
-            "keeps it."
+            "keeps it, and `vlmo mine` makes one."
         )
     sources = [
         Source(part, weight * len(part) / sum(map(len, kinds)) if weight else len(part))

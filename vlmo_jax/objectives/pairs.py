@@ -39,8 +39,8 @@ class PairContrast(ContrastiveObjective):
     def embed(self, model: Model, batch: Batch, keys: Keys) -> Embedded:
         if not self.negatives.column:
             return {}
-        keys = fold(keys, Noise.HARD_CAPTION)
-        hard = model.text_tower(batch.hard_tokens, batch.hard_lengths, keys)
+        keys, lower = fold(keys, Noise.HARD_CAPTION), batch.get("cached_hard")
+        hard = model.text_tower(batch.hard_tokens, batch.hard_lengths, keys, lower=lower)
         return {f"{self.name}_hard_text": hard.vector}
 
     def candidates(
@@ -50,8 +50,9 @@ class PairContrast(ContrastiveObjective):
         texts, negatives = embedded["text"], batch.negative_pairs()
         if not self.negatives.column:
             return texts, negatives
-        # One row's wrong caption may be another's right one.
-        wrong = batch.hard_found & (batch.text_id[:, None] != batch.hard_id)
+        # One row's wrong caption may be right for another's picture. A mined one is for some.
+        right_ids = jnp.column_stack([batch.text_id, batch.caption_ids])
+        wrong = batch.hard_found & (right_ids[:, :, None] != batch.hard_id).all(axis=1)
         return (
             jnp.concatenate([texts, embedded[f"{self.name}_hard_text"]]),
             jnp.concatenate([negatives, wrong], axis=1),

@@ -32,6 +32,7 @@ class Batch(Mapping[str, Array]):
     # QueryPictures, whose `text_id` is that of the picture
     query_frames: UInt8[Array, "batch 1 height width 3"]
     # HardCaption
+    caption_ids: Int[Array, "batch captions"]
     hard_tokens: Int[Array, "batch length"]
     hard_lengths: Int[Array, "batch"]
     hard_id: Int[Array, "batch"]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from vlmo_jax.pipeline.sample import Sample
 
 SHOWN_CHARACTERS = 80  # of a cell, in a message
+KNOWN_CAPTIONS = 8  # of a record, that no other row's hard caption is held against
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,10 @@ class QueryPictures(Feature):
 
 @dataclass(frozen=True)
 class HardCaption(Feature):
-    """A column's wrong caption, as the arrays `hard_*`. A row or a dataset may have none."""
+    """A column's wrong caption, as the arrays `hard_*`. A row or a dataset may have none.
+
+    `caption_ids` are the ids of the record's right captions, repeated or cut to one number.
+    """
 
     column: str
 
@@ -106,7 +110,10 @@ class HardCaption(Feature):
         cells = sample.record.columns.get(self.column)
         text = cells[sample.text_number].strip() if cells else ""
         encoded = sample.tokenizer(text)
+        right = map(sample.tokenizer, sample.record.captions[:KNOWN_CAPTIONS])
+        ids = [content_id(each.tokens.tobytes()) for each in right]
         return {
+            "caption_ids": np.resize(np.array(ids, np.uint32), KNOWN_CAPTIONS),
             "hard_tokens": encoded.tokens,
             "hard_lengths": np.array(encoded.length),
             "hard_id": content_id(encoded.tokens.tobytes()),

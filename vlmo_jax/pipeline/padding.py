@@ -13,6 +13,7 @@ LENGTHS_OF = {
     "masked_tokens": "lengths",
     "cached_text": "lengths",
     "hard_tokens": "hard_lengths",
+    "cached_hard": "hard_lengths",
     "tag_tokens": "tag_lengths",
     "tag_words": "tag_lengths",
     "cached_tags": "tag_lengths",

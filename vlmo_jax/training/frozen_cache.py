@@ -66,6 +66,8 @@ class FrozenCache:
                 batch |= {"cached_anchor": anchors}
         if self.layers.text and texts and "tokens" in batch:
             batch |= {"cached_text": self.texts(batch.tokens, batch.lengths)}
+            if "hard_tokens" in batch:
+                batch |= {"cached_hard": self.texts(batch.hard_tokens, batch.hard_lengths)}
             if self._objects and "tag_words" in batch:
                 tags = self._text(batch.tag_tokens, batch.tag_lengths, among=batch.tag_words)
                 batch |= {"cached_tags": tags}
