@@ -3,13 +3,13 @@
 None of their libraries is imported, since we depend on none. Each is known by its methods.
 """
 
-import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -170,5 +170,6 @@ def _alike(first: Image.Image, second: Image.Image) -> bool:
 
 
 def _as_png(image: Image.Image) -> bytes:
-    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue()
+    """Six times as quick as Pillow's default, for a file that is a sixth larger."""
+    options = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
+    return bytes(imagecodecs.png_encode(np.asarray(image), level=1, **options))

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 from tests.helpers import encoded, noise_folder, noise_picture
 from vlmo_jax import UserError
 from vlmo_jax.data import prepare
+from vlmo_jax.media.pictures import open_picture
 from vlmo_jax.pipeline.datasets import Dataset
 
 COUNT = 12
@@ -52,6 +53,13 @@ PICTURES = {
 @pytest.mark.parametrize("kind", PICTURES)
 def test_every_kind_of_picture_keeps_its_pixels(kind):
     check_whole(prepare(rows(PICTURES[kind]), "shop"))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGBA", "CMYK", "I;16"])
+def test_a_picture_of_any_mode_is_stored_as_a_model_would_see_it(mode):
+    image = noise_picture().convert("L" if mode == "I;16" else mode).convert(mode)
+    (record,) = prepare([{"image": image, "caption": "a"}], "a")["train"]
+    np.testing.assert_array_equal(pixels(record), open_picture(image))
 
 
 def test_every_kind_of_table():
