@@ -107,6 +107,15 @@ def test_from_your_own_pairs_to_a_shipped_model(tmp_path, follow, monkeypatch):
     assert run_python(page)["similarity"].shape == (1, 2)
 
 
+def test_fine_tuning_in_a_notebook(tmp_path, monkeypatch, capsys):
+    page, start = ROOT / "docs/tutorials/notebook.md", export_random_siglip(tmp_path / "start")
+    draw_catalogue("runs/catalogue", monkeypatch)
+    script = "\n".join(pages.blocks(page, "python"))
+    exec(script.replace(SIGLIP, start).replace("steps=40", "steps=2"), variables := {})
+    assert "image to image" in capsys.readouterr().out and variables["hits"]
+    assert vlmo_jax.load("runs/named-model").embed_texts("a tile").shape == (1, 16)
+
+
 def test_your_own_objective():
     variables = run_python(ROOT / "docs/tutorials/objective.md")
     assert variables["result"].history[-1]["val/colour_accuracy"] > 0.9
