@@ -62,7 +62,7 @@ def print_recalls(searcher: Searcher, library: Library) -> None:
 
 def print_weak_shares(searcher: Searcher, library: Library) -> None:
     def row(kind: str, hits: list[Match]) -> None:
-        share = 100 * (1 - searcher.count_strong(hits) / len(hits))
+        share = 100 * (len(hits) - searcher.count_strong(hits)) / max(len(hits), 1)
         print(f"| {kind} | {len(hits)} | {share:.1f} |", flush=True)
 
     print("\n| hits | count | weak, % |\n|---|---|---|")

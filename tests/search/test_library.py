@@ -232,7 +232,7 @@ def test_the_finder_agrees_with_ranking_every_distinct_picture(tmp_path):
             for n, p in enumerate(pictures)
             if weights[p]
         }
-        best = np.argsort(-(vectors @ query + 0.5 * weights))[:count]
+        best = np.argsort(-(vectors @ query + (weights > 0) + 0.5 * weights))[:count]
         matches = find(query, count, words, Scale(0.5 / QUOTE, 0))
         found = [(m.segment.stamp.size, len(m.copies) + 1) for m in matches]
         assert found == [(each, (pictures == each).sum()) for each in best]

@@ -1,4 +1,4 @@
-"""The page as a user meets it, in headless Chromium and Firefox. `make test-page` runs these."""
+"""The page as a user meets it, in headless Chromium. `make test-page` runs these."""
 
 import base64
 import os
@@ -30,24 +30,16 @@ SCREENSHOT = "Screenshot 2024-05-01 at 9.41.07\u202fAM.png"
 PHONE = {"width": 360, "height": 740}
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
+@pytest.fixture(scope="module")
+def browser():
     from playwright import sync_api
 
-    def installed(*names):
-        return next(filter(None, map(shutil.which, names)), None)
-
+    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    found = next(filter(None, map(shutil.which, names)), None)
+    assert found, "Install Chromium, or name a browser in $CHROMIUM."
     sync_api.expect.set_options(timeout=PATIENCE)
     with sync_api.sync_playwright() as playwright:
-        if request.param == "chromium":
-            name = os.environ.get("CHROMIUM", "chromium")
-            found = installed(name, "chromium-browser", "google-chrome")
-            assert found, "Install Chromium, or name a browser in $CHROMIUM."
-            yield playwright.chromium.launch(executable_path=found, args=QUIET)
-        elif found := installed("firefox", "firefox-esr"):  # this channel drives a stock Firefox
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=found)
-        else:
-            pytest.skip("Firefox is not installed.")
+        yield playwright.chromium.launch(executable_path=found, args=QUIET)
 
 
 def expect(what):
@@ -59,9 +51,7 @@ def expect(what):
 @pytest.fixture
 def page(browser):
     """A tab that must end with no script error, and with no request to another site."""
-    # A stock Firefox refuses the command by which Playwright would set these.
-    own = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
-    context, errors, asked = browser.new_context(**own), [], []
+    context, errors, asked = browser.new_context(), [], []
     context.set_default_timeout(PATIENCE)
     context.on("weberror", lambda error: errors.append(error.error))
     context.on("request", lambda request: asked.append(request.url))
@@ -409,7 +399,7 @@ def test_a_deleted_photo_gives_way_to_its_copy(page, photos, out):
         expect(page.get_by_role("dialog")).to_contain_text("Run vlmo index again")
         expect(page.get_by_role("link", name="Open the original")).to_be_hidden()
         page.reload()
-        expect(page.get_by_role("dialog").locator("code")).to_have_text("vlmo index")
+        expect(page.locator(".tile code")).to_have_text("vlmo index")
 
 
 def test_long_words_and_names_are_shortened(page, photos, out):

@@ -45,6 +45,7 @@ def store(tmp_path_factory):
         ('a "cafe" bar', {1: ("cafe",)}),
         ('\u201ccaf\xe9 AND bar\u201d or "bar 66"', {1: ("caf\xe9 AND bar",)}),
         ('"pharmacy" "and" "x"', {1: ("and",), 5: ("x",)}),
+        ('"andbar" "loca tion" "ocation"', {1: ("andbar",), 6: ("loca tion",)}),
         ('"" "?" location', {6: ("location",)}),
         ('near" OR bar*( \0 \udce9 ^ -', {5: ("near",), 1: ("bar",), 2: ("bar",)}),
     ],
@@ -104,7 +105,7 @@ def test_ocr_is_added_to_an_index_and_kept_up_to_date(photos, out, signs, vlmo):
     assert "words were read: 7" in vlmo("index", photos, "--out", out, "--ocr")[1]
     for hit in index.search('"red" "cat"'):
         words = {"sign.png": ("red",), "clip.mp4": ("cat",)}.get(Path(hit.file).name, ())
-        bonus = len(words) * QUOTE / LOGIT_SCALE
+        bonus = len(words) * (1 + QUOTE / LOGIT_SCALE)
         assert (hit.words, hit.score) == (words, pytest.approx(before[hit.file] + bonus, abs=1e-6))
     assert "sign.png  [reads: red]" in vlmo("search", out, "red")[1]
 

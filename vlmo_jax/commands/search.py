@@ -44,8 +44,8 @@ def main(arguments: list[str]) -> None:
 
     index = open_index(positional[0], options.checkpoint, options.exact, dtype=options.dtype)
     top = options.top if options["top"].present else 10
-    only = {name: options[name].value for name in ("after", "before", "kind")}
-    only["folder"] = options["in"].value
+    only = {name: getattr(options, name) for name in ("after", "before", "kind")}
+    only["folder"] = getattr(options, "in")
     if options.like:
         hits = index.search_like(Path(options.like).expanduser(), top, **only)
     else:

@@ -60,7 +60,7 @@ class Index:
         check_count("top", top, 1)
         check_count("rerank", rerank, 0)
         searcher = self._searcher()
-        count, only = max(top, rerank), Filter(folder, after, before, kind)
+        count, only = max(top, rerank), Filter(os.fspath(folder), after, before, kind)
         matches = searcher.by_words(text, max(count, searcher.shortlist), only)
         matches = searcher.rescore(matches, text)[:count]
         if rerank:
@@ -81,7 +81,7 @@ class Index:
     ) -> list[Hit]:
         """The hits most like a picture, or like a video file as a whole. Filters are `search`'s."""
         check_count("top", top, 1)
-        searcher, only = self._searcher(), Filter(folder, after, before, kind)
+        searcher, only = self._searcher(), Filter(os.fspath(folder), after, before, kind)
         matches = searcher.by_vector(searcher.example_vector(example), top, only)
         return list(map(searcher.hit, matches))
 

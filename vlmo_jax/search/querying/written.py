@@ -29,8 +29,8 @@ class Scale(NamedTuple):
     def score(self, cosine: float, found: WordMatch) -> float:
         if not found.words:
             return cosine
-        if found.is_quoted:
-            return cosine + self.temperature * QUOTE * found.evidence
+        if found.is_quoted:  # the 1 puts it first whatever the temperature
+            return 1 + cosine + self.temperature * QUOTE * found.evidence
         level = self.nonsense + self.temperature * (BASE + LETTER * found.evidence)
         if found.is_complete:  # what has every word of the query is no weak match
             level = max(level, self.weak_below)

@@ -27,7 +27,7 @@ Allowed = Bool[np.ndarray, "ids"]  # by a segment's id; the last entry stands fo
 class Filter(NamedTuple):
     """What a hit has to be. An empty field asks for nothing."""
 
-    folder: str | os.PathLike = ""  # within the indexed one
+    folder: str = ""  # within the indexed one
     after: str | date = ""  # taken on this day or later; a year or a month means its first day
     before: str | date = ""  # taken earlier than this day
     kind: str = ""
@@ -75,7 +75,7 @@ def _names_under(folder: str | bytes) -> list[bytes]:
     return [os.fsencode(folder) + end for end in (b"/", b"0")]
 
 
-def _names_in(store: Store, folder: str | os.PathLike) -> list[bytes]:
+def _names_in(store: Store, folder: str) -> list[bytes]:
     """The range of names in a folder, or none for the top.
 
     It is named from the top of the indexed folder, or else by a path as a shell completes it.
@@ -90,9 +90,7 @@ def _names_in(store: Store, folder: str | os.PathLike) -> list[bytes]:
         names = _names_under(name)
         if store.rows("SELECT 1 FROM files WHERE name >= ? AND name < ? LIMIT 1", *names):
             return names
-    raise UserError(
-        f"The index has no file in {os.fspath(folder)!r}. Name a folder within {str(top)!r}."
-    )
+    raise UserError(f"The index has no file in {folder!r}. Name a folder within {str(top)!r}.")
 
 
 def _days(store: Store, after: str | date, before: str | date) -> list[str]:

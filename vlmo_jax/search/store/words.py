@@ -137,8 +137,16 @@ def _lengths(store: Store, ids: list[int]) -> list[tuple[int, int]]:
 
 def _with_phrase(store: Store, phrase: str) -> list[int]:
     """The segments in which these words stand in a row, whatever their case and accents."""
-    quoted = '"' + phrase.replace('"', " ") + '"'  # so that nothing in it is an operator
-    return store.column("SELECT rowid FROM words WHERE words MATCH ?", quoted)
+    # In quotes, so that nothing in them is an operator.
+    either = " OR ".join('"' + each.replace('"', " ") + '"' for each in _spacings(phrase))
+    return store.column("SELECT rowid FROM words WHERE words MATCH ?", either)
+
+
+def _spacings(phrase: str) -> set[str]:
+    """OCR only guesses at spaces: it runs the words of a sign together, and splits a wide one."""
+    if phrase.isalpha() and NEAR_FROM <= len(phrase) <= NEAR_UP_TO:
+        return {f"{phrase[:place]} {phrase[place:]}" for place in range(len(phrase))}
+    return {phrase, phrase.replace(" ", "")}
 
 
 def _stored(store: Store, words: set[str]) -> list[str]:

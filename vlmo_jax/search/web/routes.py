@@ -34,6 +34,7 @@ from vlmo_jax.search.web.results import Json, NotFound
 STATIC = Path(__file__).with_name("static")
 PAGE_SIZE = 24
 MAX_UPLOAD = 100_000_000  # bytes
+HALVED_FROM = 30_000_000  # pixels of an example; embedding copies them three times
 MAX_TEXTS = 256  # embedded by one request
 EXAMPLES = 256  # uploads that are remembered, so that reload and Back work
 DECODERS = 3  # previews made at once
@@ -89,9 +90,10 @@ def _search_routes(follower: Follower) -> APIRouter:
 
     def remember(upload: bytes) -> str:
         searcher, example = follower.current(), hashlib.sha256(upload).hexdigest()[:16]
-        # The picture is decoded twice, so that a huge one is never in memory twice.
-        thumbnail = jpeg(shrunk(open_picture(upload, SIDE, rough=True), SIDE))
-        kept = searcher.example_vector(upload), thumbnail
+        picture = open_picture(upload)
+        if picture.width * picture.height > HALVED_FROM:
+            picture = picture.reduce(2)
+        kept = searcher.example_vector(picture), jpeg(shrunk(picture, SIDE))
         with lock:
             examples[searcher.embedder.fingerprint, example] = kept
         return example
