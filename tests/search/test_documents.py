@@ -183,8 +183,9 @@ def test_an_older_index_gains_pages_and_tiles(photos, out, as_older, monkeypatch
 def test_real_ocr_reads_a_scrolled_screenshot(tmp_path, photos, checkpoint):
     pytest.importorskip("rapidocr")
     screen, font = Image.new("RGB", (900, 4400), "white"), ImageFont.load_default(22)
-    for word, top in {"bakery": 100, "lemons": 2190, "voucher": 4300}.items():
-        ImageDraw.Draw(screen).text((60, top), word, "black", font)
+    lines = dict.fromkeys(range(300, 4200, 400), "See you on Sunday")
+    for top, line in (lines | {100: "bakery", 2190: "lemons", 4300: "voucher"}).items():
+        ImageDraw.Draw(screen).text((60, top), line, "black", font)
     (folder := tmp_path / "screens").mkdir()
     screen.save(folder / "long.png")
     build_index(folder, tmp_path / "index", checkpoint, ocr=True)

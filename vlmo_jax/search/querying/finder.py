@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -154,8 +154,11 @@ def _is_allowed(id: int, allowed: Allowed | None) -> bool:
 
 
 def _best_tiles(matches: list[Match]) -> list[Match]:
-    """A long picture is one hit: the best of its tiles, or the whole of it."""
-    best: dict[Segment, Match] = {}
+    """A long picture is one hit, with its best score. It shows the part that has the most words."""
+    parts: dict[Segment, list[Match]] = {}
     for match in matches:
-        best.setdefault(match.segment._replace(tile=None), match)
-    return list(best.values())
+        parts.setdefault(match.segment._replace(tile=None), []).append(match)
+    return [
+        replace(max(ranked, key=lambda match: len(match.words)), score=ranked[0].score)
+        for ranked in parts.values()
+    ]
