@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.model import Model
@@ -68,5 +67,5 @@ class Distillation(ContrastiveObjective):
 
 
 def _divergence(student: Logits, teacher: Logits) -> Scalar:
-    log_shares = jax.nn.log_softmax(student), jax.nn.log_softmax(teacher)
-    return optax.losses.kl_divergence_with_log_targets(*log_shares).mean()
+    log_ratios = jax.nn.log_softmax(teacher) - jax.nn.log_softmax(student)
+    return jnp.sum(jax.nn.softmax(teacher) * log_ratios, axis=1).mean()
