@@ -14,6 +14,7 @@ nav:
   - Home: README.md
   - Tutorials:
       - docs/tutorials/own_pairs.md
+      - docs/tutorials/notebook.md
       - docs/tutorials/objective.md
       - docs/tutorials/pod.md
   - Using it:

@@ -20,7 +20,7 @@ def get_config(preset: str = "full") -> ConfigDict:
     config = base_config()
     config.init_from = "google/siglip-base-patch16-224"
     config.loss.itc = 1.0
-    config.epochs = 3
+    config.epochs, config.min_steps = 3, 50
     config.batch_size = 32
     config.learning_rate = 1e-5
     config.optimizer.update(decay="cosine", clip_norm=1.0)
@@ -32,5 +32,7 @@ def get_config(preset: str = "full") -> ConfigDict:
         # The vision tower's pooling and the last text layer learn, and all below them is cached.
         config.optimizer.update(freeze_layers=11, freeze=("^stack/layer_",))
         config.update(cache_frozen=True, augment=False)
-        config.update(epochs=2, batch_size=128, learning_rate=1e-4, eval_every=50)
+        config.update(epochs=2, batch_size=256, learning_rate=4e-4, eval_every=50)
+        # Data that SigLIP knows well has a low loss, and then gets small steps.
+        config.optimizer.update(full_rate_loss=1.0, rate_multipliers=(("log_scale", 100.0),))
     return config

@@ -25,7 +25,7 @@ def on_siglip() -> ConfigDict:
     config.init_from = "google/siglip-base-patch16-224"
     config.fusion.update(layers=2, grid=2, text_length=24, text_tower=False, dropout=0.5)
     config.update(cache_frozen=True, augment=False, label_smoothing=0.1)
-    config.update(epochs=8, batch_size=64, learning_rate=2e-3)
+    config.update(epochs=8, min_steps=200, batch_size=64, learning_rate=2e-3)
     config.update(log_every=10, eval_every=200, checkpoint_every=1000, keep_checkpoints=1)
     config.model.min_answer_count = 2
     config.optimizer.update(

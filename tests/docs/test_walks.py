@@ -13,7 +13,7 @@ from tests.docs import pages
 from tests.helpers import ROOT, TOY_MODEL, logged, random_weights
 from vlmo_jax.checkpoints.bundle import Bundle
 from vlmo_jax.checkpoints.exports import write_export
-from vlmo_jax.configs import demo
+from vlmo_jax.configs import demo, finetune
 from vlmo_jax.models.config import ModelConfig, StackConfig, TextConfig, VisionConfig
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
 
@@ -92,6 +92,9 @@ def test_readme(tmp_path, follow, monkeypatch):
     config.loss.update(itm=0.0, mlm=0.0)
     config.model.update(TOY_MODEL)
     monkeypatch.setattr(demo, "get_config", lambda: config)
+    tuning = finetune.get_config()
+    tuning.update(init_from=start, steps=2, batch_size=8)
+    monkeypatch.setattr(finetune, "get_config", lambda _: tuning)
     variables = run_python(readme)
     assert variables["similarity"].shape == (1, 2)
     assert 0 < variables["result"].history[-1]["alignment"] < 4

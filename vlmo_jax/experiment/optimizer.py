@@ -62,6 +62,7 @@ class OptimizerOptions:
     weight_decay: float = 0.01
     beta2: float = option(0.98, high=0.99999)
     clip_norm: float = 0.0
+    full_rate_loss: float = 0.0  # under this loss, the learning rate falls with the loss
     rate_multipliers: tuple[tuple[str, float], ...] = ()  # the first pattern that matches counts
     freeze: tuple[str, ...] = ()
     freeze_layers: int = 0
@@ -96,6 +97,13 @@ def make_schedule(config: OptimizerConfig, peak: Rate | None = None) -> optax.Sc
     else:
         fall = optax.linear_schedule(peak, 0, rest)
     return optax.join_schedules([rise, fall], [warmup_steps])
+
+
+def rate_at(loss: Float[Array, ""], peak: Rate, config: OptimizerConfig) -> Rate:
+    """peak · min(1, loss / full_rate_loss), in the manner of Polyak's step size."""
+    if not config.full_rate_loss:
+        return peak
+    return peak * jnp.clip(loss / config.full_rate_loss, 0, 1)
 
 
 def make_optimizer(

@@ -95,6 +95,7 @@ class Settings:
     data_dir: str = ""
     steps: int = 0
     epochs: float = 0.0
+    min_steps: int = 0
     batch_size: int = option(1024, low=1)
     learning_rate: float = 2e-4
     image_size: int | None = None

@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from vlmo_jax.checkpoints import runs
+from vlmo_jax.checkpoints.layout import VAL_PREFIX
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError
 from vlmo_jax.models.layers import Params
 from vlmo_jax.training.log_files import read_history
 from vlmo_jax.training.run import Run
-from vlmo_jax.training.validation import BUILT_IN, COUNTING, HEADLINE, PREFIX, Validated, Validation
+from vlmo_jax.training.validation import BUILT_IN, COUNTING, HEADLINE, Validated, Validation
 
 
 class BestStep:
@@ -27,7 +28,7 @@ class BestStep:
             if hosts.is_leader() and "val_checksums" in self._notes:
                 self._check_same_splits(self._notes["val_checksums"])
         history = read_history(run.folder, run.start) if run.start else []
-        self._scored_steps = [line["step"] for line in history if PREFIX + HEADLINE in line]
+        self._scored_steps = [line["step"] for line in history if VAL_PREFIX + HEADLINE in line]
 
     @property
     def scores(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vlmo_jax.checkpoints import runs
+from vlmo_jax.checkpoints.layout import VAL_PREFIX
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.distributed.compile_cache import use_compile_cache
@@ -33,7 +34,7 @@ from vlmo_jax.training.logs import Logger
 from vlmo_jax.training.profile import Profile
 from vlmo_jax.training.run import Run
 from vlmo_jax.training.step import scored_params, to_trees
-from vlmo_jax.training.validation import PREFIX, Evaluator, Validation
+from vlmo_jax.training.validation import Evaluator, Validation
 from vlmo_jax.training.workdir import check_free
 
 Callback = Callable[[int, Mapping[str, float]], bool | None]
@@ -114,7 +115,7 @@ def train(
 def _result(workdir: Path, step: int, best: BestStep) -> TrainResult:
     history = read_history(workdir, step)
     best_line = next((line for line in history if line["step"] == best.step), {})
-    logged = {name: score for name, score in best_line.items() if name.startswith(PREFIX)}
+    logged = {name: score for name, score in best_line.items() if name.startswith(VAL_PREFIX)}
     return TrainResult(step, best.step, best.scores or logged, history)
 
 

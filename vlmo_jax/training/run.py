@@ -87,11 +87,12 @@ class Run:
         begun = self.start or runs.saved_step(folder, runs.BEST) is not None
         saved = workdir.read(folder) if begun else {}
         settings = workdir.continued(settings, saved)
-        self.config, self.folder = settings, folder
+        self.folder = folder
         self.mesh = make_mesh(None, settings.sharding, settings.shard_group)
         self.loss = loss_config(settings)
         self._data = training_data(settings, self.loss.objectives)
         self.datasets = self._data.datasets
+        self.config = settings = fitted_schedule(settings, self._data.epoch, jax.device_count())
 
         compute = _compute(settings, saved)
         experiment = workdir.describe(settings, self._data.samples, compute, saved)
@@ -102,7 +103,6 @@ class Run:
         # A start that is already a whole model is scored too, so that the best is never worse.
         self.score_start = not self.start and _is_whole(bundle.config, self._fresh)
 
-        self.config = settings = fitted_schedule(settings, self._data.epoch)
         self.optimizer = optimizer_config(settings, self._data.epoch, bundle.config)
         check_frozen(self._fresh, self.optimizer)
         heads = heads_of(bundle.config, self.loss.objectives)

@@ -17,6 +17,7 @@ from vlmo_jax.experiment.optimizer import (
     OptimizerConfig,
     make_optimizer,
     moving_average,
+    rate_at,
     trainable,
 )
 from vlmo_jax.experiment.seeds import Stream, seed_key
@@ -109,7 +110,7 @@ def make_step(
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # which `shard_batch` reads
             (value, terms), gradients = jax.value_and_grad(objective, has_aux=True)(variables)
         gradients = jax.lax.with_sharding_constraint(gradients, fsdp_shardings(gradients, mesh))
-        update = make_optimizer(optimizer, state.learning_rate).update
+        update = make_optimizer(optimizer, rate_at(value, state.learning_rate, optimizer)).update
         updates, moments = update(gradients, state.optimizer, learned)
         learned = optax.apply_updates(learned, updates)
         average = moving_average(state.average, learned, state.step, optimizer.ema)

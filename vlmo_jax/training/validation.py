@@ -12,6 +12,7 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
+from vlmo_jax.checkpoints.layout import VAL_PREFIX
 from vlmo_jax.console import log
 from vlmo_jax.distributed import hosts
 from vlmo_jax.errors import UserError, unknown
@@ -34,7 +35,6 @@ from vlmo_jax.training.run import Run
 Evaluator = Callable[[LoadedModel, Sequence[Record]], Mapping[str, float]]
 Scores = dict[str, float]
 
-PREFIX = "val/"  # of a score's name in the logs
 HEADLINE = "headline"
 BUILT_IN = "the built-in task"
 # The version of the built-in scores. In 1, a tie was wrong and only a caption's own picture right.
@@ -50,7 +50,7 @@ class Validated:
     headline_source: str  # BUILT_IN, or the name of a score, with a minus sign if lower is better
 
     def chosen_by(self, name: str, lower_is_better: bool) -> "Validated":
-        score = self.for_the_log().get(PREFIX + name)
+        score = self.for_the_log().get(VAL_PREFIX + name)
         headline = -score if lower_is_better and score is not None else score
         return replace(self, headline=headline, headline_source="-" * lower_is_better + name)
 
@@ -62,7 +62,7 @@ class Validated:
             scores = _means(self.by_dataset) | flatten_dict(self.by_dataset, sep="/")
         if self.headline is not None:
             scores = scores | {HEADLINE: self.headline}
-        return {PREFIX + name: score for name, score in scores.items()}
+        return {VAL_PREFIX + name: score for name, score in scores.items()}
 
 
 class Validation:
@@ -83,7 +83,7 @@ class Validation:
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
-        self._headline = run.config.headline.removeprefix("-").removeprefix(PREFIX)
+        self._headline = run.config.headline.removeprefix("-").removeprefix(VAL_PREFIX)
         self._lower_is_better = run.config.headline[:1] == "-" or self._headline.endswith("_medr")
         if self._tasks and not evaluators and all(x.headlines for x in self._tasks.values()):
             self._check_headline({name: task.headlines for name, task in self._tasks.items()})

@@ -110,7 +110,9 @@ def read(workdir: Path) -> dict[str, Any]:
 
 
 def continued(settings: Settings, saved: dict[str, Any]) -> Settings:
-    """A run that began when flips were the default goes on with them."""
+    """A run that began when flips were the default goes on with them, and keeps its schedule."""
+    if saved and settings.is_presets("min_steps"):
+        settings = replace(settings, min_steps=saved["min_steps"])
     if saved.get(OLD_FLIPS) and not settings.augmentation.flip:
         log.info("This run began with augmentation.flip on, which was the default, and keeps it.")
         settings = replace(settings, augmentation=replace(settings.augmentation, flip=True))
