@@ -35,6 +35,8 @@ WITHOUT_MEDIA = ("images", "text", "webdataset", "classes", "sidecar", "tfds")
 FORMATS_OF = {  # each option, with the formats that read it
     **{f"{column}_column": TABLES for column in COLUMNS},
     **{f"{feature}_feature": ("tfds",) for feature in FEATURES},
+    "question_column": ("questions",),
+    "answer_column": ("questions",),
     "query_column": ("table",),
     "caption": ("table",),
     "columns": ("table", "tfds"),

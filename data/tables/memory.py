@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import imagecodecs
@@ -27,12 +28,22 @@ NO_TEXT = {"bytes": b"\0"}  # a picture in a column of text, which is refused as
 class HeldTable:
     """Rows that can be read again and again, though they may come from a generator."""
 
-    def __init__(self, name: str, split: str, table: Any) -> None:
-        self.name, self.split, self._table = name, split, table
+    def __init__(self, name: str, split: str, table: Any, is_one_split: bool = False) -> None:
+        """With `is_one_split`, no row can name another."""
+        self.name, self.split, self._table, self._is_one_split = name, split, table, is_one_split
         self._rows: list[dict[str, Any]] | None = None
 
     def rows(self, columns: Columns) -> Rows:
         """Numbered from 0, as Python does. Every call has to ask for the same columns."""
+        if not self._is_one_split:
+            return self._all_rows(columns)
+        of_splits = set(map(tidy, columns.get("split", ())))
+        return (
+            (number, {header: row[header] for header in row if tidy(header) not in of_splits})
+            for number, row in self._all_rows(columns)
+        )
+
+    def _all_rows(self, columns: Columns) -> Rows:
         if _is_hugging_face(self._table) and isinstance(self._table, Sized):
             return _undecoded(self._table, columns)  # it lies on a disk, and may be huge
         if self._rows is None:
@@ -46,7 +57,7 @@ def tables_in_memory(rows: Any, split: str) -> list[HeldTable]:
     if not isinstance(rows, Mapping):
         return [HeldTable("rows", split, rows)]
     if rows and all(map(_is_table, rows.values())):
-        return [HeldTable(str(name), str(name), table) for name, table in rows.items()]
+        return [HeldTable(str(key), str(key), rows[key], len(rows) > 1) for key in rows]
     lists = all(isinstance(x, Sized) and not isinstance(x, str | bytes) for x in rows.values())
     if not lists or len(set(map(len, rows.values()))) > 1:
         raise UserError(
@@ -99,7 +110,8 @@ def _encoded(table: str, rows: Iterable[Any], columns: Columns) -> Iterator[dict
     """The rows as a file would give them. It holds the decoded pictures of one batch at most."""
     wanted, pictures = wanted_headers(columns), picture_headers(columns)
     numbered = ((f"{table}, row {number}", row) for number, row in enumerate(rows))
-    while batch := [(place, _dict(place, row)) for place, row in islice(numbered, BATCH_ROWS)]:
+    at_once = BATCH_ROWS if isinstance(rows, list) else 1  # a generator may refill one buffer
+    while batch := [(place, _dict(place, row)) for place, row in islice(numbered, at_once)]:
         # Rows may share one image, which two threads must not load at once.
         distinct = {
             id(cell): (place, cell)
@@ -151,7 +163,7 @@ def _picture_cell(placed: tuple[str, Any]) -> Any:
         raise UserError(f"{place}: {error}") from error
 
 
-def _unchanged_file(image: Any) -> str:
+def _unchanged_file(image: Any) -> Embedded | None:
     """The file that a Pillow image was opened from, if it still shows that.
 
     A photo's file is several times smaller than its pixels as PNG, and needs no encoding.
@@ -161,8 +173,9 @@ def _unchanged_file(image: Any) -> str:
         is_one_picture = os.path.isfile(file) and not is_video(file) and not image.tell()
         # Only an image that has been loaded can have been changed. Loading empties `tile`.
         if is_one_picture and (image.tile or _alike(open_picture(image), open_picture(file))):
-            return os.path.abspath(file)
-    return ""
+            # The name becomes an id, which a report shows, so it must not tell of this machine.
+            return Embedded(Path(file).read_bytes(), "" if os.path.isabs(file) else file)
+    return None
 
 
 def _alike(first: Image.Image, second: Image.Image) -> bool:

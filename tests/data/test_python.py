@@ -193,3 +193,26 @@ def test_mistakes(given, options, message):
     with pytest.raises(UserError, match=message):
         prepare(given, **{"name": "a"} | options)
     assert not list(Path().glob("datasets/*"))
+
+
+@pytest.mark.parametrize("kind", ["array", "file"])
+def test_a_generator_may_refill_one_buffer_or_file(kind, tmp_path):
+    def refilled():
+        buffer = np.empty((16, 24, 3), np.uint8)
+        for number in range(70):
+            buffer[:] = noise_picture(number)
+            Image.fromarray(buffer).save(file := tmp_path / "frame.png")
+            yield {"image": buffer if kind == "array" else Image.open(file), "caption": str(number)}
+
+    records = list(prepare(refilled(), "frames")["train"])
+    assert len({record.id for record in records}) == 70
+    for record in records:
+        assert str(tmp_path) not in record.id
+        expected = noise_picture(int(record.captions[0]))
+        assert open_picture(record.frames[0]).tobytes() == expected.tobytes()
+
+
+def test_the_keys_of_several_splits_win_over_a_column():
+    labelled = [{"image": noise_picture(n), "caption": "a", "Split": "train"} for n in range(4)]
+    data = prepare({"train": labelled[:3], "test": labelled[3:]}, "keyed")
+    assert (len(data["train"]), len(data["test"])) == (3, 1)

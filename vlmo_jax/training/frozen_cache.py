@@ -47,13 +47,13 @@ class FrozenCache:
         self._objects, self._fuses = objects, bool(model.config.fusion)
         self.layers = model.cached_layers
         self.folder = cache_root() / "frozen"
-        self._disk = CacheDisk(self.folder, reserve)
-        self._image = _LowerHalf(model, "vision", frozen, self._disk)
-        self._text = _LowerHalf(model, "text", frozen, self._disk)
+        self.disk = CacheDisk(self.folder, reserve)
+        self._image = _LowerHalf(model, "vision", frozen, self.disk)
+        self._text = _LowerHalf(model, "text", frozen, self.disk)
 
     def __call__(self, batch: Batch, texts: bool = True) -> Batch:
         """The batch with a `cached_*` array for each input of a tower, or not for its `texts`."""
-        self._disk.give_way()
+        self.disk.give_way()
         if self.layers.vision and "query_frames" in batch:
             images, queries = self.images(batch.frames), self.images(batch.query_frames)
             return batch | {"cached_image": images, "cached_query": queries}
@@ -75,7 +75,7 @@ class FrozenCache:
 
     @property
     def is_full(self) -> bool:
-        return self._disk.was_full
+        return self.disk.was_full
 
     def images(self, frames: Frames | np.ndarray) -> Float[np.ndarray, "batch frames tokens width"]:
         """Each frame is an entry of its own, which any clip length can use."""

@@ -259,6 +259,7 @@ class Run:
             return hosts.to_devices(sharding, trimmed(batch, self.model.config.text))
 
         cache = self._frozen_cache(state.params) if self.config.cache_frozen else None
+        disk = cache.disk if cache else None
         if not (cache or self._teacher):
             yield from stream(remaining, workers, to_devices, batch_bytes)
             return
@@ -267,7 +268,7 @@ class Run:
             for batch in on_host:
                 if cache:
                     batch = cache(batch, texts=self._passes_text_tower(batch.skipped))
-                yield to_devices(self._teacher(batch) if self._teacher else batch)
+                yield to_devices(self._teacher(batch, disk) if self._teacher else batch)
 
     def _passes_text_tower(self, skipped: Sequence[str]) -> bool:
         fed = [each for each in self.loss.objectives if each.name not in skipped]

@@ -4,18 +4,22 @@ It is a program of its own, which each host runs on its rows before the step. So
 neither constants of the step nor part of a checkpoint.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
-from flax.traverse_util import flatten_dict
 
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.settings import Settings
+from vlmo_jax.inference.encoder import Encoder, Vectors
 from vlmo_jax.inference.model import open_runner
-from vlmo_jax.models.model import TOWERS, CachedLayers, Model
+from vlmo_jax.inference.runner import Method
+from vlmo_jax.models.model import Model
 from vlmo_jax.models.similarity import LOG_SCALE
 from vlmo_jax.objectives.distill import TEACHER_INPUTS, TEACHER_VECTORS
 from vlmo_jax.pipeline.batch import Batch
 from vlmo_jax.pipeline.sample import Context
-from vlmo_jax.training.frozen_cache import CachedRunner, FrozenCache
+from vlmo_jax.storage.array_cache import ArrayCache, CacheDisk
+from vlmo_jax.storage.digests import digest
 
 
 class Teacher:
@@ -28,22 +32,32 @@ class Teacher:
             raise UserError("A teacher is shown no scene text. Use one that reads none.")
         self.context = Context(run.config, run.text_tokenizer, exact=run.model.compute.exact)
         self._scale = np.exp(run.params[LOG_SCALE])
-        if settings.cache_frozen:  # every picture then comes again with the same pixels
-            layers = {name: tower.separable_layers(run.config) for name, tower in TOWERS.items()}
-            model = run.model.clone(cached_layers=CachedLayers(**layers))
-            cache = FrozenCache(model, flatten_dict(run.params, sep="/"))
-            run = CachedRunner(cache, model, run.params, run.tokenizer)
-        self._run = run
+        self._run, self._encoder = run, Encoder(run)
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, disk: CacheDisk | None = None) -> Batch:
         """The batch with the teacher's vectors in the place of its inputs."""
         if not batch.keys() >= set(TEACHER_INPUTS):
             return batch
         frames, tokens, lengths = (batch[name] for name in TEACHER_INPUTS)
         if frames.shape[1] > 1:
             self._run.clip_length(frames.shape[1])  # which refuses more than it knows
-        images = self._run(Model.encode_visual, zip(frames), batch.size)
-        texts = self._run(Model.encode_text, zip(tokens, lengths, strict=True), batch.size)
+        images = self._vectors(Model.encode_visual, list(zip(frames)), disk)
+        texts = self._vectors(Model.encode_text, list(zip(tokens, lengths, strict=True)), disk)
         vectors = dict(zip(TEACHER_VECTORS, (self._scale * images, texts), strict=True))
         others = {name: batch[name] for name in batch if name not in TEACHER_INPUTS}
         return Batch(others, batch.skipped) | vectors
+
+    def _vectors(self, method: Method, rows: Sequence[tuple], disk: CacheDisk | None) -> Vectors:
+        """With the frozen cache's disk, each is computed once."""
+        if not disk:
+            return self._run(method, rows, len(rows))
+        name = digest(f"{self._encoder.fingerprint} {self._run.model.compute}".encode())
+        cache = ArrayCache(disk, name, (self._run.config.embedding_width,), np.dtype(np.float32))
+        keys = [digest(*row) for row in rows]
+        found = {key: vector for key in set(keys) if (vector := cache.get(key)) is not None}
+        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in found}
+        computed = self._run(method, missing.values(), len(missing))
+        for key, vector in zip(missing, computed, strict=True):
+            found[key] = vector
+            cache.put(key, vector)
+        return np.stack([found[key] for key in keys])

@@ -76,10 +76,11 @@ class Validation:
         self._similarity = similarity_of(run.loss.objectives)
         own = self._similarity is not None
         by_vectors = own or (bool(self._splits) and _vectors_tell(run))
+        by_pictures = "p2v_" in run.config.headline
         self._tasks = {
             name: task
             for name, split in self._splits.items()
-            if (task := default_task(split, model, mask_duplicates, by_vectors, own))
+            if (task := default_task(split, model, mask_duplicates, by_vectors, own, by_pictures))
         }
         self.active = bool(self._tasks or (evaluators and self._splits))
 
@@ -173,9 +174,14 @@ def default_task(
     mask_duplicates: bool = True,
     by_vectors: bool = True,
     own_similarity: bool = False,
+    by_pictures: bool = False,
 ) -> Task | None:
-    """The task on which this model is scored during training, if there is one."""
-    if split.has_query_pictures and model.dual_encoder and by_vectors and not own_similarity:
+    """The task on which this model is scored during training, if there is one.
+
+    As in `evaluate`, captions come before query pictures, unless those are asked for.
+    """
+    by_pictures = split.has_query_pictures and (by_pictures or not split.counts["captions"].any())
+    if by_pictures and model.dual_encoder and by_vectors and not own_similarity:
         return PictureQueries()
     for kind in TASKS.values():
         is_suited = kind.suits(model, own_similarity) and (kind.head or by_vectors)

@@ -34,7 +34,6 @@ MAY_CHANGE = {
     "data_dir",
     "log_every",
     "eval_every",
-    "headline",
     "patience",
     "checkpoint_every",
     "keep_checkpoints",
