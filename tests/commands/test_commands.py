@@ -30,7 +30,11 @@ def test_eval_agrees_with_the_python_calls(trained, data_dir, tmp_path, vlmo):
         places = (matrix >= matrix.diagonal()[:, None]).sum(axis=1)
         expected |= {f"{way}_r{k}": 100 * np.mean(places <= k) for k in (1, 5, 10)}
         expected[f"{way}_medr"] = np.median(places)
-    assert json.loads((tmp_path / "s.json").read_text()) == expected
+    expected["mean_recall"] = np.mean([expected[name] for name in expected if "_r" in name])
+    places = (similarity >= similarity.diagonal()[:, None]).sum(axis=1)
+    expected |= dict.fromkeys(["map", "mrr"], 100 * np.mean(1 / places))
+    expected["ndcg10"] = 100 * np.mean((places <= 10) / np.log2(1 + places))
+    assert json.loads((tmp_path / "s.json").read_text()) == pytest.approx(expected, rel=1e-9)
 
     # Re-ranking the top 5 can change R@1 only.
     assert (

@@ -1,6 +1,7 @@
 """A workdir's Orbax checkpoints. No other module calls Orbax."""
 
 import json
+import logging
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -34,6 +35,9 @@ UNFINISHED = re.compile(r"\d+\.orbax-checkpoint-tmp[-\d]*")
 IN_A_STEP = re.compile(
     rf"(params|optimizer|unaveraged|{NOTES}|{CHECKSUMS}|_CHECKPOINT_METADATA)(\.orbax-.*)?"
 )
+
+# On a CPU we wait for each save on purpose, which Orbax takes for saving too often.
+logging.getLogger("absl").addFilter(lambda line: "Waiting for previous save" not in str(line.msg))
 
 
 def saved_step(workdir: Path, series: str = LATEST) -> int | None:

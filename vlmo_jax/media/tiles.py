@@ -10,6 +10,7 @@ from PIL import Image
 
 LONG_FROM = 3  # the long side over the short one; a phone's screen has about 2.2
 LEAST_LENGTH = 1024  # pixels; a smaller banner has no detail to lose
+LEAST_BREADTH = 32  # nor has a thinner sliver, such as a rule on a web page
 TILE_ASPECT, OVERLAP = 1.5, 0.25  # in short sides
 MAX_TILES = 64  # a still longer picture gets longer tiles
 
@@ -31,7 +32,7 @@ class Tile(NamedTuple):
 def tiles_of(width: int, height: int) -> list[Tile]:
     """Tiles of one length that cover the picture. A picture of an ordinary shape has none."""
     short, long = sorted((width, height))
-    if long < max(LONG_FROM * short, LEAST_LENGTH):
+    if long < max(LONG_FROM * short, LEAST_LENGTH) or short < LEAST_BREADTH:
         return []
     overlap = OVERLAP * short / long
     count = min(math.ceil((long / short - OVERLAP) / (TILE_ASPECT - OVERLAP)), MAX_TILES)

@@ -32,7 +32,7 @@ class BiasError(Objective):
     name = "bias_error"
 
     def contrast(self, model: Model, embedded: Embedded, batch: Batch) -> Scalar:
-        if "image" not in embedded or "tokens" not in batch:  # texts alone, or pictures alone
+        if "image" not in embedded or "query_frames" in batch:  # texts alone, or pictures alone
             return jnp.zeros(())
         logits = similarities(embedded["image"], embedded["text"], model.inverse_temperature())
         logits = jax.lax.stop_gradient(logits + model.logit_bias())
