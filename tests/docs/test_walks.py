@@ -85,7 +85,7 @@ def test_readme(tmp_path, follow, monkeypatch):
         index=[f"--checkpoint={start}"],
         train=[*SHORT, f"--config.init_from={start}"],
     )
-    assert "66 embedded" in printed and "Exported to my-model" in printed
+    assert "66 embedded" in printed and f"Exported to {tmp_path}/Pictures/my-model" in printed
 
     config = demo.get_config()
     config.update(dataset="mine", steps=2, batch_size=8)

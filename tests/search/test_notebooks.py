@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import vlmo_jax
+from tests.docs.test_walks import export_random_siglip
 from tests.exporting.models import SIGLIP, random_bundle
 from tests.helpers import ROOT, TOY_MODEL
 from vlmo_jax.checkpoints.exports import write_export
@@ -60,9 +61,9 @@ def test_inside_vlmo(tmp_path):
 @pytest.mark.slow
 def test_fine_tune(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    write_export(random_bundle(SIGLIP), tmp_path / "towers")
+    start = export_random_siglip(tmp_path / "towers")
     settings = {"steps": 2, "batch_size": 8, "optimizer.freeze_layers": 1}
-    assert len(execute("fine_tune", tmp_path, CHECKPOINT="towers", SETTINGS=settings)) == 3
+    assert len(execute("fine_tune", tmp_path, CHECKPOINT=start, SETTINGS=settings)) == 3
     assert "tiles, test" in (tmp_path / "tiles-model/README.md").read_text()
 
 
