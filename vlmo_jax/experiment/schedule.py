@@ -15,10 +15,12 @@ def fitted_schedule(settings: Settings, epoch: int, devices: int) -> Settings:
     if not settings.min_steps:
         return settings
     batch_size = _batch_size(settings, epoch, devices)
-    asked, most = (math.ceil(each * epoch / batch_size) for each in (settings.epochs, MOST_EPOCHS))
-    steps = settings.steps or max(asked, min(settings.min_steps, most))
+    asked_steps = math.ceil(settings.epochs * epoch / batch_size)
+    least_steps = min(settings.min_steps, math.ceil(MOST_EPOCHS * epoch / batch_size))
+    steps = settings.steps or max(asked_steps, least_steps)
 
-    def at_least(times: int, key: str) -> int:
+    def interval(key: str, times: int) -> int:
+        """A preset's interval, shortened so that it comes about so many times in the run."""
         every = getattr(settings, key)
         return min(every, math.ceil(steps / times)) if settings.is_presets(key) else every
 
@@ -26,8 +28,8 @@ def fitted_schedule(settings: Settings, epoch: int, devices: int) -> Settings:
         settings,
         batch_size=batch_size,
         steps=steps,
-        log_every=at_least(LOG_LINES, "log_every"),
-        eval_every=at_least(VALIDATIONS, "eval_every"),
+        log_every=interval("log_every", LOG_LINES),
+        eval_every=interval("eval_every", VALIDATIONS),
     )
 
 

@@ -152,7 +152,11 @@ class Captioner(Model):
 
 
 def beams_of(config: ModelConfig, beams: int) -> int:
-    """0 is consensus, which fusion layers can afford, and a MoME with its many layers cannot."""
+    """The beams to search with, or 0 to write by consensus.
+
+    If `beams` is 0, fusion layers write by consensus. A MoME has too many layers to draw so many
+    samples, and searches.
+    """
     return beams or (0 if config.fusion else BEAMS)
 
 

@@ -1,4 +1,4 @@
-"""Fills the frozen cache before the first step, so that each has a progress of its own."""
+"""Fills the frozen cache before the first step, so that filling has a progress of its own."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice

@@ -200,7 +200,7 @@ class Run:
         return state._replace(params=self._with_measurements(state.params)), {}
 
     def _fill_cache(self, params: Params) -> None:
-        """A run that sees only a part of its data fills it as it goes, and so do many hosts."""
+        """Before the first step. A run under an epoch, or on many hosts, fills it as it goes."""
         samples_left = (self.optimizer.steps - self.start) * self.config.batch_size
         sees_all = samples_left >= self._data.epoch and jax.process_count() == 1
         if not (self.config.cache_frozen and sees_all):
