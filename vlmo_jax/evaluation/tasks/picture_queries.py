@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vlmo_jax.evaluation.recall import RECALL_AT
 from vlmo_jax.evaluation.tasks.base import Result, Task, add_graded_scores
-from vlmo_jax.evaluation.tasks.retrieval import ranked
+from vlmo_jax.evaluation.tasks.retrieval import note_small_gallery, ranked
 
 if TYPE_CHECKING:
     from vlmo_jax.evaluation.direction import Direction
@@ -39,8 +38,7 @@ class PictureQueries(Task):
         result = ranked([direction])
         result.scores |= {"queries": len(direction.owners), "visuals": size}
         exam.describe_visuals(result.note)
-        if size <= max(RECALL_AT):
-            result.note(f"a gallery of only {size}, so any model finds each in its top {size}")
+        note_small_gallery(result, size)
         return result
 
     def add_slow_scores(self, result: Result) -> None:

@@ -136,8 +136,7 @@ class Retrieval(Task):
                 result.note(f"{lost:,} with no right answer, which the recalls leave out")
         elif bare := int((split.counts["captions"] == 0).sum()):
             result.note(f"{bare} without a caption, which are in the gallery and are no queries")
-        if (size := len(split)) <= max(RECALL_AT):
-            result.note(f"a gallery of only {size}, so any model finds each in its top {size}")
+        note_small_gallery(result, len(split))
         note_twins(result, **gallery.twins())
         if size := gallery.bank_size:
             note = f"hubs corrected by {size:,} captions of {self.query_bank}/train"
@@ -148,12 +147,17 @@ class Retrieval(Task):
             result.note("identical captions match")
 
 
+def note_small_gallery(result: Result, size: int) -> None:
+    if size <= max(RECALL_AT):
+        result.note(f"a gallery of only {size}, so any model finds each in its top {size}")
+
+
 def ranked(directions: Sequence[Direction], texts: Sequence[str] = ()) -> Result:
     """The recalls of a search in any directions. Their mean is the headline."""
     scores = {
         x: score for each in directions for x, score in recalls(each.name, each.ranks).items()
     }
-    marks = {x: marks for each in directions for x, marks in each.recall_marks().items()}
+    marks = {name: own for each in directions for name, own in each.recall_marks().items()}
     scores["mean_recall"] = mean = fmean(scores[name] for name in marks)
     marks["mean_recall"] = mean_of(list(marks.values()))
     table = _table(directions, scores)
