@@ -7,6 +7,7 @@ limit is a fixed size, where ours follows the room that checkpoints leave.
 
 import os
 import shutil
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from vlmo_jax.storage.digests import digest
 from vlmo_jax.storage.paths import replacing
 
 CHECKSUM_BYTES = 32
+
+Compute = Callable[[list[int]], Iterable[np.ndarray]]
 
 
 class CacheDisk:
@@ -83,6 +86,15 @@ class ArrayCache:
 
     def __init__(self, disk: CacheDisk, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._disk, self._folder, self._shape, self._dtype = disk, disk.open(name), shape, dtype
+
+    def rows(self, keys: Sequence[str], compute: Compute) -> np.ndarray:
+        """The arrays of these keys, stacked. `compute` gives those that are missing, by place."""
+        found = {key: array for key in set(keys) if (array := self.get(key)) is not None}
+        missing = {key: place for place, key in enumerate(keys) if key not in found}  # each once
+        for key, array in zip(missing, compute(list(missing.values())), strict=True):
+            found[key] = array
+            self.put(key, array)
+        return np.stack([found[key] for key in keys])
 
     def get(self, key: str) -> np.ndarray | None:
         """None if it is absent or damaged."""

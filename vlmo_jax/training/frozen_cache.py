@@ -4,6 +4,7 @@ An entry is named by the hash of its very pixels or tokens, in a folder that is 
 the program that computes it and of the weights that the program reads. So none can ever be stale.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -122,19 +123,16 @@ class _LowerHalf:
         They are passed on because, without one, the last layer may compute only a class token.
         """
         inputs, masks = jax.tree.map(np.asarray, (inputs, masks))
-        cache = self._cache_for(inputs, masks)
+
+        def compute(missing: list[int]) -> Iterator[np.ndarray]:
+            for start in range(0, len(missing), self._at_once):
+                rows = missing[start : start + self._at_once]
+                own_inputs, own_masks = self._repeated((inputs, masks), rows)
+                computed = self._compute(self._weights, *own_inputs, **own_masks)
+                yield from np.asarray(computed)[: len(rows)]
+
         keys = [digest(*row) for row in zip(*inputs, strict=True)]
-        found = {key: hidden for key in set(keys) if (hidden := cache.get(key)) is not None}
-        row_of = {key: row for row, key in enumerate(keys)}  # equal rows are computed once
-        missing = [row for key, row in row_of.items() if key not in found]
-        for start in range(0, len(missing), self._at_once):
-            rows = missing[start : start + self._at_once]
-            own_inputs, own_masks = self._repeated((inputs, masks), rows)
-            computed = np.asarray(self._compute(self._weights, *own_inputs, **own_masks))
-            for row, hidden in zip(rows, computed, strict=False):
-                found[keys[row]] = hidden
-                cache.put(keys[row], hidden)
-        return np.stack([found[key] for key in keys])
+        return self._cache_for(inputs, masks).rows(keys, compute)
 
     def _cache_for(self, inputs: tuple[Rows, ...], masks: dict[str, Rows]) -> ArrayCache:
         shapes = tuple(array.shape[1:] for array in (*inputs, *masks.values()))

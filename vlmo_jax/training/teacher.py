@@ -53,11 +53,8 @@ class Teacher:
             return self._run(method, rows, len(rows))
         name = digest(f"{self._encoder.fingerprint} {self._run.model.compute}".encode())
         cache = ArrayCache(disk, name, (self._run.config.embedding_width,), np.dtype(np.float32))
-        keys = [digest(*row) for row in rows]
-        found = {key: vector for key in set(keys) if (vector := cache.get(key)) is not None}
-        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in found}
-        computed = self._run(method, missing.values(), len(missing))
-        for key, vector in zip(missing, computed, strict=True):
-            found[key] = vector
-            cache.put(key, vector)
-        return np.stack([found[key] for key in keys])
+
+        def compute(missing: list[int]) -> Vectors:
+            return self._run(method, (rows[each] for each in missing), len(missing))
+
+        return cache.rows([digest(*row) for row in rows], compute)
