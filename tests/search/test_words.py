@@ -60,6 +60,15 @@ def test_a_rare_word_weighs_more_than_a_common_or_a_misread_one(store):
     assert weights == pytest.approx({1: 3 * common, 2: 2 + 3 * common, 4: 8 * 0.5})
 
 
+def test_words_weigh_more_together_and_less_in_a_description(store):
+    def evidence(query):
+        return match_words(store, query, 6)[2].evidence
+
+    assert evidence("strasse 66") > evidence("strasse") + evidence("66")
+    assert evidence("strasse 66 tram") == pytest.approx(evidence("strasse") + evidence("66"))
+    assert evidence("in a strasse") < evidence("strasse")
+
+
 @pytest.mark.parametrize(
     ("query", "cosines", "expected"),
     [

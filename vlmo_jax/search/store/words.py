@@ -18,6 +18,8 @@ NEAR_WEIGHT = 0.5  # of such a match
 MOST_LETTERS = 10  # a longer word is no more telling
 SIGN_LENGTH = 48  # characters; a longer text may hold any word by chance, and so counts for less
 COMPLETE_SHARE = 0.5  # but for at least this much, if it has every word of the query
+TOGETHER = 3  # letters more for a sign that has all of a query's several words
+DESCRIPTION_SHARE = 2 / 3  # of the weight, where a query with "a" or "in" reads as a description
 QUOTED = re.compile(r'["\u201c\u201d\u201e\xab]([^"\u201c\u201d\xbb]*)["\u201c\u201d\xbb]')
 # Chinese and Japanese have no spaces, so each character is stored as a word.
 UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
@@ -80,8 +82,7 @@ def match_words(store: Store, text: str, segments: int) -> dict[int, WordMatch]:
     phrases = {each.casefold(): each.strip() for each in QUOTED.findall(text)}
     if quotes := [each for each in phrases.values() if any(map(str.isalnum, each))]:
         return _match_quotes(store, quotes[:MAX_WORDS], segments)
-    words = [each for each in query_words(text) if _is_telling(searchable(each))]
-    return _match_bare_words(store, words, segments)
+    return _match_bare_words(store, query_words(text), segments)
 
 
 def _match_quotes(store: Store, quotes: list[str], segments: int) -> dict[int, WordMatch]:
@@ -97,8 +98,10 @@ def _match_quotes(store: Store, quotes: list[str], segments: int) -> dict[int, W
     }
 
 
-def _match_bare_words(store: Store, words: list[str], segments: int) -> dict[int, WordMatch]:
+def _match_bare_words(store: Store, query: list[str], segments: int) -> dict[int, WordMatch]:
     """A word weighs its letters times its rarity, since short words are the everyday ones."""
+    words = [each for each in query if _is_telling(searchable(each))]
+    describes = not STOP_WORDS.isdisjoint(map(searchable, query))
     found: dict[int, list[tuple[str, float]]] = defaultdict(list)
     for word in words:
         phrase = searchable(word)
@@ -114,8 +117,13 @@ def _match_bare_words(store: Store, words: list[str], segments: int) -> dict[int
     for id, length in _lengths(store, list(found)):
         read, weights = zip(*found[id], strict=True)
         is_complete = list(read) == words
-        share = max(min(math.sqrt(SIGN_LENGTH / length), 1), COMPLETE_SHARE * is_complete)
-        matches[id] = WordMatch(read, share * sum(weights), is_complete)
+        brevity = min(math.sqrt(SIGN_LENGTH / length), 1)
+        evidence = max(brevity, COMPLETE_SHARE * is_complete) * sum(weights)
+        if describes:
+            evidence *= DESCRIPTION_SHARE
+        if len(read) == len(words) > 1:
+            evidence += brevity * TOGETHER
+        matches[id] = WordMatch(read, evidence, is_complete)
     return matches
 
 
