@@ -135,3 +135,8 @@ def test_vectors_that_no_loss_reads_choose_no_step(reads_vectors, data_dir, tmp_
     scores = vlmo_jax.train(config, tmp_path, evaluators=[lambda *_: {"own": -7}]).scores
     assert ("val/t2v_r1" in scores) == (scores["val/headline"] != -7) == reads_vectors
     assert ("no loss reads" in capsys.readouterr().err) != reads_vectors
+    if not reads_vectors:
+        with pytest.raises(vlmo_jax.UserError, match="has no vectors"):
+            vlmo_jax.evaluate(tmp_path, "toy", data_dir=data_dir)
+        with pytest.raises(vlmo_jax.UserError, match="has no vectors"):
+            vlmo_jax.load(tmp_path).embed_texts("red")

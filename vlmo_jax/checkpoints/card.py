@@ -89,7 +89,7 @@ def own_card(bundle: Bundle) -> str:
         "Fusion layers": config.fusion and _describe_fusion(config.fusion),
         "Heads": ", ".join(config.heads),
     }
-    dual = config.dual_encoder
+    dual = config.has_vectors
     calls = {
         'model.embed_images(["photo.jpg"])': dual or not config.text,
         'model.embed_videos(["clip.mp4"])': frames,

@@ -123,7 +123,7 @@ def _loaded_baseline(baseline: LoadedModel | Checkpoint, loading: dict[str, Any]
     """It gets the model's objectives only if it was trained with some, too."""
     shared = {name: value for name, value in loading.items() if name in OF_BOTH}
     loaded = _loaded(baseline, shared)
-    if loading.get("objectives") and (loaded.report.idle or not loaded._run.config.dual_encoder):
+    if loading.get("objectives") and (loaded.report.idle or not loaded._run.config.has_vectors):
         return _loaded(baseline, shared | {"objectives": loading["objectives"]})
     return loaded
 

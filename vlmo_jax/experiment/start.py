@@ -12,6 +12,7 @@ from vlmo_jax.checkpoints.bundle import Bundle, Weights, weight_shapes
 from vlmo_jax.errors import UserError
 from vlmo_jax.experiment.data import reads_texts
 from vlmo_jax.experiment.examples import example_batches
+from vlmo_jax.experiment.idle_vectors import vectors_are_idle
 from vlmo_jax.experiment.loss import loss_config
 from vlmo_jax.experiment.seeds import Stream, seed_key
 from vlmo_jax.experiment.settings import ModelOptions, Settings, VideoOptions
@@ -58,7 +59,10 @@ def starting_point(
     model, tokenizer = _model(settings, splits, source)
 
     heads = jax.device_get(new_heads(settings, splits, model, tokenizer))
-    bundle, report = _transfer(original, source, with_head_weights(model, heads), tokenizer)
+    model = with_head_weights(model, heads)
+    if not source.config.has_vectors and vectors_are_idle(settings, splits, model, tokenizer):
+        model = replace(model, random_vectors=True)
+    bundle, report = _transfer(original, source, model, tokenizer)
     bundle = replace(bundle, weights=heads | bundle.weights)
     if settings.model.temperature:
         for path in log_scales(model):

@@ -59,7 +59,7 @@ def write_onnx(bundle: Bundle, folder: Path, int8: bool = False) -> dict[str, fl
     With `int8` it is then quantised. Returns each such file's mean cosine with the model.
     """
     config = bundle.config
-    if config.vision and config.text and not config.dual_encoder:
+    if config.vision and config.text and not config.has_vectors:
         raise UserError(
             "--format=onnx writes the dual encoder, and this model has none. Train it with "
             "loss.itc, or leave out --format for this library's own."

@@ -72,7 +72,7 @@ def _check_whole(config: ModelConfig) -> None:
     require(config, "a dual encoder", ("vision", "text", "dual_encoder", "logit_bias", *heads))
     if not config.vision and not config.text_stack.post_norm:
         raise inexpressible("a text tower by itself has to be of BERT's kind")
-    if config.vision and config.text and not config.dual_encoder:
+    if config.vision and config.text and not config.has_vectors:
         raise inexpressible("its two towers have no common space")
 
 

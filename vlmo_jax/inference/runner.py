@@ -92,7 +92,7 @@ class Runner:
         return self._rows_at_once or ROWS_PER_DEVICE * self._mesh.size
 
     def require_vectors(self, purpose: str) -> None:
-        if not self.config.dual_encoder:
+        if not self.config.has_vectors:
             raise UserError(
                 f"{purpose} needs a dual encoder, whose pictures and texts share a space. Train "
                 "one with loss.itc. A model that was trained with only a similarity of its own "

@@ -172,12 +172,17 @@ class ModelConfig:
     heads: tuple[str, ...] = ()  # the built-in objectives whose heads it has, such as "itm"
     answers: tuple[str, ...] = ()  # the classes of the VQA head
     codebook_size: int = 0  # the classes of the MIM head
+    random_vectors: bool = False  # no loss has ever trained the dual encoder's projections
     # The path and shape of each weight that objectives have added, built-in or not.
     head_weights: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @property
     def is_mome(self) -> bool:
         return self.text is not None and self.text.stack is None
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.dual_encoder and not self.random_vectors
 
     @property
     def vision_side(self) -> VisionConfig:

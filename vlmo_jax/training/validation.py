@@ -20,6 +20,7 @@ from vlmo_jax.evaluation.exam import Exam, lacks
 from vlmo_jax.evaluation.tasks import TASKS
 from vlmo_jax.evaluation.tasks.base import Result, Task
 from vlmo_jax.evaluation.tasks.picture_queries import PictureQueries
+from vlmo_jax.experiment.idle_vectors import vectors_are_idle
 from vlmo_jax.inference.model import LoadedModel
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.config import ModelConfig
@@ -29,7 +30,6 @@ from vlmo_jax.parallel import read_ahead
 from vlmo_jax.pipeline.datasets import Split
 from vlmo_jax.pipeline.record import Record
 from vlmo_jax.pretrained.report import Report
-from vlmo_jax.training.idle_vectors import vectors_are_idle
 from vlmo_jax.training.run import Run
 
 Evaluator = Callable[[LoadedModel, Sequence[Record]], Mapping[str, float]]
@@ -160,7 +160,8 @@ def _vectors_tell(run: Run) -> bool:
     """Whether the scores of the model's vectors say how far the run has come."""
     if run.config.optimizer.lock == "both" and not run.config.init_text_from:
         return "itm" in run.model.config.heads  # else they score the same at every step
-    if is_idle := vectors_are_idle(run):
+    splits = [each["train"] for each in run.datasets]
+    if is_idle := vectors_are_idle(run.config, splits, run.model.config, run.tokenizer):
         log.warning(
             "no loss reads the model's vectors, so they are not trained, and validation does not "
             "score them. To rank by your own similarity, subclass vlmo_jax.SimilarityObjective."
