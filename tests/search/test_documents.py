@@ -14,8 +14,14 @@ from tests.search.conftest import as_format_2, as_format_3
 from tests.search.documents import LOCK, write_pdf
 from vlmo_jax import UserError, build_index, open_index
 from vlmo_jax.media import documents, ocr
-from vlmo_jax.media.tiles import MAX_TILES, tiles_of
+from vlmo_jax.media.tiles import MAX_TILES, Tile, tiles_of
+from vlmo_jax.media.typesetting import as_typed
 from vlmo_jax.search.indexing import writer
+from vlmo_jax.search.querying.finder import Finder
+from vlmo_jax.search.store.database import Store
+from vlmo_jax.search.store.formats import Header
+from vlmo_jax.search.store.segments import Segment, Stamp
+from vlmo_jax.search.store.words import WordMatch
 
 LETTER = (
     "Your invoice for the quarterly main-\ntenance of the boiler\nis enclosed with this letter,"
@@ -53,6 +59,30 @@ def test_each_page_is_a_hit_and_a_text_layer_needs_no_ocr(photos, out, vlmo):
     assert shades == {1: (255,) * 3, 2: (191,) * 3, 3: (143,) * 3}
     hits = json.loads(vlmo("search", out, "red", "--kind=page", "--json")[1])
     assert sorted(hit["page"] for hit in hits) == [1, 1, 2, 2, 3, 3]
+
+
+def test_a_page_has_the_words_that_it_shows(tmp_path):
+    def words(text, **options):
+        return documents.page_text(write_pdf(tmp_path / "a.pdf", [text], **options), 1).split()
+
+    assert words("on the\non time", is_turned=True) == ["on", "the", "on", "time"]
+    assert words("of Jean-\nBaptiste") == ["of", "Jean-Baptiste"]
+    assert words("Name:", field="Quentin", size=(600, 1000)) == ["Name:", "Quentin"]
+    assert words("shown" + "\n" * 50 + "cropped") == ["shown"]
+
+
+@pytest.mark.parametrize(
+    ("typeset", "typed"),
+    [
+        ("main\u2010\r\ntenance, main\xad\r\ntenance", "maintenance, maintenance"),
+        ("MAIN- \r\nTENANCE 2024-\r\n05 a -\r\nb", "MAINTENANCE 2024-\r\n05 a -\r\nb"),
+        ("S\xa8orensson, Garc\xb4\u0131a, tr`es", "Sorensson, Garcia, tres"),
+        ("John\xb4s `apple'", "John\xb4s `apple'"),
+        ("\x1cnal o\x1ece", "final office"),
+    ],
+)
+def test_typesetting_is_undone(typeset, typed):
+    assert as_typed(typeset) == typed
 
 
 @pytest.mark.parametrize("ocr_from_the_start", [True, False])
@@ -137,6 +167,14 @@ def test_a_long_picture_is_one_hit_at_its_best_tile(photos, out, size):
     assert len(hits) == 6 and (Path(hits[0].file).name, hits[0].tile) == ("long.png", tile)
     assert sorted(hits[0].picture().size) == [200, 280]
     assert index.search_like(long)[0].tile is None
+
+
+def test_a_word_is_shown_in_its_tile_though_the_whole_is_nearer(tmp_path):
+    store = Store.create(tmp_path, Header("photos", "", "", 3, 1, 10))
+    parts = [Segment("a.png", Stamp(0, 0), 3, tile=t) for t in (None, Tile(0, 0.6), Tile(0.4, 1))]
+    store.add(parts, vectors := np.eye(3, dtype="f4"))
+    words = dict.fromkeys([1, 3], WordMatch(("voucher",), is_quoted=True))
+    assert [match.segment for match in Finder(store)(vectors[0], 5, words)] == [parts[2]]
 
 
 @pytest.mark.parametrize("is_tall", [True, False])

@@ -13,6 +13,7 @@ from PIL import Image
 from vlmo_jax.errors import UserError
 from vlmo_jax.media import tiffs
 from vlmo_jax.media.pictures import open_picture
+from vlmo_jax.media.typesetting import as_typed
 
 MAX_PAGES = 10_000
 MAX_PAGE_PIXELS = 30_000_000  # a PDF's page is drawn smaller if it would have more
@@ -59,13 +60,18 @@ def open_page(path: str | os.PathLike, page: int, least_side: int = 0) -> Image.
 
 
 def page_text(path: str | os.PathLike, page: int) -> str:
-    """The text layer of a PDF's page. A scan may have none, and a TIFF never has one."""
+    """The text layer and the form fields of a PDF's page. A TIFF has none, nor have most scans."""
     if not is_pdf(path):
         return ""
     with open_pdf(path) as pdf:
-        text = pdf[page - 1].get_textpage().get_text_bounded()
-    # PDFium puts this character in the place of a hyphen that breaks a word across two lines.
-    return text[:MAX_PAGE_TEXT].replace("\x02", "").strip()
+        box = pdf[page - 1].get_bbox()  # first, since flattening forgets a size that is inherited
+        if pdf.formenv:
+            pdf[page - 1].flatten()  # in memory only
+        layer = pdf[page - 1].get_textpage()
+        whole, shown = layer.get_text_range(), layer.get_text_bounded(*box)
+    # Only `shown` leaves out what is cropped, but it runs the lines of a turned page together.
+    is_cropped = sum(map(str.isalnum, shown)) < sum(map(str.isalnum, whole))
+    return as_typed((shown if is_cropped else whole)[:MAX_PAGE_TEXT]).strip()
 
 
 @contextmanager

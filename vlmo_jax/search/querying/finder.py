@@ -158,7 +158,9 @@ def _best_tiles(matches: list[Match]) -> list[Match]:
     parts: dict[Segment, list[Match]] = {}
     for match in matches:
         parts.setdefault(match.segment._replace(tile=None), []).append(match)
-    return [
-        replace(max(ranked, key=lambda match: len(match.words)), score=ranked[0].score)
-        for ranked in parts.values()
-    ]
+    return [replace(max(each, key=_shows_words), score=each[0].score) for each in parts.values()]
+
+
+def _shows_words(match: Match) -> tuple[int, bool]:
+    """The whole picture has the words of all its tiles, but is too small to read them in."""
+    return len(match.words), bool(match.words and match.segment.tile)
