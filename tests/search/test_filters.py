@@ -82,6 +82,8 @@ def test_filters_in_the_terminal(library, vlmo):
     flags = [f"--{name}={value}" for name, value in ALL_AT_ONCE.items()]
     hits = json.loads(vlmo("search", library.with_name("index"), QUERY, "--json", *flags)[1])
     assert names((hit["file"] for hit in hits), library) == ["trip/day/b.heic"]
+    _, said = vlmo("search", library.with_name("index"), QUERY, "--before=1999")
+    assert said == "No hits pass the filters.\n"
 
 
 def test_filters_in_the_routes(library):
@@ -105,6 +107,16 @@ def test_a_folder_may_be_a_path_and_a_day_a_date(library, index, monkeypatch):
     assert index.search(QUERY, folder=library) == index.search(QUERY)
     for day in (date(2020, 5, 17), datetime(2020, 5, 17, 15)):
         assert index.search(QUERY, after=day) == index.search(QUERY, after="2020-05-17")
+    monkeypatch.chdir(library / "trips")
+    assert index.search(QUERY, folder=".") == index.search(QUERY, folder="trips")
+
+
+def test_a_folder_is_found_however_its_accents_are_stored(tmp_path):
+    store = Store.create(tmp_path, Header("photos", "", "", 2, 1, 10))
+    files = [Segment(f"{each}/a.png", Stamp(0, 0), 1) for each in ("Zu\u0308rich", "K\xf6ln")]
+    store.add(files, np.eye(2))
+    for id, typed in enumerate(["Z\xfcrich", "Ko\u0308ln"], 1):
+        assert np.flatnonzero(Finder(store).allowed_by(Filter(typed))).tolist() == [id]
 
 
 def test_a_mistaken_filter_is_named(index):

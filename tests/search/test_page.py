@@ -365,6 +365,8 @@ def test_filters_hold_for_words_and_for_examples(page, address, index):
     expect(page.get_by_role("alert")).to_contain_text("no file in 'nowhere'")
     page.get_by_role("button", name="Clear").click()
     shows(page, index.search(OTHER_QUERY, 24))
+    page.goto(f"{address}/?q={QUERY}&before=2001")
+    expect(page.get_by_label("Taken before")).to_have_value("2001-01-01")
 
 
 def test_a_page_is_named_and_opens_at_itself(page, photos, out):
@@ -400,6 +402,18 @@ def test_a_deleted_photo_gives_way_to_its_copy(page, photos, out):
         expect(page.get_by_role("link", name="Open the original")).to_be_hidden()
         page.reload()
         expect(page.locator(".tile code")).to_have_text("vlmo index")
+
+
+def test_a_video_that_went_after_the_search_says_so(page, photos, out):
+    video = write_video(photos / "long.avi", range(0, 101, 10))
+    vlmo_jax.build_index(photos, out)
+    with serving(out) as address:
+        page.goto(f"{address}/?token={TOKEN}&q={QUERY}&kind=video")
+        expect(page.locator(".tile img")).to_be_visible()
+        video.unlink()
+        page.locator(".frame").click()
+        expect(page.get_by_role("dialog")).to_contain_text("moved or deleted")
+        expect(page.get_by_role("link", name="Open the original")).to_be_hidden()
 
 
 def test_long_words_and_names_are_shortened(page, photos, out):

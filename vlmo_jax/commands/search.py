@@ -8,6 +8,7 @@ matched as written.
 """
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,8 @@ def main(arguments: list[str]) -> None:
     if options.json:
         print(json.dumps([_as_json(hit) for hit in hits], indent=2))
         return
+    if not hits and any(only.values()):
+        print("No hits pass the filters.", file=sys.stderr)
     for hit in hits:
         print(_as_line(hit))
 

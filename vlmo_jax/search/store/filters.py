@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -84,6 +85,10 @@ def _names_in(store: Store, folder: str) -> list[bytes]:
     readings = [os.path.normpath(folder)]
     with suppress(ValueError):  # it is not in the indexed folder
         readings.append(Path(os.path.expanduser(folder)).resolve().relative_to(top).as_posix())
+    if readings[0] == ".":  # the working folder, if that is in the indexed one
+        readings.reverse()
+    # A Mac may store an accent apart from its letter, which nobody types.
+    readings += [unicodedata.normalize(form, name) for name in readings for form in ("NFC", "NFD")]
     for name in readings:
         if name == ".":
             return []

@@ -124,7 +124,7 @@ function startOver(query, parameters) {
   document.title = words ? `${shortened(words)} · vlmo search` : "vlmo search";
   byId("words").value = words ?? "";
   byId("rerank").checked = parameters.has("rerank");
-  for (const name of FILTERS) byId(name).value = parameters.get(name) ?? "";
+  for (const name of FILTERS) showFilter(byId(name), parameters.get(name) ?? "");
   if (FILTERS.some((name) => parameters.get(name))) byId("filters").open = true;
   byId("welcome").hidden = Boolean(query);
   byId("example").hidden = !byExample;
@@ -134,6 +134,13 @@ function startOver(query, parameters) {
     byId("example-picture").src = kind === "like" ? `hits/${id}/thumbnail` : `api/examples/${id}`;
   }
   describeLibrary();
+}
+
+/** A date field stays empty unless it gets a whole day, and an address may have only a year. */
+function showFilter(field, value) {
+  const [year, month = "1", day = "1"] = value.split("-");
+  const wholeDay = [year, month.padStart(2, "0"), day.padStart(2, "0")].join("-");
+  field.value = value && field.type === "date" ? wholeDay : value;
 }
 
 async function fetchHits(wanted, signal) {

@@ -1,6 +1,6 @@
 // One hit, large. The server turns HEIC, TIFF and every video into what browsers can show.
 
-import { Latest, byId, element, facts, named, requestImage, withCode } from "./common.js";
+import { Latest, byId, element, facts, named, request, requestImage, withCode } from "./common.js";
 
 const NAME_LENGTH = 120;
 
@@ -8,6 +8,12 @@ const NAME_LENGTH = 120;
 function originalOf(hit) {
   const place = hit.page ? `#page=${hit.page}` : hit.start ? `#t=${hit.start.toFixed(1)}` : "";
   return `hits/${hit.id}/file/${encodeURIComponent(hit.name.split("/").at(-1))}${place}`;
+}
+
+/** A <video> does not tell why it failed, so the server is asked again. */
+function causeOfFailure(clip, signal) {
+  const unplayable = () => new Error("This browser cannot play the clip.");
+  return request(clip, { signal }).then(unplayable, (error) => error);
 }
 
 export class Viewer {
@@ -65,7 +71,8 @@ export class Viewer {
       quiet(...where.map((each) => `${each} · `), ...facts(hit), hit.weak ? " · Weak match" : ""),
       ...hit.copies.map((name) => quiet("Also: ", named(name, NAME_LENGTH))),
     );
-    byId("live").hidden = !hit.clip && !(this.#word && hit.time); // a map is of one frame
+    const hidesVideo = this.#word && hit.time && !hit.problem; // a map is of one frame
+    byId("live").hidden = !hit.clip && !hidesVideo;
     byId("live").textContent = hit.clip ? "Play Live Photo" : "Play";
     byId("original").hidden = Boolean(hit.problem);
     byId("original").href = originalOf(hit);
@@ -80,9 +87,7 @@ export class Viewer {
       byId("stage").replaceChildren(image);
       byId("stage").classList.remove("working");
     } catch (error) {
-      if (signal.aborted) return;
-      this.#say(error.message);
-      if (error.status === 404) byId("original").hidden = true; // it went after the search
+      if (!signal.aborted) this.#fail(error);
     }
   }
 
@@ -92,11 +97,18 @@ export class Viewer {
       element("source", { src: `hits/${id}/clip.${container}`, type: `video/${container}` }));
     const options = { controls: true, autoplay: true, muted: true, loop: true, playsInline: true };
     const video = element("video", options, ...sources);
-    const failed = "This clip cannot be played. Its file may have changed since it was indexed.";
-    sources.at(-1).addEventListener("error", () => this.#say(failed), { signal });
+    sources.at(-1).addEventListener("error", async () => {
+      const cause = await causeOfFailure(sources.at(-1).src, signal);
+      if (!signal.aborted) this.#fail(cause);
+    }, { signal });
     video.addEventListener("loadeddata", () => byId("stage").classList.remove("working"), { signal });
     byId("stage").classList.add("working");
     byId("stage").append(video);
+  }
+
+  #fail(error) {
+    this.#say(error.message);
+    if (error.status === 404) byId("original").hidden = true; // it went after the search
   }
 
   #say(message) {
