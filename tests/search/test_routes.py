@@ -256,3 +256,12 @@ def test_a_long_comment_does_not_stop_a_pictures_preview(photos, out):
     with serving(out) as address:
         assert ask(address, hit_path("noted.png", "thumbnail")).status == 200
         assert ask(address, "/api/search", (photos / "noted.png").read_bytes()).status == 200
+
+
+@pytest.mark.parametrize(("form", "kept"), [("JPEG", (31, 21)), ("PNG", (61, 41))])
+def test_a_huge_upload_is_shrunk_as_early_as_it_can_be(address, monkeypatch, form, kept):
+    monkeypatch.setattr(routes, "EXAMPLE_SIDE", 20)
+    monkeypatch.setattr(routes, "HALVED_FROM", 5000)
+    noise_picture(0, (121, 81)).save(upload := io.BytesIO(), form)
+    example = json.loads(ask(address, "/api/search", upload.getvalue()).body)["example"]
+    assert Image.open(io.BytesIO(ask(address, f"/api/examples/{example}").body)).size == kept

@@ -34,6 +34,7 @@ from vlmo_jax.search.web.results import Json, NotFound
 STATIC = Path(__file__).with_name("static")
 PAGE_SIZE = 24
 MAX_UPLOAD = 100_000_000  # bytes
+EXAMPLE_SIDE = 2400  # pixels; a JPEG with twice as many on its short side is never decoded whole
 HALVED_FROM = 30_000_000  # pixels of an example; embedding copies them three times
 MAX_TEXTS = 256  # embedded by one request
 EXAMPLES = 256  # uploads that are remembered, so that reload and Back work
@@ -90,7 +91,7 @@ def _search_routes(follower: Follower) -> APIRouter:
 
     def remember(upload: bytes) -> str:
         searcher, example = follower.current(), hashlib.sha256(upload).hexdigest()[:16]
-        picture = open_picture(upload)
+        picture = open_picture(upload, EXAMPLE_SIDE, rough=True)
         if picture.width * picture.height > HALVED_FROM:
             picture = picture.reduce(2)
         kept = searcher.example_vector(picture), jpeg(shrunk(picture, SIDE))
