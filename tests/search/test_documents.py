@@ -115,6 +115,16 @@ def test_a_locked_or_broken_document_is_listed_with_its_cause(photos, out, monke
     }
 
 
+def test_a_tiff_that_is_cut_short_is_listed_and_keeps_its_first_pages(photos, out):
+    write_tiff(file := photos / "fax.tif", 4)
+    with tifffile.TiffFile(file) as tiff:
+        third = tiff.pages[2].offset
+    file.write_bytes(file.read_bytes()[:third])
+    done = build_index(photos, out)
+    assert done.unreadable == {"fax.tif": "It is cut short. It is indexed up to page 2."}
+    assert done.vectors == 5 + 2
+
+
 def test_a_document_goes_on_from_the_page_at_which_it_stopped(photos, out, monkeypatch):
     write_pdf(photos / "book.pdf", ["one", "two", "three"])
     text, asked = writer.page_text, []

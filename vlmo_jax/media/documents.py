@@ -34,9 +34,7 @@ def count_pages(path: str | os.PathLike) -> int:
             pages = len(pdf)
     elif Path(path).suffix.lower() in (".tif", ".tiff"):
         with _explained(path), open(path, "rb") as file:
-            is_tiff = file.read(4) in tiffs.SIGNATURES
-            pages = len(tiffs.page_places(file, MAX_PAGES + 1)) if is_tiff else 0
-        pages = pages if pages > 1 else 0
+            pages = _count_tiff_pages(file)
     else:
         return 0
     if pages > MAX_PAGES:
@@ -92,8 +90,19 @@ def open_pdf(path: str | os.PathLike) -> Iterator[Any]:
             raise ValueError(causes.get(error.err_code, "it is damaged, or is no PDF")) from error
 
 
+def _count_tiff_pages(file: IO[bytes]) -> int:
+    """The first page that is cut off counts too, so that reading it names the fault."""
+    if file.read(4) not in tiffs.SIGNATURES:
+        return 0
+    pages = len(tiffs.page_places(file, MAX_PAGES + 1))
+    return pages + tiffs.is_cut_short(file) if pages > 1 else 0
+
+
 def _tiff_page(file: IO[bytes], page: int) -> Image.Image:
-    return tiffs.open_tiff(file, tiffs.page_places(file, page)[page - 1])
+    places = tiffs.page_places(file, page)
+    if len(places) < page:
+        raise ValueError("it is cut short")
+    return tiffs.open_tiff(file, places[-1])
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """TIFF pages. Pillow decodes the ordinary ones, and tifffile those that Pillow garbles."""
 
 import logging
+import re
 from itertools import islice
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 import tifffile
@@ -22,8 +23,10 @@ CHANNELS = {
 ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 MAX_SAMPLES = 4 * MAX_PIXELS  # a page may have hundreds of bands
 
-# tifffile complains of the commonest no-data value, the least float32. We read that tag ourselves.
-logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
+# tifffile complains of the commonest no-data value, the least float32, and of a file that is cut
+# short each time it is opened. We look at both ourselves.
+HANDLED = re.compile("GDAL_NODATA|invalid page offset")
+logging.getLogger("tifffile").addFilter(lambda record: not HANDLED.search(record.getMessage()))
 
 
 def open_tiff(file: IO[bytes], number: int = 0) -> Image.Image:
@@ -45,6 +48,16 @@ def page_places(file: IO[bytes], most: int) -> list[int]:
     with tifffile.TiffFile(file, name="picture.tif") as tiff:
         pages = enumerate(each.aspage() for each in tiff.pages)
         return list(islice((n for n, page in pages if not (page.is_reduced or page.is_mask)), most))
+
+
+def is_cut_short(file: IO[bytes]) -> bool:
+    """Whether the last page points to a next one beyond the file's end."""
+    file.seek(0)
+    with tifffile.TiffFile(file, name="picture.tif") as tiff:
+        file.seek(tiff.pages.next_page_offset or 0)
+        pointer = file.read(tiff.tiff.offsetsize)
+        order: Literal["little", "big"] = "little" if tiff.byteorder == "<" else "big"
+        return int.from_bytes(pointer, order) >= tiff.filehandle.size
 
 
 def _is_beyond_pillow(page: tifffile.TiffPage) -> bool:

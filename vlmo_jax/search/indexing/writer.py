@@ -139,6 +139,8 @@ class Writer:
         if segment.name not in self._broken_at:
             self._broken_at[segment.name] = segment.place
             self._note(segment.name, error)
+            if segment.page and segment.page > 1:
+                self.failed[segment.name] += f" It is indexed up to page {segment.page - 1}."
 
     def _is_past_a_fault(self, segment: Segment) -> bool:
         """A file's saved segments have no gaps, since a later run goes on from their number."""
