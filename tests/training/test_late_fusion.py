@@ -13,10 +13,11 @@ from vlmo_jax.configs import vista
 from vlmo_jax.data import RENDERED
 from vlmo_jax.inference.sources import read_checkpoint
 from vlmo_jax.pipeline.datasets import Dataset
+from vlmo_jax.pipeline.everyday import everyday_queries
 from vlmo_jax.pipeline.record import Word
 from vlmo_jax.pipeline.scene_text import encode_words
 from vlmo_jax.search.embedder import Embedder
-from vlmo_jax.training.whitening import FUSION_PROJECTION, RIDGE, whitening
+from vlmo_jax.training.whitening import EVERYDAY_RIDGE, FUSION_PROJECTION, RIDGE, whitening
 
 TALL, SMALL = (0.1, 0.1, 0.9, 0.6), (0.2, 0.7, 0.5, 0.8)
 
@@ -91,7 +92,7 @@ def test_whitening_shrinks_each_direction_by_its_energy():
     energies = np.pad(lengths**2 / 5, (0, 3))
     ridge = RIDGE * energies.mean()
     expected = directions.T @ np.diag(ridge / (energies + ridge)) @ directions
-    np.testing.assert_allclose(whitening(vectors), expected, atol=1e-6)
+    np.testing.assert_allclose(whitening(vectors, RIDGE), expected, atol=1e-6)
 
 
 def test_a_run_fits_the_projection_to_its_texts_and_changes_nothing_else(
@@ -109,7 +110,8 @@ def test_a_run_fits_the_projection_to_its_texts_and_changes_nothing_else(
         tallest = sorted(record.scene_text, key=lambda word: word.box[1] - word.box[3])
         words = [word.text for word in tallest if len(word.text) > 2]
         texts += [*record.captions, *([" ".join(["on the", *words])] if words else [])]
-    change = abs(projection - whitening(siglip.embed_texts(texts))).max()
+    own, everyday = map(siglip.embed_texts, (texts, everyday_queries()))
+    change = abs(projection - whitening(own, RIDGE) @ whitening(everyday, EVERYDAY_RIDGE)).max()
     assert 1e-5 < change < 3e-4  # what two of Adam's steps can move
 
     wordless = vlmo_jax.load(tmp_path).embed_images(PICTURES, [[]] * len(PICTURES))

@@ -2,6 +2,7 @@
 
 All texts' vectors share a few strong directions, which say "this is a sign" or "this is a photo"
 and not which words are meant. Left in, they make a picture with words near to every query.
+Everyday queries span a few hundred more. Left in, those rank a sign's "girl" above photos of girls.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,29 +13,31 @@ from jaxtyping import Float
 from vlmo_jax.inference.runner import Runner
 from vlmo_jax.models.model import Model
 from vlmo_jax.pipeline.batch import Batch
+from vlmo_jax.pipeline.everyday import everyday_queries
 
 FUSION_PROJECTION = "fusion_projection/kernel"
 WHITENING_SAMPLES = 1024  # of the training data, whose captions and scene text are encoded
-RIDGE = 3.0  # as a multiple of the mean eigenvalue
+RIDGE, EVERYDAY_RIDGE = 3.0, 0.03  # as multiples of the mean eigenvalue
 
 Matrix = Float[np.ndarray, "width width"]
 
 
 def fit_fusion_projection(batches: Iterable[Batch], run: Runner) -> Matrix:
-    """From the captions and the scene text of these batches."""
-    texts = list(_texts(batches))
-    return whitening(run(Model.encode_text, texts, len(texts)))
+    """It whitens the captions and scene text of these batches, and then the everyday queries."""
+    texts = list(_texts(batches)), list(map(run.text, everyday_queries()))
+    own, everyday = (run(Model.encode_text, each, len(each)) for each in texts)
+    return whitening(own, RIDGE) @ whitening(everyday, EVERYDAY_RIDGE)
 
 
-def whitening(vectors: Float[np.ndarray, "texts width"]) -> Matrix:
+def whitening(vectors: Float[np.ndarray, "texts width"], share: float) -> Matrix:
     """W = λ (C + λ I)⁻¹, where C is the vectors' second moment, with their mean left in.
 
-    t · W s is then the dot product of t and s after whitening both. So only the picture's side
-    needs a projection, and a query's vector stays as it was.
+    λ is `share` times C's mean eigenvalue. t · W s is then t · s after whitening both.
+    So only the picture's side needs a projection, and a query's vector stays as it was.
     """
     count, width = vectors.shape
     moment = vectors.T.astype(np.float64) @ vectors / count
-    ridge = RIDGE * np.trace(moment) / width
+    ridge = share * np.trace(moment) / width
     return (ridge * np.linalg.inv(moment + ridge * np.eye(width))).astype(np.float32)
 
 
