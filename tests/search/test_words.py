@@ -40,6 +40,7 @@ def store(tmp_path_factory):
         ("strasse 66", {2: ("strasse", "66")}),
         ("车站", {3: ("车站",)}),
         ("站车", {}),
+        ("loca-tion", {6: ("loca-tion",)}),
         ("pharmacy", {4: ("pharmacv",)}),
         ("cat and the car", {}),
         ('a "cafe" bar', {1: ("cafe",)}),
@@ -57,16 +58,16 @@ def test_which_words_match(store, query, expected):
 def test_a_rare_word_weighs_more_than_a_common_or_a_misread_one(store):
     weights = {id: each.evidence for id, each in match_words(store, "66 bar pharmacy", 6).items()}
     common = math.log(1 + 6 / 2) / math.log(1 + 6)
-    assert weights == pytest.approx({1: 3 * common, 2: 2 + 3 * common, 4: 8 * 0.5})
+    assert weights == pytest.approx({1: 6 * common, 2: 4 + 6 * common, 4: 16 * 0.5})
 
 
 def test_words_weigh_more_together_and_less_in_a_description(store):
     def evidence(query):
         return match_words(store, query, 6)[2].evidence
 
-    assert evidence("strasse 66") > evidence("strasse") + evidence("66")
-    assert evidence("strasse 66 tram") == pytest.approx(evidence("strasse") + evidence("66"))
-    assert evidence("in a strasse") < evidence("strasse")
+    assert evidence("strasse 66") > evidence("strasse 66 tram") > evidence("strasse tram")
+    assert evidence("strasse tram") > evidence("strasse") > evidence("in a strasse")
+    assert evidence("in a strasse") == evidence("strasse dogs")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +75,7 @@ def test_words_weigh_more_together_and_less_in_a_description(store):
     [
         ("dog", [0.09, 0.01, 0.03, 0.02, 0.04], "photo page screenshot other sign"),
         ("two or more dogs", [0.09, 0.04, 0.01, 0.0, 0.05], "photo other"),
+        ("furstenberg koalas", [0.11, 0.0, 0.01, 0.0, 0.05], "photo sign"),
         ("a flower", [0.07, 0.0, 0.01, 0.0, 0.05], "photo other sign"),
         ("furstenberg espresso", [0.07, 0.0, 0.01, 0.0, 0.06], "sign photo"),
         ("boiler maintenance", [0.06, 0.0, 0.01, 0.0, 0.05], "page photo"),

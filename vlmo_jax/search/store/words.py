@@ -8,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
+from vlmo_jax.pipeline.everyday import is_everyday
 from vlmo_jax.search.store.database import Store
 from vlmo_jax.search.store.segments import Segment
 
@@ -19,7 +20,7 @@ MOST_LETTERS = 10  # a longer word is no more telling
 SIGN_LENGTH = 48  # characters; a longer text may hold any word by chance, and so counts for less
 COMPLETE_SHARE = 0.5  # but for at least this much, if it has every word of the query
 TOGETHER = 3  # letters more for a sign that has all of a query's several words
-DESCRIPTION_SHARE = 2 / 3  # of the weight, where a query with "a" or "in" reads as a description
+IN_A_DESCRIPTION, AS_KEYWORDS = 2 / 3, 2.0  # factors on the weights, by the kind of query
 QUOTED = re.compile(r'["\u201c\u201d\u201e\xab]([^"\u201c\u201d\xbb]*)["\u201c\u201d\xbb]')
 # Chinese and Japanese have no spaces, so each character is stored as a word.
 UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
@@ -101,7 +102,6 @@ def _match_quotes(store: Store, quotes: list[str], segments: int) -> dict[int, W
 def _match_bare_words(store: Store, query: list[str], segments: int) -> dict[int, WordMatch]:
     """A word weighs its letters times its rarity, since short words are the everyday ones."""
     words = [each for each in query if _is_telling(searchable(each))]
-    describes = not STOP_WORDS.isdisjoint(map(searchable, query))
     found: dict[int, list[tuple[str, float]]] = defaultdict(list)
     for word in words:
         phrase = searchable(word)
@@ -113,18 +113,25 @@ def _match_bare_words(store: Store, query: list[str], segments: int) -> dict[int
         for id, (shown, share) in readings.items():
             found[id].append((shown, share * weight))
 
-    matches = {}
+    matches, factor = {}, _factor_for(query)
     for id, length in _lengths(store, list(found)):
         read, weights = zip(*found[id], strict=True)
         is_complete = list(read) == words
         brevity = min(math.sqrt(SIGN_LENGTH / length), 1)
-        evidence = max(brevity, COMPLETE_SHARE * is_complete) * sum(weights)
-        if describes:
-            evidence *= DESCRIPTION_SHARE
-        if len(read) == len(words) > 1:
+        evidence = factor * max(brevity, COMPLETE_SHARE * is_complete) * sum(weights)
+        if len(read) == 1:  # one word alone is to stay below a clear photo
+            evidence = min(evidence, MOST_LETTERS)
+        elif len(read) == len(words):
             evidence += brevity * TOGETHER
         matches[id] = WordMatch(read, evidence, is_complete)
     return matches
+
+
+def _factor_for(query: list[str]) -> float:
+    """A query may describe a picture ("blue boats"), name a sign ("lloyds bank"), or do either."""
+    if any(word in STOP_WORDS or is_everyday(word) for word in map(searchable, query)):
+        return IN_A_DESCRIPTION
+    return AS_KEYWORDS if len(query) > 1 else 1.0
 
 
 def _is_telling(word: str) -> bool:
@@ -151,10 +158,13 @@ def _with_phrase(store: Store, phrase: str) -> list[int]:
 
 
 def _spacings(phrase: str) -> set[str]:
-    """OCR only guesses at spaces: it runs the words of a sign together, and splits a wide one."""
+    """OCR only guesses at spaces: it runs the words of a sign together, and splits a wide one.
+
+    A page loses a hyphen that ends a line.
+    """
     if phrase.isalpha() and NEAR_FROM <= len(phrase) <= NEAR_UP_TO:
         return {f"{phrase[:place]} {phrase[place:]}" for place in range(len(phrase))}
-    return {phrase, phrase.replace(" ", "")}
+    return {phrase, phrase.replace(" ", ""), phrase.replace("-", "")}
 
 
 def _stored(store: Store, words: set[str]) -> list[str]:
