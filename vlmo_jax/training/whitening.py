@@ -17,7 +17,7 @@ from vlmo_jax.pipeline.everyday import everyday_queries
 
 FUSION_PROJECTION = "fusion_projection/kernel"
 WHITENING_SAMPLES = 1024  # of the training data, whose captions and scene text are encoded
-RIDGE, EVERYDAY_RIDGE = 3.0, 0.03  # as multiples of the mean eigenvalue
+RIDGE, EVERYDAY_RIDGE = 3.0, 0.2  # as multiples of the mean eigenvalue
 
 Matrix = Float[np.ndarray, "width width"]
 
