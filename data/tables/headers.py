@@ -36,17 +36,25 @@ def absent(headers: Collection[str], required: Columns) -> list[str]:
     return [name for name, names in required.items() if not any(tidy(n) in headers for n in names)]
 
 
-def no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> UserError:
+class NoColumn(UserError):
+    """A table lacks a column. The `problem` holds for any table, and the advice for `prepare`."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}".strip())
+        self.problem = problem
+
+
+def no_column(place: str, name: str, required: Columns, found: Sequence[str]) -> NoColumn:
     problem = f"{place} has no column {required[name][0]!r}; it has {listed(found)}."
     if name.startswith(KEPT):
-        return UserError(f"{problem} Name only these in --columns.")
+        return NoColumn(problem, "Name only these in --columns.")
     if name.startswith(FIELD):
-        return UserError(f"{problem} Name only these in the caption's braces.")
+        return NoColumn(problem, "Name only these in the caption's braces.")
     if name == "folder":  # WebVid's, which has no flag
-        return UserError(f"{problem} Rename the right one.")
+        return NoColumn(problem, "Rename the right one.")
     advice = f"Rename the right one, or for a table of your own name it with --{name}_column."
     if name == "caption":
         advice += " For pairs of pictures, name the other picture's with --query_column."
     if name == "file" and any(header.endswith("url") for header in found):
         advice += f" A column of URLs will not do: {DOWNLOAD_FIRST}"
-    return UserError(f"{problem} {advice}")
+    return NoColumn(problem, advice)

@@ -212,6 +212,13 @@ def test_a_generator_may_refill_one_buffer_or_file(kind, tmp_path):
         assert open_picture(record.frames[0]).tobytes() == expected.tobytes()
 
 
+def test_questions_may_be_in_columns_of_other_names():
+    asked = [{"image": noise_picture(0), "Asked": "what colour?", "Said": "red"}]
+    data = prepare(asked, "a", format="questions", question_column="Asked", answer_column="Said")
+    (question,) = data["train"][0].questions
+    assert (question.text, question.answer) == ("what colour?", "red")
+
+
 def test_the_keys_of_several_splits_win_over_a_column():
     labelled = [{"image": noise_picture(n), "caption": "a", "Split": "train"} for n in range(4)]
     data = prepare({"train": labelled[:3], "test": labelled[3:]}, "keyed")

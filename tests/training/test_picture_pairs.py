@@ -19,6 +19,7 @@ from vlmo_jax.objectives.loss import LossConfig, total_loss
 from vlmo_jax.pipeline.batches import Source, batches
 from vlmo_jax.pipeline.sample import Context
 from vlmo_jax.pipeline.tokenizer import learn_tokenizer
+from vlmo_jax.training.validation import default_task
 
 STACK = StackConfig(16, 2, 2, 32)
 
@@ -73,6 +74,16 @@ def test_captions_and_query_pictures_take_turns_and_feed_what_they_can(model, tm
     sources = [Source(replace(each, skipped=()), 1) for each in kinds]
     steps = batches(sources, Context(model.module.config, model._run.tokenizer), 2, seed=0)
     assert ["query_frames" in steps[n] for n in range(2)] == [False, True]
+
+
+def test_validation_scores_the_captions_of_pairs_unless_asked_for_pictures(model, tmp_path):
+    def task(rows, name, **asked):
+        split = prepare(rows, name, data_dir=tmp_path)["train"]
+        return default_task(split, model.module.config, **asked).name
+
+    captioned = [row | {"caption": "a product"} for row in pairs(NUMBERS)]
+    assert task(captioned, "a") == "retrieval"
+    assert task(captioned, "a", by_pictures=True) == task(pairs(NUMBERS), "b") == "pictures"
 
 
 def test_scores_are_those_of_a_plain_search(model, tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import csr_array
 
+from vlmo_jax.data.tables.headers import NoColumn
 from vlmo_jax.data.tables.rows import read_rows
 from vlmo_jax.data.text_files import read_lines, reading
 from vlmo_jax.errors import UserError
@@ -173,8 +174,9 @@ def _of_table(path: Path) -> Iterator[Judgement]:
         for place, row in read_rows(path, COLUMNS, {}):
             by_id = not has_words(row["headers"])
             yield Judgement(place, row["query"], row["file"], row["relevance"], by_id)
-    except UserError as error:  # its advice on a missing column is for `vlmo prepare`
-        raise UserError(f"{str(error).partition(' Rename the right')[0]} {FORMS}") from error
+    except UserError as error:
+        problem = error.problem if isinstance(error, NoColumn) else error
+        raise UserError(f"{problem} {FORMS}") from error
 
 
 def _text(cell: Any) -> str:
