@@ -4,7 +4,7 @@
     python benchmarks/search_quality.py --choose
 
 With --choose it tries other constants, on other queries than those that are reported. A run of
-`vista:siglip` as --checkpoint is scored by its row without words. The indexes stay in --work.
+`vista:siglip` as --checkpoint reads signs in both columns. The indexes stay in --work.
 """
 
 import argparse
@@ -48,7 +48,7 @@ def is_right(match: Match, query: Query) -> bool:
 
 
 def print_recalls(searcher: Searcher, library: Library) -> None:
-    print("\n| queries | count | R@1 without words | with them | lost | gained |")
+    print("\n| queries | count | R@1 without --ocr | with it | lost | gained |")
     print("|---|---|---|---|---|---|")
     for kind, queries in library.queries.items():
         vectors = (searcher.embedder.text(query.text) for query in queries)

@@ -32,7 +32,9 @@ def get_config(preset: str = "full") -> ConfigDict:
         # The vision tower's pooling and the last text layer learn, and all below them is cached.
         config.optimizer.update(freeze_layers=11, freeze=("^stack/layer_",))
         config.update(cache_frozen=True, augment=False)
-        config.update(epochs=2, batch_size=256, learning_rate=4e-4, eval_every=50)
+        config.update(epochs=2, batch_size=256, learning_rate=1e-4, eval_every=50)
+        # The text layer stays slow, or it would learn the captions by heart.
+        faster = ("log_scale", 1000.0), ("^vision_(pool|projection)", 10.0)
         # Data that SigLIP knows well has a low loss, and then gets small steps.
-        config.optimizer.update(full_rate_loss=1.0, rate_multipliers=(("log_scale", 100.0),))
+        config.optimizer.update(rate_multipliers=faster, full_rate_loss=2.0)
     return config
