@@ -110,7 +110,9 @@ def main() -> None:
         return Gallery.of(Exam(with_cache(open_runner(checkpoint)[0]), split))
 
     tuned = [gallery(f"{flags.workdir}/{seed}:best") for seed in range(flags.seeds)]
-    print_tables([gallery(config.init_from)], tuned, bank_captions(dataset["train"], tuned[0].captions))
+    print_tables(
+        [gallery(config.init_from)], tuned, bank_captions(dataset["train"], tuned[0].captions)
+    )
 
 
 if __name__ == "__main__":
