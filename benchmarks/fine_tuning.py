@@ -24,7 +24,6 @@ from vlmo_jax.data import open_dataset
 from vlmo_jax.evaluation.exam import Exam
 from vlmo_jax.evaluation.gallery import Gallery
 from vlmo_jax.evaluation.paired import changes
-from vlmo_jax.evaluation.query_bank import bank_captions
 from vlmo_jax.evaluation.similarity import Side
 from vlmo_jax.evaluation.tasks.base import Result
 from vlmo_jax.evaluation.tasks.retrieval import Retrieval
@@ -67,14 +66,12 @@ def ranked(galleries: Sequence[Gallery], dimensions: int, precision: str) -> lis
     return list(map(Retrieval().rank, smaller))
 
 
-def print_tables(start: Sequence[Gallery], tuned: Sequence[Gallery], bank: list[str]) -> None:
+def print_tables(start: Sequence[Gallery], tuned: Sequence[Gallery]) -> None:
     before, after = ranked(start, *SIZES[0]), ranked(tuned, *SIZES[0])
-    banked = [Retrieval().rank(each.with_query_bank(bank)) for each in tuned]
     print("", "", *SCORES, "", sep=" | ")
     print("", "SigLIP", *(score(before, name) for name in SCORES), "", sep=" | ")
-    for row, seeds in {"fine-tuned": after, "and a query bank": banked}.items():
-        print("", row, *(score(seeds, name) for name in SCORES), "", sep=" | ")
-        print("", "change", *(change(seeds, before, name) for name in SCORES), "", sep=" | ")
+    print("", "fine-tuned", *(score(after, name) for name in SCORES), "", sep=" | ")
+    print("", "change", *(change(after, before, name) for name in SCORES), "", sep=" | ")
 
     print("\n | bytes | vector | SigLIP | fine-tuned | change from its whole vectors |")
     for dimensions, precision in SIZES:
@@ -103,16 +100,13 @@ def main() -> None:
         vlmo_jax.train(config, flags.workdir / str(seed))
         print(f"Seed {seed} took {time.process_time() - start:.0f} CPU-seconds.", flush=True)
 
-    dataset = open_dataset(flags.dataset, flags.data_dir)
-    split = dataset[flags.split]
+    split = open_dataset(flags.dataset, flags.data_dir)[flags.split]
 
     def gallery(checkpoint: str) -> Gallery:
         return Gallery.of(Exam(with_cache(open_runner(checkpoint)[0]), split))
 
     tuned = [gallery(f"{flags.workdir}/{seed}:best") for seed in range(flags.seeds)]
-    print_tables(
-        [gallery(config.init_from)], tuned, bank_captions(dataset["train"], tuned[0].captions)
-    )
+    print_tables([gallery(config.init_from)], tuned)
 
 
 if __name__ == "__main__":
