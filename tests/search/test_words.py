@@ -102,6 +102,16 @@ def test_writing_wins_only_where_it_tells_more_than_the_picture(tmp_path, query,
     assert order.startswith(expected)
 
 
+def test_a_page_with_the_word_beats_one_that_only_looks_like_it(tmp_path):
+    store = Store.create(tmp_path, Header("photos", "", "", 1, 1, 10))
+    pages = [Segment("manual.pdf", Stamp(0, 0), 2, page=number) for number in (1, 2)]
+    texts = "lorem " * 400, "thermostat" + " lorem" * 400
+    store.add(pages, np.array([[0.08], [0.06]]), dict(zip(pages, texts, strict=True)))
+    words = match_words(store, "thermostat", 1000)
+    hits = Finder(store)(np.ones(1, "f4"), 2, words, Scale(0.0085, 0, weak_below=0.05))
+    assert [hit.segment.page for hit in hits] == [2, 1]
+
+
 def test_a_query_has_each_word_once_and_bare():
     assert query_words('A dog, a "Dog"... (red) joe\'s !?') == ["A", "dog", "red", "joe's"]
 

@@ -119,7 +119,7 @@ class Finder:
         for (id, segment), vector, cosine in zip(segments.items(), vectors, cosines, strict=True):
             found = words.get(id, WordMatch())
             penalty = 0 if penalties is None else float(penalties.take(id, mode="clip"))
-            score = scale.score(cosine, found) - penalty
+            score = scale.score(cosine, found, bool(segment.page)) - penalty
             matches.append(Match(segment, vector, cosine, score, found.words))
         return sorted(matches, key=lambda match: -match.score)
 

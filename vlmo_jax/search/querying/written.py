@@ -16,6 +16,7 @@ from typing import NamedTuple
 from vlmo_jax.search.store.words import WordMatch
 
 QUOTE, BASE, LETTER = 30.0, 2.0, 0.9
+ON_A_PAGE = 2 * LETTER  # twice, since a long text has half the evidence of a sign
 TIE_BREAK = 0.1  # the share of the cosine that still counts where the words give the score
 
 
@@ -26,7 +27,7 @@ class Scale(NamedTuple):
     nonsense: float  # the mean cosine of its pictures with texts that describe nothing
     weak_below: float = -math.inf
 
-    def score(self, cosine: float, found: WordMatch) -> float:
+    def score(self, cosine: float, found: WordMatch, is_page: bool = False) -> float:
         if not found.words:
             return cosine
         if found.is_quoted:  # the 1 puts it first whatever the temperature
@@ -34,4 +35,7 @@ class Scale(NamedTuple):
         level = self.nonsense + self.temperature * (BASE + LETTER * found.evidence)
         if found.is_complete:  # what has every word of the query is no weak match
             level = max(level, self.weak_below)
-        return max(cosine, level + TIE_BREAK * max(cosine - self.nonsense, 0))
+        level += TIE_BREAK * max(cosine - self.nonsense, 0)
+        if found.is_complete and is_page:  # pages of print look alike, so the words have to decide
+            cosine += self.temperature * ON_A_PAGE * found.evidence
+        return max(cosine, level)
