@@ -33,6 +33,7 @@ def get_config(preset: str = "full") -> ConfigDict:
         config.optimizer.update(freeze_layers=11, freeze=("^stack/layer_",))
         config.update(cache_frozen=True, augment=False)
         config.update(epochs=2, batch_size=256, learning_rate=1e-4, eval_every=50)
+        # The temperature has to move far in few steps, and the pooling gains from a higher rate.
         # The text layer stays slow, or it would learn the captions by heart.
         faster = ("log_scale", 1000.0), ("^vision_(pool|projection)", 10.0)
         # Data that SigLIP knows well has a low loss, and then gets small steps.

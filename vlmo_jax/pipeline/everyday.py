@@ -6,11 +6,11 @@ Signs and covers have them too, but whoever asks for "a blue boat" does not want
 
 from itertools import cycle
 
-LOOKS = """
+ADJECTIVES = """
     red orange yellow green blue purple pink brown black white grey gold dark bright big small
     little large tall old young blond wooden striped
     """.split()  # noqa: SIM905
-THINGS = """
+NOUNS = """
     man woman boy girl child baby person people guy lady men women children kids family couple crowd
     friends bride student player worker dog puppy cat kitten horse cow sheep bird duck fish bear
     lion rabbit butterfly animal shirt dress jacket coat hat cap helmet shoes jeans suit glasses
@@ -21,11 +21,11 @@ THINGS = """
     sofa desk food cake pizza bread fruit coffee wine bottle cup book phone computer camera guitar
     toy ball game football tennis party wedding concert
     """.split()  # noqa: SIM905
-ACTIONS = """
+VERBS = """
     running walking sitting standing jumping playing swimming dancing riding eating sleeping holding
     climbing singing
     """.split()  # noqa: SIM905
-WORDS = (*LOOKS, *THINGS, *ACTIONS)
+WORDS = (*ADJECTIVES, *NOUNS, *VERBS)
 
 
 def is_everyday(word: str) -> bool:
@@ -35,5 +35,6 @@ def is_everyday(word: str) -> bool:
 
 def everyday_queries() -> list[str]:
     """Such as "dog", "a dog" and "a brown dog"."""
-    described = (f"a {look} {thing}" for look, thing in zip(cycle(LOOKS), THINGS, strict=False))
+    pairs = zip(cycle(ADJECTIVES), NOUNS, strict=False)
+    described = (f"a {adjective} {noun}" for adjective, noun in pairs)
     return [*WORDS, *(f"a {word}" for word in WORDS), *described]

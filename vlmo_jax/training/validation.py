@@ -160,8 +160,9 @@ def _vectors_tell(run: Run) -> bool:
     """Whether the scores of the model's vectors say how far the run has come."""
     if run.config.optimizer.lock == "both" and not run.config.init_text_from:
         return "itm" in run.model.config.heads  # else they score the same at every step
-    splits = [each["train"] for each in run.datasets]
-    if is_idle := vectors_are_idle(run.config, splits, run.model.config, run.tokenizer):
+    model, splits = run.model.config, [each["train"] for each in run.datasets]
+    is_idle = model.random_vectors or vectors_are_idle(run.config, splits, model, run.tokenizer)
+    if is_idle:
         log.warning(
             "no loss reads the model's vectors, so they are not trained, and validation does not "
             "score them. To rank by your own similarity, subclass vlmo_jax.SimilarityObjective."

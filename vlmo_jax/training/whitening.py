@@ -24,20 +24,22 @@ Matrix = Float[np.ndarray, "width width"]
 
 def fit_fusion_projection(batches: Iterable[Batch], run: Runner) -> Matrix:
     """It whitens the captions and scene text of these batches, and then the everyday queries."""
-    texts = list(_texts(batches)), list(map(run.text, everyday_queries()))
-    own, everyday = (run(Model.encode_text, each, len(each)) for each in texts)
-    return whitening(own, RIDGE) @ whitening(everyday, EVERYDAY_RIDGE)
+    texts = list(_texts(batches))
+    queries = [run.text(query) for query in everyday_queries()]
+    of_texts = whitening(run(Model.encode_text, texts, len(texts)), RIDGE)
+    of_queries = whitening(run(Model.encode_text, queries, len(queries)), EVERYDAY_RIDGE)
+    return of_texts @ of_queries
 
 
-def whitening(vectors: Float[np.ndarray, "texts width"], share: float) -> Matrix:
+def whitening(vectors: Float[np.ndarray, "texts width"], relative_ridge: float) -> Matrix:
     """W = λ (C + λ I)⁻¹, where C is the vectors' second moment, with their mean left in.
 
-    λ is `share` times C's mean eigenvalue. t · W s is then t · s after whitening both.
+    λ is `relative_ridge` times C's mean eigenvalue. t · W s is then t · s after whitening both.
     So only the picture's side needs a projection, and a query's vector stays as it was.
     """
     count, width = vectors.shape
     moment = vectors.T.astype(np.float64) @ vectors / count
-    ridge = share * np.trace(moment) / width
+    ridge = relative_ridge * np.trace(moment) / width
     return (ridge * np.linalg.inv(moment + ridge * np.eye(width))).astype(np.float32)
 
 

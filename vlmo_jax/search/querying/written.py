@@ -8,6 +8,9 @@ well, so they add nothing to it. They are a second way to a score, and the bette
 So "dog" in a screenshot ranks below the photos of dogs, and "furstenberg" on a sign above photos
 that only happen to be nearest. The constants are in logits, and were chosen on the library of
 `benchmarks/search_quality.py --choose`.
+
+Pages of print all look alike, so a page that has every word does add to its cosine, by
+temperature * ON_A_PAGE * evidence. No benchmark measures that constant.
 """
 
 import math
@@ -36,6 +39,6 @@ class Scale(NamedTuple):
         if found.is_complete:  # what has every word of the query is no weak match
             level = max(level, self.weak_below)
         level += TIE_BREAK * max(cosine - self.nonsense, 0)
-        if found.is_complete and is_page:  # pages of print look alike, so the words have to decide
+        if found.is_complete and is_page:
             cosine += self.temperature * ON_A_PAGE * found.evidence
         return max(cosine, level)
